@@ -1,0 +1,1 @@
+"""Where tasks run: a supervised process, or a dask cluster."""

@@ -1,0 +1,1 @@
+"""Label tables, patients and splits."""

@@ -1,0 +1,1 @@
+"""Tissue outlines from a low-power overview."""

@@ -1,0 +1,20 @@
+"""The base of every stage's settings."""
+
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict
+
+
+class StageSettings(BaseModel):
+    """Frozen settings that refuse unknown keys.
+
+    A field is content, and so part of the cache key, unless `outside_key` names it.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    outside_key: ClassVar[frozenset[str]] = frozenset()
+
+    def content(self) -> dict[str, Any]:
+        """Return the settings that change the result."""
+        return self.model_dump(mode="json", exclude=set(self.outside_key))

@@ -1,0 +1,1 @@
+"""Slide files as pixels and geometry."""

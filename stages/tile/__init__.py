@@ -1,0 +1,1 @@
+"""A grid of tiles over the tissue."""
