@@ -1,1 +1,1 @@
-"""Tissue outlines from a low-power overview."""
+"""Where the tissue is: from an overview picture to outlines in level-0 pixels."""
