@@ -1,0 +1,85 @@
+"""Score tissue segmentation on the twelve overviews, beside an Otsu threshold on saturation.
+
+python benchmarks/segmentation.py DATA_FOLDER
+"""
+
+import argparse
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from wsi_pipeline.stages.segment.settings import SegmentSettings
+from wsi_pipeline.stages.segment.tissue import find_tissue
+
+LABELS = tomllib.loads((Path(__file__).parents[1] / "tests/segment/overview_labels.toml").read_text())
+# The outlines are coarse, so glass is scored only beyond this share of the picture's long side from them.
+GLASS_MARGIN = 0.015
+
+
+@dataclass(frozen=True)
+class LabelledOverview:
+    pixels: NDArray[np.uint8]
+    mpp: float
+    tissue: NDArray[np.bool_]
+    artefact: NDArray[np.bool_]
+    glass: NDArray[np.bool_]
+
+
+def load_overview(data: Path, name: str) -> LabelledOverview:
+    """Read one picture and paint its labels."""
+    label = LABELS[name]
+    pixels = np.array(Image.open(data / "overviews" / name).convert("RGB"))
+    zoom = pixels.shape[1] / label["canvas"]
+
+    def points(text: str) -> NDArray[np.int32]:
+        return np.rint(np.array([pair.split(",") for pair in text.split()], float) * zoom).astype(np.int32)
+
+    tissue, artefact = np.zeros((2, *pixels.shape[:2]), np.uint8)
+    for key, value in (("tissue", 1), ("gaps", 0)):
+        for polygon in label.get(key, []):
+            cv2.fillPoly(tissue, [points(polygon)], value)
+    for centre in points(label.get("cores", "")):
+        cv2.circle(tissue, centre.tolist(), round(label["core_radius"] * zoom), 1, cv2.FILLED)
+    for stroke in label.get("strokes", []):
+        width, path = stroke.split(maxsplit=1)
+        cv2.polylines(artefact, [points(path)], False, 1, round(float(width) * zoom))
+    if "mask" in label:
+        artefact |= np.array(Image.open(data / "overviews" / label["mask"]).convert("L")) > 127
+    glass = cv2.distanceTransform(1 - (tissue | artefact), cv2.DIST_L2, 3) > GLASS_MARGIN * max(pixels.shape)
+    return LabelledOverview(pixels, label["mpp"], tissue > artefact, artefact > 0, glass)
+
+
+def saturation_otsu(pixels: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    saturation = cv2.medianBlur(cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV)[..., 1], 7)
+    return cv2.threshold(saturation, 0, 1, cv2.THRESH_OTSU)[1] > 0
+
+
+def kept(masks: list[NDArray[np.bool_]], region: NDArray[np.bool_]) -> str:
+    """Give the first mask's share of a region in percent, then the range over all the masks."""
+    if not region.any():
+        return "–"
+    shares = [100 * mask[region].mean() for mask in masks]
+    return f"{shares[0]:.1f}" + (f" ({min(shares):.0f}–{max(shares):.0f})" if len(shares) > 1 else "")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that holds overviews/")
+    data = parser.parse_args().data
+    print("| Overview | µm/px | Tissue | Artefact | Glass | Otsu: tissue | Otsu: artefact | Otsu: glass |")
+    print("|---|" + "--:|" * 7)
+    for name in LABELS:
+        overview = load_overview(data, name)
+        ours = [find_tissue(overview.pixels, overview.mpp * factor, SegmentSettings()).mask for factor in (1, 0.5, 2)]
+        regions = (overview.tissue, overview.artefact, overview.glass)
+        cells = [kept(masks, region) for masks in (ours, [saturation_otsu(overview.pixels)]) for region in regions]
+        print(f"| {Path(name).stem} | {overview.mpp} | {' | '.join(cells)} |")
+
+
+if __name__ == "__main__":
+    main()
