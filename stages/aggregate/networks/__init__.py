@@ -1,1 +1,1 @@
-"""The aggregators."""
+"""Aggregators: networks from one bag of tile features to a slide's logits and attention."""

@@ -1,0 +1,187 @@
+"""DeltaMIL: a gated delta rule over the tiles in raster order, fused with a 2D local branch.
+
+Each block is X ← X + Mixer(RMSNorm X), then X ← X + SwiGLU(RMSNorm X), on X [N,128].
+The mixer follows the paper's equations 6 to 17. On Z [N,128]:
+
+    L = 3×3 depthwise convolution of Z over the tile grid
+    H = Z + tanh(λ) L
+    Y = W_o RMSNorm(delta rule(q, k, v, α, β)), all five from H; 6 heads, keys 64, values 128
+    G = σ(W_g H);  output = G ⊙ Y + (1 − G) ⊙ W_l L
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
+
+from wsi_pipeline.stages.aggregate.networks import delta_cuda
+from wsi_pipeline.stages.aggregate.networks.base import Aggregator, Output, output
+from wsi_pipeline.stages.aggregate.networks.causal_conv import TAPS, CausalConv
+from wsi_pipeline.stages.aggregate.networks.delta_rule import continue_rule, gated_delta_rule
+from wsi_pipeline.stages.aggregate.networks.grid import neighbour_table, square_neighbour_table
+from wsi_pipeline.stages.aggregate.networks.layers import AttentionPool, stem
+from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
+
+WIDTH, HIDDEN = 128, 512
+HEADS, KEY_DIM, VALUE_DIM = 6, 64, 128
+SCALE = KEY_DIM**-0.5
+NORM_EPS = 1e-5
+SEGMENT = 1024  # tiles whose wide activations exist at one time
+
+
+class LocalConv(nn.Module):
+    """A depthwise 3×3 convolution through a neighbour table [9,N]. Absent cells hold a learned token."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(9, WIDTH).uniform_(-1 / 3, 1 / 3))
+        self.bias = nn.Parameter(torch.empty(WIDTH).uniform_(-1 / 3, 1 / 3))
+        self.pad_token = nn.Parameter(torch.zeros(WIDTH))
+
+    def forward(self, tiles: Tensor, neighbours: Tensor) -> Tensor:
+        padded = torch.cat([tiles, self.pad_token[None]])
+        if len(tiles) <= SEGMENT:
+            around = padded.index_select(0, neighbours.flatten()).view(9, -1, WIDTH)
+            return (around * self.weight.unsqueeze(1)).sum(0) + self.bias
+        out: Tensor = self.bias
+        for weight, index in zip(self.weight.unbind(), neighbours, strict=True):
+            out = torch.addcmul(out, padded.index_select(0, index), weight)
+        return out
+
+
+class Memory(nn.Module):
+    """The global branch, from H [N,128] to Y [N,128]."""
+
+    def __init__(self, gated: bool, delta: bool) -> None:
+        super().__init__()
+        self.delta = delta
+        self.qkv = nn.Linear(WIDTH, HEADS * (2 * KEY_DIM + VALUE_DIM), bias=False)
+        self.conv = CausalConv(self.qkv.out_features, bias=False)
+        self.update = nn.Linear(WIDTH, HEADS, bias=False)
+        self.retention = _retention_gate() if gated else None
+        self.norm = nn.RMSNorm(VALUE_DIM, eps=NORM_EPS)
+        self.out = nn.Linear(HEADS * VALUE_DIM, WIDTH, bias=False)
+
+    @property
+    def uses_fla(self) -> bool:
+        return self.delta and delta_cuda.use_fla(self.qkv.weight.device, HEADS, KEY_DIM, VALUE_DIM)
+
+    def forward(self, tiles: Tensor) -> Tensor:
+        if self.uses_fla:
+            return self._read_out(delta_cuda.fla_delta_rule(*self._rule_inputs(tiles), scale=SCALE))
+        if len(tiles) <= SEGMENT:
+            return self._read_out(gated_delta_rule(*self._rule_inputs(tiles), scale=SCALE, delta=self.delta))
+        outputs, state, before = [], None, tiles[:0]
+        for segment in tiles.split(SEGMENT):
+            out, state = checkpoint(self._segment, before, segment, state, use_reentrant=False)
+            outputs.append(out)
+            before = segment[1 - TAPS :]
+        return torch.cat(outputs)
+
+    def _segment(self, before: Tensor, tiles: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Go on from `state`. The tiles `before` the segment feed only its causal convolution."""
+        inputs = self._rule_inputs(tiles, before)
+        out, state = continue_rule(*inputs, state, scale=SCALE, delta=self.delta)
+        return self._read_out(out), state
+
+    def _rule_inputs(
+        self, tiles: Tensor, before: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+        if before is None:
+            mixed = self.conv(self.qkv(tiles))
+        else:
+            mixed = self.conv(self.qkv(torch.cat([before, tiles])))[len(before) :]
+        qk, v = F.silu(mixed).chunk(2, dim=1)
+        qk = qk.view(-1, 2 * HEADS, KEY_DIM)
+        q, k = (qk * ((qk * qk).sum(-1, keepdim=True) + 1e-6).rsqrt()).chunk(2, dim=1)
+        beta = self.update(tiles).sigmoid()
+        g = torch.zeros_like(beta) if self.retention is None else F.logsigmoid(self.retention(tiles))
+        return q, k, v.view(-1, HEADS, VALUE_DIM), g, beta
+
+    def _read_out(self, recalled: Tensor) -> Tensor:
+        return self.out(self.norm(recalled).flatten(1))
+
+
+def _retention_gate() -> nn.Linear:
+    """Start the heads remembering 16, 64, …, 16384 tiles. With no bias, all would forget within ten."""
+    gate = nn.Linear(WIDTH, HEADS)
+    spans = 16 * 4.0 ** torch.arange(HEADS)
+    with torch.no_grad():
+        gate.weight.zero_()
+        gate.bias.copy_(-torch.expm1(1 / spans).log())  # logit(exp(−1/span))
+    return gate
+
+
+class FusedMixer(nn.Module):
+    """The global branch between the local branch's two entries: into its input, and gated into its output."""
+
+    def __init__(self, memory: Memory) -> None:
+        super().__init__()
+        self.memory = memory
+        self.conv = LocalConv()
+        self.local_share = nn.Parameter(torch.zeros(()))
+        self.local_out = nn.Linear(WIDTH, WIDTH, bias=False)
+        self.gate = nn.Linear(WIDTH, WIDTH, bias=False)
+
+    def forward(self, tiles: Tensor, neighbours: Tensor) -> Tensor:
+        local = self.conv(tiles, neighbours)
+        mixed = torch.addcmul(tiles, local, self.local_share.tanh())
+        return torch.lerp(self.local_out(local), self.memory(mixed), self.gate(mixed).sigmoid())
+
+
+class Block(nn.Module):
+    def __init__(self, settings: NetworkSettings) -> None:
+        super().__init__()
+        memory = Memory(settings.gated, settings.delta)
+        self.mixer_norm = nn.RMSNorm(WIDTH, eps=NORM_EPS)
+        self.mixer = FusedMixer(memory) if settings.local else memory
+        self.mlp_norm = nn.RMSNorm(WIDTH, eps=NORM_EPS)
+        self.mlp_in = nn.Linear(WIDTH, 2 * HIDDEN, bias=False)
+        self.mlp_out = nn.Linear(HIDDEN, WIDTH, bias=False)
+        self.dropout = nn.Dropout(settings.dropout)
+
+    def forward(self, tiles: Tensor, neighbours: Tensor | None) -> Tensor:
+        normed = self.mixer_norm(tiles)
+        tiles = tiles + self.dropout(self.mixer(normed) if neighbours is None else self.mixer(normed, neighbours))
+        if len(tiles) <= SEGMENT:
+            return tiles + self.dropout(self._swiglu(tiles))
+        return tiles + self.dropout(torch.cat([self._swiglu(segment) for segment in tiles.split(SEGMENT)]))
+
+    def _swiglu(self, tiles: Tensor) -> Tensor:
+        gate, content = self.mlp_in(self.mlp_norm(tiles)).chunk(2, dim=1)
+        return self.mlp_out(F.silu(gate) * content)
+
+
+class DeltaMIL(Aggregator):
+    """Input layer, `layers` blocks, RMSNorm, attention pooling, linear head."""
+
+    def __init__(self, settings: NetworkSettings, in_dim: int, outputs: int) -> None:
+        super().__init__(settings)
+        self.local = settings.local
+        self.stem = stem(in_dim, WIDTH, nn.GELU(), settings.dropout)
+        self.blocks = nn.ModuleList(Block(settings) for _ in range(settings.layers))
+        self.norm = nn.RMSNorm(WIDTH, eps=NORM_EPS)
+        self.pool = AttentionPool(WIDTH)
+        self.head = nn.Linear(WIDTH, outputs)
+
+    @property
+    def backend(self) -> str:
+        return "fla" if self._memories()[0].uses_fla else "torch"
+
+    def undecayed_parameters(self) -> list[nn.Parameter]:
+        return [memory.retention.bias for memory in self._memories() if memory.retention is not None]
+
+    def _memories(self) -> list[Memory]:
+        return [module for module in self.modules() if isinstance(module, Memory)]
+
+    def aggregate(self, features: Tensor, cells: Tensor | None, label: int | None) -> Output:
+        tiles, neighbours = self.stem(features), None
+        if self.local:
+            neighbours = square_neighbour_table(len(tiles), tiles.device) if cells is None else neighbour_table(cells)
+        for block in self.blocks:
+            tiles = block(tiles, neighbours)
+        embedding, attention = self.pool(self.norm(tiles))
+        return output(embedding, self.head(embedding), attention)
+
+
+NETWORK = DeltaMIL

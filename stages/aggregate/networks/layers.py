@@ -1,0 +1,49 @@
+"""Layers that several aggregators share. Tiles are rows."""
+
+import torch
+from torch import Tensor, nn
+
+
+def stem(in_dim: int, width: int, activation: nn.Module, dropout: float) -> nn.Module:
+    """Return the input layer: linear, activation, dropout."""
+    return nn.Sequential(nn.Linear(in_dim, width), activation, nn.Dropout(dropout))
+
+
+class AttentionPool(nn.Module):
+    """a = softmax over tiles of wᵀ f(Vh), with f = tanh unless given. Maps h [N,E] to Σ aᵢhᵢ [E] and a [N]."""
+
+    def __init__(self, width: int, hidden: int = 128, activation: nn.Module | None = None) -> None:
+        super().__init__()
+        self.score = nn.Sequential(nn.Linear(width, hidden), activation or nn.Tanh(), nn.Linear(hidden, 1))
+
+    def forward(self, tiles: Tensor) -> tuple[Tensor, Tensor]:
+        attention = self.score(tiles).squeeze(1).softmax(0)
+        return attention @ tiles, attention
+
+
+class GatedAttentionPool(nn.Module):
+    """a = softmax over tiles of wᵀ(tanh(Vh) ⊙ σ(Uh)). Maps h [N,E] to Σ aᵢhᵢ [E] and a [N]."""
+
+    def __init__(self, width: int, hidden: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.branches = nn.Linear(width, 2 * hidden)
+        # Dropping each branch on its own keeps their product with probability (1 − p)².
+        self.dropout = nn.Dropout(1 - (1 - dropout) ** 2)
+        self.score = nn.Linear(hidden, 1)
+
+    def forward(self, tiles: Tensor) -> tuple[Tensor, Tensor]:
+        content, gate = self.branches(tiles).chunk(2, dim=1)
+        attention = self.score(self.dropout(content.tanh() * gate.sigmoid())).squeeze(1).softmax(0)
+        return attention @ tiles, attention
+
+
+def top_indices(scores: Tensor, count: int) -> Tensor:
+    """Return the columns of each row's `count` largest `scores` [R,M], or all M if fewer. Ties go to the first."""
+    if count >= scores.shape[1]:
+        return scores.argsort(dim=1, descending=True, stable=True)
+    # topk is far cheaper than a sort but breaks ties as it likes, so rows with a tie at the cut are sorted.
+    values, best = scores.topk(count + 1, dim=1)
+    tied = torch.nonzero(values[:, -1] == values[:, -2]).squeeze(1)
+    if len(tied):
+        best[tied] = scores[tied].argsort(dim=1, descending=True, stable=True)[:, : count + 1]
+    return best[:, :count]
