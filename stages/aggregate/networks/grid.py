@@ -64,3 +64,16 @@ def neighbour_table(cells: Tensor) -> Tensor:
 def square_neighbour_table(tiles: int, device: torch.device) -> Tensor:
     """Return the neighbour table of a bag without coordinates."""
     return neighbour_table(square_cells(tiles, device))
+
+
+def fill_square(tiles: Tensor) -> Tensor:
+    """Repeat the leading rows of `tiles` [N,E] until their count is a square."""
+    missing = square_side(len(tiles)) ** 2 - len(tiles)
+    return torch.cat([tiles, tiles[:missing]]) if missing else tiles
+
+
+def fold_square(weights: Tensor, tiles: int) -> Tensor:
+    """Undo `fill_square` for per-row `weights`, adding each repeat's weight to its original's."""
+    folded = weights[:tiles].clone()
+    folded[: len(weights) - tiles] += weights[tiles:]
+    return folded

@@ -1,5 +1,7 @@
 """Layers that several aggregators share. Tiles are rows."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -47,3 +49,13 @@ def top_indices(scores: Tensor, count: int) -> Tensor:
     if len(tied):
         best[tied] = scores[tied].argsort(dim=1, descending=True, stable=True)[:, : count + 1]
     return best[:, :count]
+
+
+def log_uniform_steps(count: int) -> Tensor:
+    """Draw a state-space layer's first step sizes Δ, log-uniform in [0.001, 0.1]."""
+    return torch.empty(count).uniform_(math.log(0.001), math.log(0.1)).exp()
+
+
+def step_bias(count: int) -> Tensor:
+    """Draw biases whose softplus is `log_uniform_steps`."""
+    return log_uniform_steps(count).expm1().log()

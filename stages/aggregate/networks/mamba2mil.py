@@ -1,0 +1,76 @@
+"""Mamba2MIL (Zhang et al., 2024): three stacks of Mamba-2 layers read the tiles forwards, backwards and by columns.
+
+The tiles [N,512] are repeated up to a square count. Mamba-2's scan is the gated delta rule
+without its erasing term: q = C, k = B, v = x, β = Δ and g = ΔA.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
+
+from wsi_pipeline.stages.aggregate.networks.base import Aggregator, Output, output
+from wsi_pipeline.stages.aggregate.networks.causal_conv import CausalConv
+from wsi_pipeline.stages.aggregate.networks.delta_rule import gated_delta_rule
+from wsi_pipeline.stages.aggregate.networks.grid import fill_square, fold_square, square_side
+from wsi_pipeline.stages.aggregate.networks.layers import AttentionPool, stem, step_bias
+from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
+
+WIDTH, INNER, HEADS, STATE, DEPTH = 512, 1024, 16, 64, 2
+LONGEST_KEPT = 4096  # beyond this, only one layer's activations exist at a time
+
+
+class Mamba2Layer(nn.Module):
+    """One residual layer on [N,512]."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.expand = nn.Linear(WIDTH, 2 * INNER + 2 * STATE + HEADS, bias=False)
+        self.conv = CausalConv(INNER + 2 * STATE, bias=True)
+        self.step_bias = nn.Parameter(step_bias(HEADS))
+        self.log_rate = nn.Parameter(torch.empty(HEADS).uniform_(1, 16).log())  # A = −exp(this)
+        self.skip = nn.Parameter(torch.ones(HEADS, 1))
+        self.norm = nn.RMSNorm(INNER, eps=1e-5)
+        self.out = nn.Linear(INNER, WIDTH, bias=False)
+
+    def forward(self, tiles: Tensor) -> Tensor:
+        if len(tiles) > LONGEST_KEPT:
+            return tiles + checkpoint(self._mix, tiles, use_reentrant=False)
+        return tiles + self._mix(tiles)
+
+    def _mix(self, tiles: Tensor) -> Tensor:
+        z, xbc, step = self.expand(tiles).split([INNER, INNER + 2 * STATE, HEADS], dim=1)
+        x, b, c = F.silu(self.conv(xbc)).split([INNER, STATE, STATE], dim=1)
+        x, step = x.view(len(x), HEADS, -1), F.softplus(step + self.step_bias)
+        y = gated_delta_rule(c[:, None], b[:, None], x, step * -self.log_rate.exp(), step, scale=1.0, delta=False)
+        return self.out(self.norm((x * self.skip + y).flatten(1) * F.silu(z)))
+
+
+def _by_columns(square: Tensor) -> Tensor:
+    """Transpose the square whose rows lie one after another along dimension 0. This is its own inverse."""
+    return square.unflatten(0, (square_side(len(square)), -1)).transpose(0, 1).flatten(0, 1)
+
+
+class Mamba2MIL(Aggregator):
+    def __init__(self, settings: NetworkSettings, in_dim: int, outputs: int) -> None:
+        super().__init__(settings)
+        self.stem = stem(in_dim, WIDTH, nn.GELU(), settings.dropout)
+        self.stacks = nn.ModuleList(nn.Sequential(*(Mamba2Layer() for _ in range(DEPTH))) for _ in range(3))
+        self.norm = nn.LayerNorm(WIDTH)
+        self.pool = AttentionPool(WIDTH)
+        self.head = nn.Linear(WIDTH, outputs)
+
+    def undecayed_parameters(self) -> list[nn.Parameter]:
+        layers = [module for module in self.modules() if isinstance(module, Mamba2Layer)]
+        return [parameter for layer in layers for parameter in (layer.log_rate, layer.step_bias)]
+
+    def aggregate(self, features: Tensor, cells: Tensor | None, label: int | None) -> Output:
+        square = fill_square(self.stem(features))
+        readings = zip(self.stacks, (square, square.flip(0), _by_columns(square)), strict=True)
+        embedding, weights = self.pool(self.norm(torch.cat([stack(tiles) for stack, tiles in readings])))
+        forwards, backwards, columns = weights.detach().chunk(3)
+        attention = fold_square(forwards + backwards.flip(0) + _by_columns(columns), len(features))
+        return output(embedding, self.head(embedding), attention)
+
+
+NETWORK = Mamba2MIL

@@ -1,0 +1,70 @@
+"""MambaMIL (Yang et al., 2024): Mamba blocks that scan the tiles twice, in order and in strides of 5.
+
+A block projects [N,512] to x and z [N,1024], and returns W_o((scan₁(x) + scan₂(x)) ⊙ SiLU(z)).
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from wsi_pipeline.stages.aggregate.networks.base import Aggregator, Output, output
+from wsi_pipeline.stages.aggregate.networks.causal_conv import CausalConv
+from wsi_pipeline.stages.aggregate.networks.layers import AttentionPool, stem, step_bias
+from wsi_pipeline.stages.aggregate.networks.selective_scan import selective_scan
+from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
+
+WIDTH, INNER, STATE, STEP_RANK, STRIDE, BLOCKS = 512, 1024, 16, 32, 5, 2
+
+
+class Branch(nn.Module):
+    """Convolution, SiLU, selective scan and skip, on x [N,1024]."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.conv = CausalConv(INNER, bias=True)
+        self.select = nn.Linear(INNER, STEP_RANK + 2 * STATE, bias=False)
+        self.step = nn.Linear(STEP_RANK, INNER)
+        self.step.bias = nn.Parameter(step_bias(INNER))
+        self.log_rate = nn.Parameter(torch.arange(1.0, STATE + 1).log()[:, None].repeat(1, INNER))  # A = −exp(this)
+        self.skip = nn.Parameter(torch.ones(INNER))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = F.silu(self.conv(x))
+        step, b, c = self.select(x).split([STEP_RANK, STATE, STATE], dim=1)
+        return torch.addcmul(selective_scan(x, F.softplus(self.step(step)), -self.log_rate.exp(), b, c), x, self.skip)
+
+
+class Block(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(WIDTH)
+        self.expand = nn.Linear(WIDTH, 2 * INNER, bias=False)
+        self.ordered, self.strided = Branch(), Branch()
+        self.out = nn.Linear(INNER, WIDTH, bias=False)
+
+    def forward(self, tiles: Tensor) -> Tensor:
+        x, z = self.expand(self.norm(tiles)).chunk(2, dim=1)
+        reordered = F.pad(x, (0, 0, 0, -len(x) % STRIDE)).view(-1, STRIDE, INNER).transpose(0, 1).flatten(0, 1)
+        restored = self.strided(reordered).view(STRIDE, -1, INNER).transpose(0, 1).flatten(0, 1)[: len(x)]
+        return tiles + self.out((self.ordered(x) + restored) * F.silu(z))
+
+
+class MambaMIL(Aggregator):
+    def __init__(self, settings: NetworkSettings, in_dim: int, outputs: int) -> None:
+        super().__init__(settings)
+        self.stem = stem(in_dim, WIDTH, nn.GELU(), settings.dropout)
+        self.blocks = nn.Sequential(*(Block() for _ in range(BLOCKS)))
+        self.norm = nn.LayerNorm(WIDTH)
+        self.pool = AttentionPool(WIDTH)
+        self.head = nn.Linear(WIDTH, outputs)
+
+    def undecayed_parameters(self) -> list[nn.Parameter]:
+        branches = [module for module in self.modules() if isinstance(module, Branch)]
+        return [parameter for branch in branches for parameter in (branch.log_rate, branch.step.bias)]
+
+    def aggregate(self, features: Tensor, cells: Tensor | None, label: int | None) -> Output:
+        embedding, attention = self.pool(self.norm(self.blocks(self.stem(features))))
+        return output(embedding, self.head(embedding), attention)
+
+
+NETWORK = MambaMIL

@@ -1,0 +1,57 @@
+"""TransMIL (Shao et al., 2021): two Nyström attention layers around a convolutional position layer.
+
+The tiles [N,512] are repeated up to a square count and follow a class token, whose last state is the embedding.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from wsi_pipeline.stages.aggregate.networks.base import Aggregator, Output, output
+from wsi_pipeline.stages.aggregate.networks.grid import fill_square, fold_square, square_side
+from wsi_pipeline.stages.aggregate.networks.layers import stem
+from wsi_pipeline.stages.aggregate.networks.nystrom import NystromAttention
+from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
+
+WIDTH, ATTENTION_DROPOUT = 512, 0.1
+
+
+class PositionLayer(nn.Module):
+    """Add depthwise 7×7, 5×5 and 3×3 convolutions to a square of tiles [side²,512]."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.convs = nn.ModuleList(nn.Conv2d(WIDTH, WIDTH, size, padding="same", groups=WIDTH) for size in (7, 5, 3))
+
+    def forward(self, tiles: Tensor) -> Tensor:
+        large, medium, small = self.convs
+        # The sum of the three convolutions is one convolution by the sum of their kernels.
+        kernel = large.weight + F.pad(medium.weight + F.pad(small.weight, (1,) * 4), (1,) * 4)
+        side = square_side(len(tiles))
+        image = tiles.view(1, side, side, WIDTH).permute(0, 3, 1, 2)
+        spread = F.conv2d(image, kernel, large.bias + medium.bias + small.bias, padding=3, groups=WIDTH)
+        return tiles + spread.permute(0, 2, 3, 1).reshape(-1, WIDTH)
+
+
+class TransMIL(Aggregator):
+    def __init__(self, settings: NetworkSettings, in_dim: int, outputs: int) -> None:
+        super().__init__(settings)
+        self.stem = stem(in_dim, WIDTH, nn.ReLU(), settings.dropout)
+        self.class_token = nn.Parameter(torch.randn(1, WIDTH))
+        self.first_norm, self.first = nn.LayerNorm(WIDTH), NystromAttention(WIDTH, ATTENTION_DROPOUT)
+        self.position = PositionLayer()
+        self.second_norm, self.second = nn.LayerNorm(WIDTH), NystromAttention(WIDTH, ATTENTION_DROPOUT)
+        self.norm = nn.LayerNorm(WIDTH)
+        self.head = nn.Linear(WIDTH, outputs)
+
+    def aggregate(self, features: Tensor, cells: Tensor | None, label: int | None) -> Output:
+        tokens = torch.cat([self.class_token, fill_square(self.stem(features))])
+        token, tiles = (tokens + self.first(self.first_norm(tokens))).split([1, len(tokens) - 1])
+        attended, rows = self.second.first_token(self.second_norm(torch.cat([token, self.position(tiles)])))
+        embedding = self.norm(token[0] + attended)
+        # The approximation can go negative. The floor leaves something to normalise even if all of it does.
+        attention = fold_square(rows.detach().mean(0)[1:].clamp(min=1e-30), len(features))
+        return output(embedding, self.head(embedding), attention / attention.sum())
+
+
+NETWORK = TransMIL
