@@ -26,7 +26,10 @@ def output(embedding: Tensor, logits: Tensor, attention: Tensor, aux_loss: Tenso
 
 
 class Aggregator(nn.Module, ABC):
-    """A network over one bag. The bag must be non-empty and finite, and its cells distinct."""
+    """A network over one bag. The bag must be non-empty and finite, and its cells distinct.
+
+    Parameters that set a time scale are stored flat, so that weight decay, which is for matrices, spares them.
+    """
 
     def __init__(self, settings: NetworkSettings) -> None:
         super().__init__()
@@ -36,10 +39,6 @@ class Aggregator(nn.Module, ABC):
     def backend(self) -> str:
         """What computes the network on its present device: "torch" or "fla"."""
         return "torch"
-
-    def undecayed_parameters(self) -> list[nn.Parameter]:
-        """Return the parameters that set time scales, which weight decay would shorten."""
-        return []
 
     def forward(self, features: Tensor, cells: Tensor | None = None, label: int | None = None) -> Output:
         """Aggregate `features` [N,D] that lie at the grid `cells` [N,2], x then y.

@@ -23,18 +23,26 @@ def fla_delta_rule(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, *, 
     """As `gated_delta_rule`, by the kernel."""
     from fla.ops.gated_delta_rule import chunk_gated_delta_rule
 
+    # The kernel may retune for a new length, so lengths are rounded up to four an octave.
+    # Padding comes last and so changes no earlier output.
+    tiles = len(q)
+    padding = -tiles % max(64, 1 << max(tiles.bit_length() - 3, 0))
+
+    def batch(x: Tensor, dtype: torch.dtype = torch.bfloat16) -> Tensor:
+        return F.pad(x.to(dtype), (0, 0) * (x.dim() - 1) + (0, padding)).contiguous()[None]
+
     # Keywords only: the library's functions differ in the order of g and beta.
     out, _ = chunk_gated_delta_rule(
-        q=q.bfloat16().contiguous()[None],
-        k=k.bfloat16().contiguous()[None],
-        v=v.bfloat16().contiguous()[None],
-        g=g.float().contiguous()[None],
-        beta=beta.bfloat16().contiguous()[None],
+        q=batch(q),
+        k=batch(k),
+        v=batch(v),
+        g=batch(g, torch.float32),
+        beta=batch(beta),
         scale=scale,
         use_qk_l2norm_in_kernel=False,
         output_final_state=False,
     )
-    return out[0].to(v.dtype)
+    return out[0, :tiles].to(v.dtype)
 
 
 def use_fla(device: torch.device, heads: int, key_dim: int, value_dim: int) -> bool:

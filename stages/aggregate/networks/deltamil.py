@@ -19,13 +19,13 @@ from wsi_pipeline.stages.aggregate.networks.base import Aggregator, Output, outp
 from wsi_pipeline.stages.aggregate.networks.causal_conv import TAPS, CausalConv
 from wsi_pipeline.stages.aggregate.networks.delta_rule import continue_rule, gated_delta_rule
 from wsi_pipeline.stages.aggregate.networks.grid import neighbour_table, square_neighbour_table
-from wsi_pipeline.stages.aggregate.networks.layers import AttentionPool, stem
+from wsi_pipeline.stages.aggregate.networks.layers import AttentionPool, Dropout, stem
+from wsi_pipeline.stages.aggregate.networks.norms import RMSNorm, unit_length
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 
 WIDTH, HIDDEN = 128, 512
 HEADS, KEY_DIM, VALUE_DIM = 6, 64, 128
 SCALE = KEY_DIM**-0.5
-NORM_EPS = 1e-5
 SEGMENT = 1024  # tiles whose wide activations exist at one time
 
 
@@ -59,7 +59,7 @@ class Memory(nn.Module):
         self.conv = CausalConv(self.qkv.out_features, bias=False)
         self.update = nn.Linear(WIDTH, HEADS, bias=False)
         self.retention = _retention_gate() if gated else None
-        self.norm = nn.RMSNorm(VALUE_DIM, eps=NORM_EPS)
+        self.norm = RMSNorm(VALUE_DIM)
         self.out = nn.Linear(HEADS * VALUE_DIM, WIDTH, bias=False)
 
     @property
@@ -73,7 +73,9 @@ class Memory(nn.Module):
             return self._read_out(gated_delta_rule(*self._rule_inputs(tiles), scale=SCALE, delta=self.delta))
         outputs, state, before = [], None, tiles[:0]
         for segment in tiles.split(SEGMENT):
-            out, state = checkpoint(self._segment, before, segment, state, use_reentrant=False)
+            out, state = checkpoint(
+                self._segment, before, segment, state, use_reentrant=False, preserve_rng_state=False
+            )
             outputs.append(out)
             before = segment[1 - TAPS :]
         return torch.cat(outputs)
@@ -92,8 +94,7 @@ class Memory(nn.Module):
         else:
             mixed = self.conv(self.qkv(torch.cat([before, tiles])))[len(before) :]
         qk, v = F.silu(mixed).chunk(2, dim=1)
-        qk = qk.view(-1, 2 * HEADS, KEY_DIM)
-        q, k = (qk * ((qk * qk).sum(-1, keepdim=True) + 1e-6).rsqrt()).chunk(2, dim=1)
+        q, k = unit_length(qk.view(-1, 2 * HEADS, KEY_DIM)).chunk(2, dim=1)
         beta = self.update(tiles).sigmoid()
         g = torch.zeros_like(beta) if self.retention is None else F.logsigmoid(self.retention(tiles))
         return q, k, v.view(-1, HEADS, VALUE_DIM), g, beta
@@ -133,12 +134,12 @@ class Block(nn.Module):
     def __init__(self, settings: NetworkSettings) -> None:
         super().__init__()
         memory = Memory(settings.gated, settings.delta)
-        self.mixer_norm = nn.RMSNorm(WIDTH, eps=NORM_EPS)
+        self.mixer_norm = RMSNorm(WIDTH)
         self.mixer = FusedMixer(memory) if settings.local else memory
-        self.mlp_norm = nn.RMSNorm(WIDTH, eps=NORM_EPS)
+        self.mlp_norm = RMSNorm(WIDTH)
         self.mlp_in = nn.Linear(WIDTH, 2 * HIDDEN, bias=False)
         self.mlp_out = nn.Linear(HIDDEN, WIDTH, bias=False)
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
 
     def forward(self, tiles: Tensor, neighbours: Tensor | None) -> Tensor:
         normed = self.mixer_norm(tiles)
@@ -160,19 +161,13 @@ class DeltaMIL(Aggregator):
         self.local = settings.local
         self.stem = stem(in_dim, WIDTH, nn.GELU(), settings.dropout)
         self.blocks = nn.ModuleList(Block(settings) for _ in range(settings.layers))
-        self.norm = nn.RMSNorm(WIDTH, eps=NORM_EPS)
+        self.norm = RMSNorm(WIDTH)
         self.pool = AttentionPool(WIDTH)
         self.head = nn.Linear(WIDTH, outputs)
 
     @property
     def backend(self) -> str:
-        return "fla" if self._memories()[0].uses_fla else "torch"
-
-    def undecayed_parameters(self) -> list[nn.Parameter]:
-        return [memory.retention.bias for memory in self._memories() if memory.retention is not None]
-
-    def _memories(self) -> list[Memory]:
-        return [module for module in self.modules() if isinstance(module, Memory)]
+        return "fla" if any(isinstance(module, Memory) and module.uses_fla for module in self.modules()) else "torch"
 
     def aggregate(self, features: Tensor, cells: Tensor | None, label: int | None) -> Output:
         tiles, neighbours = self.stem(features), None

@@ -6,9 +6,18 @@ import torch
 from torch import Tensor, nn
 
 
+class Dropout(nn.Dropout):
+    """Dropout with a mask from uniform numbers, which a CPU draws twice as fast as Bernoulli ones."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training or self.p == 0 or x.device.type != "cpu":
+            return super().forward(x)
+        return x * torch.rand(x.shape).ge_(self.p).mul_(1 / (1 - self.p))
+
+
 def stem(in_dim: int, width: int, activation: nn.Module, dropout: float) -> nn.Module:
     """Return the input layer: linear, activation, dropout."""
-    return nn.Sequential(nn.Linear(in_dim, width), activation, nn.Dropout(dropout))
+    return nn.Sequential(nn.Linear(in_dim, width), activation, Dropout(dropout))
 
 
 class AttentionPool(nn.Module):
@@ -30,7 +39,7 @@ class GatedAttentionPool(nn.Module):
         super().__init__()
         self.branches = nn.Linear(width, 2 * hidden)
         # Dropping each branch on its own keeps their product with probability (1 − p)².
-        self.dropout = nn.Dropout(1 - (1 - dropout) ** 2)
+        self.dropout = Dropout(1 - (1 - dropout) ** 2)
         self.score = nn.Linear(hidden, 1)
 
     def forward(self, tiles: Tensor) -> tuple[Tensor, Tensor]:

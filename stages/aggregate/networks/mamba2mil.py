@@ -14,6 +14,7 @@ from wsi_pipeline.stages.aggregate.networks.causal_conv import CausalConv
 from wsi_pipeline.stages.aggregate.networks.delta_rule import gated_delta_rule
 from wsi_pipeline.stages.aggregate.networks.grid import fill_square, fold_square, square_side
 from wsi_pipeline.stages.aggregate.networks.layers import AttentionPool, stem, step_bias
+from wsi_pipeline.stages.aggregate.networks.norms import RMSNorm
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 
 WIDTH, INNER, HEADS, STATE, DEPTH = 512, 1024, 16, 64, 2
@@ -29,8 +30,8 @@ class Mamba2Layer(nn.Module):
         self.conv = CausalConv(INNER + 2 * STATE, bias=True)
         self.step_bias = nn.Parameter(step_bias(HEADS))
         self.log_rate = nn.Parameter(torch.empty(HEADS).uniform_(1, 16).log())  # A = −exp(this)
-        self.skip = nn.Parameter(torch.ones(HEADS, 1))
-        self.norm = nn.RMSNorm(INNER, eps=1e-5)
+        self.skip = nn.Parameter(torch.ones(HEADS))
+        self.norm = RMSNorm(INNER)
         self.out = nn.Linear(INNER, WIDTH, bias=False)
 
     def forward(self, tiles: Tensor) -> Tensor:
@@ -43,7 +44,7 @@ class Mamba2Layer(nn.Module):
         x, b, c = F.silu(self.conv(xbc)).split([INNER, STATE, STATE], dim=1)
         x, step = x.view(len(x), HEADS, -1), F.softplus(step + self.step_bias)
         y = gated_delta_rule(c[:, None], b[:, None], x, step * -self.log_rate.exp(), step, scale=1.0, delta=False)
-        return self.out(self.norm((x * self.skip + y).flatten(1) * F.silu(z)))
+        return self.out(self.norm((x * self.skip[:, None] + y).flatten(1) * F.silu(z)))
 
 
 def _by_columns(square: Tensor) -> Tensor:
@@ -59,10 +60,6 @@ class Mamba2MIL(Aggregator):
         self.norm = nn.LayerNorm(WIDTH)
         self.pool = AttentionPool(WIDTH)
         self.head = nn.Linear(WIDTH, outputs)
-
-    def undecayed_parameters(self) -> list[nn.Parameter]:
-        layers = [module for module in self.modules() if isinstance(module, Mamba2Layer)]
-        return [parameter for layer in layers for parameter in (layer.log_rate, layer.step_bias)]
 
     def aggregate(self, features: Tensor, cells: Tensor | None, label: int | None) -> Output:
         square = fill_square(self.stem(features))

@@ -25,13 +25,15 @@ class Branch(nn.Module):
         self.select = nn.Linear(INNER, STEP_RANK + 2 * STATE, bias=False)
         self.step = nn.Linear(STEP_RANK, INNER)
         self.step.bias = nn.Parameter(step_bias(INNER))
-        self.log_rate = nn.Parameter(torch.arange(1.0, STATE + 1).log()[:, None].repeat(1, INNER))  # A = −exp(this)
+        self.log_rate = nn.Parameter(torch.arange(1.0, STATE + 1).log().repeat_interleave(INNER))  # A = −exp(this)
         self.skip = nn.Parameter(torch.ones(INNER))
 
     def forward(self, x: Tensor) -> Tensor:
         x = F.silu(self.conv(x))
         step, b, c = self.select(x).split([STEP_RANK, STATE, STATE], dim=1)
-        return torch.addcmul(selective_scan(x, F.softplus(self.step(step)), -self.log_rate.exp(), b, c), x, self.skip)
+        a = -self.log_rate.exp().view(STATE, INNER)
+        scanned = selective_scan(x, F.softplus(self.step(step)), a, b, c, doubling=x.device.type != "cpu")
+        return torch.addcmul(scanned, x, self.skip)
 
 
 class Block(nn.Module):
@@ -57,10 +59,6 @@ class MambaMIL(Aggregator):
         self.norm = nn.LayerNorm(WIDTH)
         self.pool = AttentionPool(WIDTH)
         self.head = nn.Linear(WIDTH, outputs)
-
-    def undecayed_parameters(self) -> list[nn.Parameter]:
-        branches = [module for module in self.modules() if isinstance(module, Branch)]
-        return [parameter for branch in branches for parameter in (branch.log_rate, branch.step.bias)]
 
     def aggregate(self, features: Tensor, cells: Tensor | None, label: int | None) -> Output:
         embedding, attention = self.pool(self.norm(self.blocks(self.stem(features))))

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from wsi_pipeline.stages.aggregate.networks.layers import Dropout
 from wsi_pipeline.stages.aggregate.networks.tables import cached_when_small
 
 HEADS, LANDMARKS, TAPS = 8, 256, 33
@@ -23,7 +24,7 @@ class NystromAttention(nn.Module):
         self.scale = (width // HEADS) ** -0.5
         self.q, self.k, self.v = (nn.Linear(width, width, bias=False) for _ in range(3))
         self.value_filter = nn.Parameter(torch.empty(HEADS, TAPS).uniform_(-(TAPS**-0.5), TAPS**-0.5))
-        self.out = nn.Sequential(nn.Linear(width, width), nn.Dropout(dropout))
+        self.out = nn.Sequential(nn.Linear(width, width), Dropout(dropout))
 
     def forward(self, tokens: Tensor) -> Tensor:
         """Map tokens [n,E] to [n,E]."""

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from wsi_pipeline.stages.aggregate.networks.base import Aggregator, Output, output
 from wsi_pipeline.stages.aggregate.networks.grid import hilbert_order
-from wsi_pipeline.stages.aggregate.networks.layers import AttentionPool, stem, top_indices
+from wsi_pipeline.stages.aggregate.networks.layers import AttentionPool, Dropout, stem, top_indices
 from wsi_pipeline.stages.aggregate.networks.region_attention import REGION, region_attention, region_count
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 
@@ -118,7 +118,7 @@ class Querent(Aggregator):
         self.attention_norm = nn.LayerNorm(WIDTH)
         self.attention = SparseAttention(settings)
         self.mlp = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, HIDDEN), nn.GELU(), nn.Linear(HIDDEN, WIDTH))
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
         self.norm = nn.LayerNorm(WIDTH)
         self.pool = AttentionPool(WIDTH)
         self.head = nn.Linear(WIDTH, outputs)

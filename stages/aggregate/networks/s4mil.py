@@ -26,8 +26,8 @@ class S4D(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.log_step = nn.Parameter(log_uniform_steps(WIDTH).log())
-        self.log_damping = nn.Parameter(torch.full((WIDTH, MODES), math.log(0.5)))  # Re A = −exp(this)
-        self.frequency = nn.Parameter(math.pi * torch.arange(MODES).repeat(WIDTH, 1))  # Im A
+        self.log_damping = nn.Parameter(torch.full((WIDTH * MODES,), math.log(0.5)))  # Re A = −exp(this)
+        self.frequency = nn.Parameter(math.pi * torch.arange(MODES).repeat(WIDTH))  # Im A
         self.readout = nn.Parameter(torch.randn(WIDTH, MODES, 2) * 0.5**0.5)  # C, as real and imaginary parts
         self.skip = nn.Parameter(torch.randn(WIDTH))
 
@@ -37,14 +37,15 @@ class S4D(nn.Module):
         Writing l = side · i + j splits each power in two, so only 2√length powers of a mode are ever
         made, and a matrix product sums the modes.
         """
-        side, step, damping = square_side(length), self.log_step.exp()[:, None], -self.log_damping.exp()
+        side, step = square_side(length), self.log_step.exp()[:, None]
+        damping, frequency = -self.log_damping.exp().view(WIDTH, MODES), self.frequency.view(WIDTH, MODES)
         fine_lags = torch.arange(max(side, 2), dtype=step.dtype, device=step.device)
         lags = torch.cat([fine_lags, side * fine_lags[: -(-length // side)]])[:, None]
         size = (lags * (step * damping)[:, None]).clamp(min=NEGLIGIBLE).exp()
-        angle = lags * (step * self.frequency)[:, None]
+        angle = lags * (step * frequency)[:, None]
         powers = torch.complex(size * angle.cos(), size * angle.sin())
         fine, coarse = powers.split([len(fine_lags), len(lags) - len(fine_lags)], dim=1)
-        weight = 2 * torch.view_as_complex(self.readout) * (fine[:, 1] - 1) / torch.complex(damping, self.frequency)
+        weight = 2 * torch.view_as_complex(self.readout) * (fine[:, 1] - 1) / torch.complex(damping, frequency)
         # Re(ab) is the dot product of conj(a) and b as pairs of reals.
         left = torch.view_as_real((weight[:, None] * coarse).conj_physical()).flatten(2)
         return torch.bmm(left, torch.view_as_real(fine).flatten(2).mT).flatten(1)[:, :length]
@@ -64,9 +65,6 @@ class S4MIL(Aggregator):
         self.s4 = S4D()
         self.mix = nn.Linear(WIDTH, 2 * WIDTH)
         self.head = nn.Linear(WIDTH, outputs)
-
-    def undecayed_parameters(self) -> list[nn.Parameter]:
-        return [self.s4.log_step, self.s4.log_damping, self.s4.frequency]
 
     def aggregate(self, features: Tensor, cells: Tensor | None, label: int | None) -> Output:
         tiles = F.glu(self.mix(F.gelu(self.s4(self.norm(self.stem(features))))))

@@ -8,6 +8,7 @@ For x, Δ [N,D], A [S,D] and B, C [N,S], with a state h [S,D] that starts at zer
 The states of a long sequence are not kept: the backward pass rebuilds each chunk's from the one before it.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -18,9 +19,9 @@ CPU_CHUNK, DEVICE_CHUNK = 16, 256  # a CPU chunk's states stay in cache; a GPU w
 LONGEST_KEPT = 256
 
 
-def selective_scan(x: Tensor, step: Tensor, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
-    """Return y [N,D]."""
-    return _Scan.apply(x * step, step, a, b, c, x.device.type != "cpu")
+def selective_scan(x: Tensor, step: Tensor, a: Tensor, b: Tensor, c: Tensor, *, doubling: bool) -> Tensor:
+    """Return y [N,D]. `doubling` takes log-many large steps, which suits a GPU, in place of one small step a tile."""
+    return _Scan.apply(x * step, step, a, b, c, doubling)
 
 
 def _accumulate(states: Tensor, links: Tensor, backwards: bool, doubling: bool) -> None:
@@ -43,7 +44,7 @@ def _chunk_states(
     drive: Tensor, step: Tensor, a: Tensor, b: Tensor, before: Tensor, doubling: bool
 ) -> tuple[Tensor, Tensor]:
     """Return a chunk's decays and states, each [T,S,D], given the state `before` it."""
-    decay = (step.unsqueeze(1) * a).exp_()
+    decay = (step.unsqueeze(1) * (a / math.log(2))).exp2_()  # exp2 is the faster kernel
     states = b.unsqueeze(2) * drive.unsqueeze(1)
     states[0].addcmul_(decay[0], before)
     _accumulate(states, decay[1:], False, doubling)

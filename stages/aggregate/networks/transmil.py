@@ -3,8 +3,11 @@
 The tiles [N,512] are repeated up to a square count and follow a class token, whose last state is the embedding.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
 from wsi_pipeline.stages.aggregate.networks.base import Aggregator, Output, output
@@ -14,6 +17,23 @@ from wsi_pipeline.stages.aggregate.networks.nystrom import NystromAttention
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 
 WIDTH, ATTENTION_DROPOUT = 512, 0.1
+LARGEST_QUICK_SIDE = 16  # the gain fades on larger squares
+
+
+class _Depthwise7x7(torch.autograd.Function):
+    """Both gradients are forward convolutions, which a CPU runs several times as fast as torch's backward."""
+
+    @staticmethod
+    def forward(ctx: Any, image: Tensor, kernel: Tensor) -> Tensor:
+        ctx.save_for_backward(image, kernel)
+        return F.conv2d(image, kernel, padding=3, groups=WIDTH)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        image, kernel = ctx.saved_tensors
+        grad_image = F.conv2d(grad, kernel.flip(2, 3), padding=3, groups=WIDTH)
+        return grad_image, F.conv2d(image, grad.transpose(0, 1), padding=3, groups=WIDTH).transpose(0, 1)
 
 
 class PositionLayer(nn.Module):
@@ -29,8 +49,11 @@ class PositionLayer(nn.Module):
         kernel = large.weight + F.pad(medium.weight + F.pad(small.weight, (1,) * 4), (1,) * 4)
         side = square_side(len(tiles))
         image = tiles.view(1, side, side, WIDTH).permute(0, 3, 1, 2)
-        spread = F.conv2d(image, kernel, large.bias + medium.bias + small.bias, padding=3, groups=WIDTH)
-        return tiles + spread.permute(0, 2, 3, 1).reshape(-1, WIDTH)
+        if tiles.device.type == "cpu" and side <= LARGEST_QUICK_SIDE:
+            spread = _Depthwise7x7.apply(image, kernel)
+        else:
+            spread = F.conv2d(image, kernel, padding=3, groups=WIDTH)
+        return tiles + spread.permute(0, 2, 3, 1).reshape(-1, WIDTH) + (large.bias + medium.bias + small.bias)
 
 
 class TransMIL(Aggregator):

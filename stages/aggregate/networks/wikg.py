@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from wsi_pipeline.stages.aggregate.networks.base import Aggregator, Output, output
-from wsi_pipeline.stages.aggregate.networks.layers import AttentionPool, top_indices
+from wsi_pipeline.stages.aggregate.networks.layers import AttentionPool, Dropout, top_indices
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 
 WIDTH, POOL_HIDDEN, NEIGHBOURS, DROPOUT = 512, 256, 6, 0.3
@@ -43,7 +43,7 @@ class WiKG(Aggregator):
         self.stem = nn.Sequential(nn.Linear(in_dim, WIDTH), nn.LeakyReLU())
         self.ends = nn.Linear(WIDTH, 2 * WIDTH)
         self.of_sum, self.of_product = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH)
-        self.dropout = nn.Dropout(DROPOUT)
+        self.dropout = Dropout(DROPOUT)
         self.pool = AttentionPool(WIDTH, POOL_HIDDEN, nn.LeakyReLU())
         self.norm = nn.LayerNorm(WIDTH)
         self.head = nn.Linear(WIDTH, outputs)
