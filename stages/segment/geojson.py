@@ -66,6 +66,6 @@ def _geometries(node: Any) -> list[shapely.Geometry]:
     if node["type"] == "FeatureCollection":
         return _geometries(node["features"])
     if node["type"] == "Feature":
-        return _geometries(node["geometry"])
+        return [shapely.Point()] if node["geometry"] is None else _geometries(node["geometry"])
     with np.errstate(invalid="ignore"):
         return [shape(node)]

@@ -17,7 +17,7 @@ def trace(mask: NDArray[np.bool_], scale: tuple[float, float], origin: tuple[flo
     contours, hierarchy = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
     if not contours:
         return MultiPolygon()
-    rings = [(contour[:, 0] + 1) // 2 for contour in contours]
+    rings = [(np.asarray(contour[:, 0], np.int32) + 1) // 2 for contour in contours]
     parents = hierarchy[0, :, 3]
     holes: dict[int, list[NDArray[np.integer]]] = {int(shell): [] for shell in np.flatnonzero(parents < 0)}
     for hole in np.flatnonzero(parents >= 0):
