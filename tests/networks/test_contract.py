@@ -71,7 +71,7 @@ def test_a_planted_signal_is_learned(name, build):
 
     network = build(name, outputs=2, dropout=0)
     optimiser = torch.optim.Adam(network.parameters(), lr=1e-2 if name == "dsmil" else 3e-4, fused=True)
-    for _ in range(8):
+    for _ in range(25 if name == "deltamil" else 8):  # the narrowest network moves least in a step
         optimiser.zero_grad()
         sum(loss_of(network(bag(label), None, label), label) for label in (0, 1)).backward()
         optimiser.step()

@@ -44,16 +44,17 @@ class PositionLayer(nn.Module):
         self.convs = nn.ModuleList(nn.Conv2d(WIDTH, WIDTH, size, padding="same", groups=WIDTH) for size in (7, 5, 3))
 
     def forward(self, tiles: Tensor) -> Tensor:
-        large, medium, small = self.convs
+        large, medium, small = (self.get_parameter(f"convs.{i}.weight") for i in range(3))
+        bias = sum(self.get_parameter(f"convs.{i}.bias") for i in range(3))
         # The sum of the three convolutions is one convolution by the sum of their kernels.
-        kernel = large.weight + F.pad(medium.weight + F.pad(small.weight, (1,) * 4), (1,) * 4)
+        kernel = large + F.pad(medium + F.pad(small, (1,) * 4), (1,) * 4)
         side = square_side(len(tiles))
         image = tiles.view(1, side, side, WIDTH).permute(0, 3, 1, 2)
         if tiles.device.type == "cpu" and side <= LARGEST_QUICK_SIDE:
             spread = _Depthwise7x7.apply(image, kernel)
         else:
             spread = F.conv2d(image, kernel, padding=3, groups=WIDTH)
-        return tiles + spread.permute(0, 2, 3, 1).reshape(-1, WIDTH) + (large.bias + medium.bias + small.bias)
+        return tiles + spread.permute(0, 2, 3, 1).reshape(-1, WIDTH) + bias
 
 
 class TransMIL(Aggregator):
