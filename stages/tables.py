@@ -135,6 +135,8 @@ def read_table(path: Path, wanted: Sequence[str]) -> Table:
         )
     names = rows[start][1]
     body = [(line, cells) for line, cells in rows[start + 1 :] if cells != names]
+    if body and next(filter(None, body[-1][1])).casefold().rstrip(":") in {"total", "totals", "grand total", "sum"}:
+        body.pop()
     if delimiter:
         _check_widths(path, len(names), body, delimiter)
     padded = [(cells + [""] * len(names))[: len(names)] for _, cells in body]
@@ -144,7 +146,7 @@ def read_table(path: Path, wanted: Sequence[str]) -> Table:
 def write_csv(rows: Sequence[Mapping[str, str | int | float | None]]) -> str:
     """Return rows as CSV text. Text that a spreadsheet would evaluate gets a leading apostrophe."""
     names = list(dict.fromkeys(name for row in rows for name in row))
-    records = [names, *([row.get(name) for name in names] for row in rows)] if rows else []
+    records: list[Sequence[Any]] = [names, *([row.get(name) for name in names] for row in rows)] if rows else []
     return "".join(_csv_line(record) for record in records)
 
 

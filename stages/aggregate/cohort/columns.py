@@ -116,10 +116,10 @@ def _tidy_number(cell: str) -> str:
 
 
 def _one_spelling(names: Sequence[str | None]) -> list[str | None]:
-    """Give names that differ only in letter case or spacing their commonest spelling."""
+    """Give names that differ only in letter case, spacing or a closing full stop their commonest spelling."""
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for name in names:
         if name is not None:
-            spellings[folded(name)][name] += 1
+            spellings[folded(name).rstrip(".")][name] += 1
     chosen = {key: max(sorted(counts), key=counts.__getitem__) for key, counts in spellings.items()}
-    return [None if name is None else chosen[folded(name)] for name in names]
+    return [None if name is None else chosen[folded(name).rstrip(".")] for name in names]

@@ -22,13 +22,15 @@ def tcga_patient(name: str) -> str | None:
 
 
 def bare_name(name: str) -> str:
-    """Drop the folders and the slide or feature extension. Other dots stay."""
+    """Drop a file's folders and its slide or feature extension. Other dots stay, as does the slash in 1234/21."""
+    if not _EXTENSIONS.search(name) and not name.startswith("/"):
+        return name
     return _EXTENSIONS.sub("", re.split(r"[/\\]", name)[-1])
 
 
 def folded(name: str) -> str:
-    """Return a form that ignores letter case, repeated spaces and how accents are encoded."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+    """Return a form that ignores letter case, repeated spaces and how accents and wide letters are encoded."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def natural_order(name: str) -> tuple[float, list[str | int], str]:

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 from wsi_pipeline.stages.aggregate.cohort.identifiers import (
     bare_name,
@@ -77,8 +78,9 @@ def _match(source: LabelTable, slides: list[str], warnings: list[str]) -> tuple[
             )
     if not owners:
         raise UsageError(
-            f"{where} matches none of the {len(slides)} slides. The table has {listing(sorted(names), 3) or 'no names'}; "
-            f"the slides are {listing(slides, 3) or 'none'}. {_matching_advice(source, names, slides)}"
+            f"{where} matches none of the {len(slides)} slides. "
+            f"The table has {listing(sorted(names), 3) or 'no names'}; the slides are {listing(slides, 3) or 'none'}. "
+            f"{_matching_advice(source, names, slides)}"
         )
 
     groups = defaultdict(list)
@@ -142,7 +144,7 @@ def _patients(source: LabelTable, records: dict[str, Record], warnings: list[str
     if unknown and column:
         raise UsageError(
             f"{path}, column '{column}', {lines_text([line for slide in unknown for line in records[slide].lines])}: "
-            f"no patient for {listing(unknown, 3)}. Fill in every row, so that no patient is both trained and tested on."
+            f"no patient for {listing(unknown, 3)}. Fill in every row, so that folds keep patients apart."
         )
     if unknown:
         likely = [name for name in source.table.names if re.search("patient|case|subject", folded(name))]
@@ -186,6 +188,6 @@ def _samples(source: LabelTable, records: dict[str, Record], known: dict[str, st
     samples = []
     for patient, slides in slides_of.items():
         for bag in [slides] if by_patient else [[slide] for slide in slides]:
-            values = records[bag[0]].values | {"patient": patient}
+            values: dict[str, Any] = records[bag[0]].values | {"patient": patient}
             samples.append(Sample(id=patient if by_patient else bag[0], slides=tuple(bag), **values))
     return sorted(samples, key=lambda sample: sample.id)
