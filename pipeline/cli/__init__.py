@@ -1,1 +1,41 @@
-"""The command line."""
+"""The command line: its entry point, its signals and its exit status."""
+
+import signal
+import sys
+import traceback
+from types import FrameType
+
+from wsi_pipeline.cli.commands import app
+from wsi_pipeline.console import say
+from wsi_pipeline.stages.errors import PipelineError, UsageError
+
+
+class Stopped(BaseException):
+    """A signal asked the job to end. Like KeyboardInterrupt, no handler of ordinary errors may swallow it."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(signal.Signals(number).name)
+        self.number = number
+
+
+def _stop(number: int, _: FrameType | None) -> None:
+    signal.signal(number, signal.SIG_DFL)  # A second signal ends the process at once.
+    raise Stopped(number)
+
+
+def main() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    try:
+        app(prog_name="wsi-pipeline")
+    except Stopped as stopped:
+        say(f"Stopped by {stopped}. Progress is saved: the same command goes on from here.", "red")
+        sys.exit(128 + stopped.number)
+    except Exception as error:
+        if verbose := "--verbose" in sys.argv:
+            traceback.print_exc()
+        if isinstance(error, PipelineError | OSError):
+            say(f"Error: {error}", "red")
+        else:
+            say(f"Error: unexpected {error!r}." + " --verbose shows where." * (not verbose), "red")
+        sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,7 +1,8 @@
 """The contract that every aggregator meets."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from fnmatch import fnmatch
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -31,6 +32,10 @@ class Aggregator(nn.Module, ABC):
     Parameters that set a time scale are stored flat, so that weight decay, which is for matrices, spares them.
     """
 
+    head: nn.Linear
+    branch_ends: ClassVar[tuple[str, ...]] = ()
+    """Patterns of the names of the layers that write into a residual stream."""
+
     def __init__(self, settings: NetworkSettings) -> None:
         super().__init__()
         self.zscore = settings.zscore
@@ -39,6 +44,10 @@ class Aggregator(nn.Module, ABC):
     def backend(self) -> str:
         """What computes the network on its present device: "torch" or "fla"."""
         return "torch"
+
+    def branch_end_parameters(self) -> list[nn.Parameter]:
+        named = self.named_parameters()
+        return [value for name, value in named if any(fnmatch(name, f"{layer}.*") for layer in self.branch_ends)]
 
     def forward(self, features: Tensor, cells: Tensor | None = None, label: int | None = None) -> Output:
         """Aggregate `features` [N,D] that lie at the grid `cells` [N,2], x then y.

@@ -156,6 +156,8 @@ class Block(nn.Module):
 class DeltaMIL(Aggregator):
     """Input layer, `layers` blocks, RMSNorm, attention pooling, linear head."""
 
+    branch_ends = ("blocks.*.out", "blocks.*.local_out", "blocks.*.mlp_out")
+
     def __init__(self, settings: NetworkSettings, in_dim: int, outputs: int) -> None:
         super().__init__(settings)
         self.local = settings.local

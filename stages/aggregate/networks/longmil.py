@@ -68,6 +68,8 @@ class Block(nn.Module):
 
 
 class LongMIL(Aggregator):
+    branch_ends = ("blocks.*.out", "blocks.*.mlp.3")
+
     def __init__(self, settings: NetworkSettings, in_dim: int, outputs: int) -> None:
         super().__init__(settings)
         self.stem = nn.Sequential(nn.Linear(in_dim, WIDTH), nn.ReLU())

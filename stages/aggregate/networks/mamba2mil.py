@@ -53,6 +53,8 @@ def _by_columns(square: Tensor) -> Tensor:
 
 
 class Mamba2MIL(Aggregator):
+    branch_ends = ("stacks.*.out",)
+
     def __init__(self, settings: NetworkSettings, in_dim: int, outputs: int) -> None:
         super().__init__(settings)
         self.stem = stem(in_dim, WIDTH, nn.GELU(), settings.dropout)

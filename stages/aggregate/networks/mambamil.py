@@ -52,6 +52,8 @@ class Block(nn.Module):
 
 
 class MambaMIL(Aggregator):
+    branch_ends = ("blocks.*.out",)
+
     def __init__(self, settings: NetworkSettings, in_dim: int, outputs: int) -> None:
         super().__init__(settings)
         self.stem = stem(in_dim, WIDTH, nn.GELU(), settings.dropout)

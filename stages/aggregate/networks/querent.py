@@ -112,6 +112,8 @@ def _distillation_loss(scorer: RegionScorer, tiles: Tensor, q: Tensor, k: Tensor
 class Querent(Aggregator):
     """Input layer, one pre-norm block of sparse attention and MLP, LayerNorm, attention pooling, linear head."""
 
+    branch_ends = ("attention.out", "mlp.3")
+
     def __init__(self, settings: NetworkSettings, in_dim: int, outputs: int) -> None:
         super().__init__(settings)
         self.stem = stem(in_dim, WIDTH, nn.GELU(), settings.dropout)

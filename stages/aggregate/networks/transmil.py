@@ -58,6 +58,8 @@ class PositionLayer(nn.Module):
 
 
 class TransMIL(Aggregator):
+    branch_ends = ("first.out", "second.out", "position")
+
     def __init__(self, settings: NetworkSettings, in_dim: int, outputs: int) -> None:
         super().__init__(settings)
         self.stem = stem(in_dim, WIDTH, nn.ReLU(), settings.dropout)

@@ -1,0 +1,107 @@
+"""Keys, locks and atomic commits: how anything enters the output folder."""
+
+import errno
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from wsi_pipeline.stages.errors import StorageError, UsageError
+
+FORMAT = 1
+"""The version of every stored format. Raising it takes a migration for what users already have."""
+
+PARTIAL = ".partial"
+FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+Record = dict[str, Any]
+
+
+def digest(*parts: Any) -> str:
+    """Return a short key of JSON values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def unfinished(path: Path) -> Path:
+    """Return the temporary name of a path. It is fixed, so that a rerun reuses what a killed job left."""
+    return path.with_name(path.name + PARTIAL)
+
+
+def write_atomic(path: Path, content: bytes | str) -> None:
+    """Give `path` all of the content or none of it. The caller holds the lock that covers it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = unfinished(path)
+    try:
+        with temporary.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_record(path: Path, record: Record, indent: int | None = 1) -> None:
+    write_atomic(path, json.dumps({"format": FORMAT, **record}, indent=indent, allow_nan=False))
+
+
+def read_record(path: Path) -> Record | None:
+    """Return a JSON record, or None if it is absent or damaged: either way its work is not done."""
+    try:
+        record = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+    return check_format(record, path) if isinstance(record, dict) else None
+
+
+def check_format(record: Record, path: Path) -> Record:
+    if record.get("format", FORMAT) > FORMAT:
+        raise UsageError(f"{path} has format {record['format']}, from a newer wsi-pipeline. Upgrade to open it.")
+    return record
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+class Busy(Exception):
+    """Another job holds the lock."""
+
+
+@contextmanager
+def locked(path: Path, wait: bool = True) -> Iterator[None]:
+    """Hold a lock that dies with its process."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(path, timeout=-1 if wait else 0, fallback_to_soft=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise Busy(path) from None
+    except NotImplementedError as error:
+        raise StorageError(f"The file system of {path.parent} has no flock locks. Choose another --out.") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def disk_errors(folder: Path) -> Iterator[None]:
+    """Turn a full disk into an error that stops the job, since every later slide would meet it too."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in FULL_DISK:
+            raise
+        raise StorageError(
+            f"Cannot write to {folder}: {error.strerror}. The disk or your quota is full. Finished work is intact: "
+            "free some space (`wsi-pipeline clean` lists what can go) and run the same command again."
+        ) from error

@@ -1,0 +1,81 @@
+"""The keys under which a job's results are stored. Each covers its stage's version and the key before it."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from wsi_pipeline.files import Record, digest
+from wsi_pipeline.settings import Settings
+from wsi_pipeline.stages.errors import UsageError
+from wsi_pipeline.stages.extract.catalogue import find_encoder
+from wsi_pipeline.stages.extract.settings import ExtractSettings
+from wsi_pipeline.stages.extract.weights import Weights, locate_weights
+
+Stage = Literal["segment", "tile", "extract"]
+
+# Raise a stage's version when a change to its code alters its results.
+VERSIONS = {"segment": 1, "tile": 1, "extract": 1, "train": 1}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What `status` needs to tell, from the folder alone, how far each slide is."""
+
+    until: Stage
+    tissue_key: str
+    tiles_key: str
+    feature_sets: tuple[str, ...]
+    fallback_mpp: float | None
+
+    @property
+    def key(self) -> str:
+        return digest(self.tiles_key, sorted(self.feature_sets))
+
+    @classmethod
+    def restore(cls, record: Record) -> "Plan":
+        return cls(**record | {"feature_sets": tuple(record["feature_sets"])})
+
+
+def make_plan(settings: Settings, until: Stage, weights: list[Weights]) -> Plan:
+    regions = [settings.segment.include is not None, settings.segment.exclude is not None]
+    tissue = digest(VERSIONS["segment"], settings.slides.content(), settings.segment.content(), regions)
+    tiles = digest(VERSIONS["tile"], tissue, settings.tile.content())
+    sets = tuple(
+        f"{folder_safe(each.spec.name)}-"
+        + digest(VERSIONS["extract"], tiles, settings.extract.content(), each.spec.name, each.sha256)
+        for each in weights
+    )
+    return Plan(until, tissue, tiles, sets, settings.slides.fallback_mpp)
+
+
+def feature_identity(settings: Settings, weights: Weights) -> Record:
+    """Return what two feature vectors must share to mean the same thing to a model."""
+    return {
+        "extractor": weights.spec.name,
+        "weights_sha256": weights.sha256,
+        "tile_size": settings.tile.size,
+        "mpp": settings.tile.mpp,
+        "read": settings.extract.read,
+    }
+
+
+def folder_safe(extractor: str) -> str:
+    return re.sub(r"[^\w.-]", "_", extractor)
+
+
+def find_weights(settings: ExtractSettings, download: bool = True) -> list[Weights]:
+    """Pair each extractor with its file. With several extractors, a file is given as NAME=FILE."""
+    specs = {spec.name: spec for spec in map(find_encoder, settings.extractor)}
+    files: dict[str, Path] = {}
+    for entry in settings.weights:
+        name, _, file = entry.partition("=")
+        if not file or Path(entry).exists():
+            if len(specs) > 1:
+                raise UsageError(f"With several extractors, say whose weights these are: --weights NAME={entry}")
+            name, file = next(iter(specs)), entry
+        name = find_encoder(name).name
+        if name not in specs or name in files:
+            raise UsageError(f"--weights {entry}: give at most one file for each of {', '.join(specs)}.")
+        files[name] = Path(file).expanduser()
+    return [locate_weights(spec, files.get(name), download) for name, spec in specs.items()]

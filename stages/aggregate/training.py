@@ -1,0 +1,175 @@
+"""The one training loop. It sees training and validation samples, never the reported fold."""
+
+import copy
+import math
+from collections import Counter
+from dataclasses import asdict, dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wsi_pipeline.stages.aggregate.bags import Bags
+from wsi_pipeline.stages.aggregate.cohort.samples import Cohort, Split
+from wsi_pipeline.stages.aggregate.metrics import HEADLINE, score
+from wsi_pipeline.stages.aggregate.model import Model
+from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
+from wsi_pipeline.stages.aggregate.scoring import scored
+from wsi_pipeline.stages.aggregate.settings import TrainSettings
+from wsi_pipeline.stages.aggregate.steps import accumulate_gradients
+from wsi_pipeline.stages.aggregate.tasks import fit_task
+from wsi_pipeline.stages.errors import UsageError
+
+UPDATES_PER_EPOCH = 40
+LARGEST_WINDOW = 16
+
+
+@dataclass(frozen=True)
+class Epoch:
+    train_loss: float
+    validation_loss: float | None
+    validation_metric: float | None
+
+
+class FoldTrainer:
+    """Trains one fold an epoch at a time. An epoch depends only on the state before it and on the seed."""
+
+    def __init__(
+        self, cohort: Cohort, split: Split, bags: Bags, network: NetworkSettings, settings: TrainSettings, device: str
+    ) -> None:
+        self.cohort, self.bags, self.settings = cohort, bags, settings
+        self.training, self.validation = split.train, split.validation
+        self.seed = [settings.seed, *split.name.encode()]
+        self.history: list[Epoch] = []
+        self.updates = 0
+
+        task = fit_task(cohort, [cohort.samples[index] for index in self.training], settings)
+        width = next(bags.stream(self.training[:1])).features.shape[1]
+        torch.manual_seed(int(np.random.default_rng(self.seed).integers(2**62)))
+        self.model = Model(network, task, width).to(device)
+        if settings.standardise:
+            self.model.scaler.fit(bags.stream(self.training))
+        for parameter in (*self.model.network.branch_end_parameters(), *self.model.network.head.parameters()):
+            parameter.data *= settings.branch_gain
+        self.averaged = copy.deepcopy(self.model) if settings.averaging else self.model
+        self.best = copy.deepcopy(self.model)
+        self.optimiser = _optimiser(self.model, settings)
+        # Small cohorts step on every bag; large ones can afford steadier gradients.
+        automatic = min(max(len(self.training) // UPDATES_PER_EPOCH, 1), LARGEST_WINDOW)
+        self.window = settings.cox_window if task.couples_samples else settings.accumulate or automatic
+
+    @property
+    def best_epoch(self) -> int:
+        """The epoch, from 1, with the best validation score; the latest if there is no validation part."""
+        if not self.validation:
+            return len(self.history)
+        by_metric = self.settings.stop_on == "metric"
+        ranks = [(-(e.validation_metric or 0) if by_metric else 0, e.validation_loss or 0) for e in self.history]
+        # Ties go to the later epoch: a Cox validation part with no event scores zero throughout.
+        return len(ranks) - ranks[::-1].index(min(ranks))
+
+    @property
+    def finished(self) -> bool:
+        done = len(self.history)
+        if done >= self.settings.epochs:
+            return True
+        if done < self.settings.min_epochs:
+            return False
+        waited = done - self.best_epoch
+        return waited >= self.settings.patience and waited * self.updates / done >= self.settings.patience_updates
+
+    def run_epoch(self) -> None:
+        rng = np.random.default_rng([*self.seed, 256 + len(self.history)])
+        order = self._order(rng)
+        stream, losses = self.bags.stream(order.tolist()), []
+        self.model.train()
+        for window in np.array_split(order, math.ceil(len(order) / self.window)):
+            samples = [self.cohort.samples[index] for index in window]
+            bags, seeds = list(islice(stream, len(window))), rng.integers(2**62, size=len(window)).tolist()
+            if self.model.task.couples_samples and not any(sample.event for sample in samples):
+                continue
+            losses.append(accumulate_gradients(self.model, bags, samples, seeds, self.settings))
+            self._update()
+        epoch = Epoch(float(np.mean(losses or [0.0])), *self._validate())
+        if not math.isfinite(epoch.train_loss + (epoch.validation_loss or 0)):
+            raise UsageError("Training diverged: the loss is not finite. Lower --set train.learning_rate.")
+        self.history.append(epoch)
+        if self.best_epoch == len(self.history):
+            self.best.load_state_dict(self.averaged.state_dict())
+
+    def snapshot(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """Return all that `resume` needs: tensors, and facts that fit in JSON."""
+        tensors = {
+            f"{part}/{name}": tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+            for part, state in self._states().items()
+            for name, tensor in state.items()
+        }
+        return tensors, {"updates": self.updates, "history": [asdict(epoch) for epoch in self.history]}
+
+    def resume(self, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
+        states: dict[str, dict[str, Tensor]] = {}
+        for key, tensor in tensors.items():
+            part, name = key.split("/", 1)
+            states.setdefault(part, {})[name] = tensor
+        for part in ("model", "averaged", "best"):
+            getattr(self, part).load_state_dict(states.pop(part))
+        moments = {int(part): state for part, state in states.items()}
+        self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": moments})
+        self.updates, self.history = facts["updates"], [Epoch(**epoch) for epoch in facts["history"]]
+
+    def _states(self) -> dict[str, dict[str, Tensor]]:
+        moments = {str(index): state for index, state in self.optimiser.state_dict()["state"].items()}
+        return {part: getattr(self, part).state_dict() for part in ("model", "averaged", "best")} | moments
+
+    def _order(self, rng: np.random.Generator) -> np.ndarray:
+        if self.settings.balance != "sampling":
+            return rng.permutation(self.training)
+        strata = [self.model.task.stratum(self.cohort.samples[index]) for index in self.training]
+        sizes = Counter(strata)
+        return rng.choice(self.training, len(strata), p=[1 / sizes[stratum] / len(sizes) for stratum in strata])
+
+    @torch.no_grad()
+    def _update(self) -> None:
+        self.updates += 1
+        parameters = list(self.model.parameters())
+        if self.settings.clip_norm:
+            torch.nn.utils.clip_grad_norm_(parameters, self.settings.clip_norm, foreach=True)
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+        if self.settings.averaging:
+            # Early on the average reaches back over half of the updates so far, forgetting the random start.
+            share = 1 / min(self.settings.averaging, (self.updates + 1) / 2)
+            for mean, parameter in zip(self.averaged.parameters(), parameters, strict=True):
+                mean.lerp_(parameter, share)
+
+    def _validate(self) -> tuple[float | None, float | None]:
+        if not self.validation:
+            return None, None
+        samples, task = [self.cohort.samples[index] for index in self.validation], self.model.task
+        logits = self.averaged.logits(self.bags.stream(self.validation))
+        loss = float(task.loss(logits, samples))
+        if not math.isfinite(loss):
+            return loss, None
+        rows = scored(self.cohort.task, self.cohort.classes, samples, task.predict(logits).double().numpy())
+        return loss, score(self.cohort.task, rows)[HEADLINE[self.cohort.task]]
+
+
+def _optimiser(model: Model, settings: TrainSettings) -> torch.optim.Optimizer:
+    """Residual branches start small and move slowly, so a network grows from its simple core as the data allow.
+
+    Biases, norms and DeltaMIL's retention bias set scales and time constants, and are spared weight decay.
+    """
+    slow = set(model.network.branch_end_parameters())
+    groups = [
+        {
+            "params": [p for p in model.parameters() if (p in slow, p.ndim > 1) == (is_slow, is_matrix)],
+            "lr": settings.learning_rate * (settings.branch_gain if is_slow else 1),
+            "weight_decay": settings.weight_decay * is_matrix,
+        }
+        for is_slow in (False, True)
+        for is_matrix in (False, True)
+    ]
+    kind = torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam
+    return kind([group for group in groups if group["params"]], fused=True)

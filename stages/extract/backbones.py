@@ -1,0 +1,104 @@
+"""Encoders as their makers built them: float32 modules from normalised images to pooled features."""
+
+import pickle
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from wsi_pipeline.stages.errors import UsageError, listing
+from wsi_pipeline.stages.extract.catalogue import EncoderSpec, Preprocessing
+from wsi_pipeline.stages.extract.weights import Weights
+
+
+class Backbone(nn.Module):
+    def __init__(self, spec: EncoderSpec, network: Any, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        self.spec, self.network, self.preprocessing = spec, network, preprocessing
+
+    def forward(self, images: Tensor) -> Tensor:
+        network, pooling = self.network, self.spec.pooling
+        if pooling == "own":
+            return network(images)
+        if pooling == "stage3":
+            return network.forward_features(images).float().mean((2, 3))
+        if pooling == "projection":
+            return network.visual_projection(network.vision_model(pixel_values=images).pooler_output)
+        if self.spec.library == "timm":
+            tokens, first_patch = network.forward_features(images), network.num_prefix_tokens
+        else:
+            tokens, first_patch = network(pixel_values=images).last_hidden_state, 1
+        return tokens[:, 0] if pooling == "class" else torch.cat([tokens[:, 0], tokens[:, first_patch:].mean(1)], 1)
+
+
+def load_backbone(weights: Weights) -> Backbone:
+    """Build the encoder and fill it. A file that leaves any weight unset is refused."""
+    spec, state = weights.spec, _read_state(weights)
+    try:
+        network, wrong = _from_timm(spec, state) if spec.library == "timm" else _from_transformers(weights, state)
+    except RuntimeError as error:
+        raise _misfit(weights, " ".join(str(error).split())[:300]) from error
+    if wrong:
+        raise _misfit(weights, f"these tensors are missing or unexpected: {listing(sorted(wrong), 3)}")
+    return Backbone(spec, network, spec.preprocessing or _timm_preprocessing(network)).float().eval()
+
+
+def build_timm(spec: EncoderSpec) -> Any:
+    """Return the architecture, with no head and no trained weights."""
+    import timm
+
+    swiglu: dict[str, Any] = {"mlp_layer": timm.layers.SwiGLUPacked, "act_layer": nn.SiLU} if spec.swiglu else {}
+    network = timm.create_model(spec.architecture, pretrained=False, num_classes=0, **spec.arguments, **swiglu)
+    if spec.pooling == "stage3":
+        network.layer4 = nn.Identity()
+    return network
+
+
+def _from_timm(spec: EncoderSpec, state: dict[str, Tensor]) -> tuple[Any, list[str]]:
+    # Random initialisation of a large model takes longer than loading it. Unlisted models may hold
+    # buffers that no file fills, so they are built for real.
+    with torch.device("cpu" if spec.pooling == "own" else "meta"):
+        network = build_timm(spec)
+    heads = network.pretrained_cfg.get("classifier") or ()
+    unused = (*([heads] if isinstance(heads, str) else heads), *(["layer4"] if spec.pooling == "stage3" else []))
+    missing, unexpected = network.load_state_dict(state, strict=False, assign=True)
+    return network, missing + [name for name in unexpected if not name.startswith(unused)]
+
+
+def _from_transformers(weights: Weights, state: dict[str, Tensor]) -> tuple[Any, list[str]]:
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    kind = getattr(transformers, weights.spec.architecture)
+    config = kind.config_class.from_json_file(weights.path.with_name("config.json"))
+    network, report = kind.from_pretrained(
+        None, config=config, state_dict=state, output_loading_info=True, **weights.spec.arguments
+    )
+    return network, list(report["missing_keys"])
+
+
+def _timm_preprocessing(network: Any) -> Preprocessing:
+    config = network.pretrained_cfg
+    side, normalisation = config["input_size"][-1], (tuple(config["mean"]), tuple(config["std"]))
+    return Preprocessing(int(side / config["crop_pct"]), config["interpolation"], normalisation, side)
+
+
+def _read_state(weights: Weights) -> dict[str, Tensor]:
+    try:
+        if weights.path.suffix == ".safetensors":
+            return safetensors.torch.load_file(weights.path)
+        state = torch.load(weights.path, map_location="cpu", weights_only=True)
+    except (safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError) as error:
+        raise _misfit(weights, "it is cut short, or is not a file of plain tensors") from error
+    if not isinstance(state, dict):
+        raise _misfit(weights, "it is not a state dict")
+    return state
+
+
+def _misfit(weights: Weights, cause: str) -> UsageError:
+    return UsageError(
+        f"{weights.path} does not load as {weights.spec.name}: {cause}. "
+        f"Check --extractor, and give --weights the file from https://huggingface.co/{weights.spec.repo}."
+    )
