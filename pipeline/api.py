@@ -9,7 +9,6 @@ from wsi_pipeline import jobs
 from wsi_pipeline.config import Config, PathLike, build_settings, given_values, load_settings, read_configs
 from wsi_pipeline.folder import OutputFolder
 from wsi_pipeline.result import Result
-from wsi_pipeline.settings import Settings
 from wsi_pipeline.slidework.plan import find_weights
 from wsi_pipeline.slidework.state import SlideState
 from wsi_pipeline.slidework.survey import folder_states

@@ -55,7 +55,11 @@ def _named(folder: OutputFolder, settings: Settings) -> Iterator[Group]:
         run = open_run(folder, settings.name)
         slides = set(run.record.get("stamps", ()))
         maps = [file for file in _matching(run.path / "attention", r"[^/]*\.(csv|png|geojson)") if file.stem in slides]
-        tiles = [file for file in _matching(run.path / "top-tiles", r".*/\d+_x-?\d+_y-?\d+\.jpg") if file.parent.name in slides]
+        tiles = [
+            file
+            for file in _matching(run.path / "top-tiles", r".*/\d+_x-?\d+_y-?\d+\.jpg")
+            if file.parent.name in slides
+        ]
         yield run.path, "named with --name", _matching(run.path, IN_A_RUN) + maps + tiles
 
 
@@ -72,7 +76,9 @@ def _unfinished(folder: OutputFolder) -> Iterator[Group]:
 def _unused(folder: OutputFolder) -> Iterator[Group]:
     """Outlines and tile grids that neither the latest job nor any stored features rest on."""
     plans = read_roster(folder)["plans"]
-    kept = plans[-1:] + [plan for plan in plans if any(folder.feature_set(name).exists() for name in plan["feature_sets"])]
+    kept = plans[-1:] + [
+        plan for plan in plans if any(folder.feature_set(name).exists() for name in plan["feature_sets"])
+    ]
     for stage in ("tissue", "tiles"):
         dropped = {plan[f"{stage}_key"] for plan in plans} - {plan[f"{stage}_key"] for plan in kept}
         for path in sorted(folder.root / stage / key for key in dropped):

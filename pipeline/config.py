@@ -23,7 +23,9 @@ Values = dict[str, Any]
 """Settings by their full dotted names."""
 
 SECTIONS = {
-    name: type(field.default) for name, field in Settings.model_fields.items() if isinstance(field.default, StageSettings)
+    name: type(field.default)
+    for name, field in Settings.model_fields.items()
+    if isinstance(field.default, StageSettings)
 }
 FIELDS = {name: field for name, field in Settings.model_fields.items() if name not in SECTIONS} | {
     f"{section}.{name}": field for section, kind in SECTIONS.items() for name, field in kind.model_fields.items()

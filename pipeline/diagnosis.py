@@ -59,7 +59,9 @@ def _readers(_: Settings) -> str:
             with reader(path) as slide, open_plane(slide, 0, 2) as plane:
                 pixels = [slide.read(0, 0, 0, 64, 64), plane.read(0, 0, 64, 64)]
                 if plane.method != "direct" or not np.allclose(pixels, colour, atol=4):
-                    raise PipelineError(f"{slide.reader} gives wrong pixels. Install wsi-pipeline in a new environment.")
+                    raise PipelineError(
+                        f"{slide.reader} gives wrong pixels. Install wsi-pipeline in a new environment."
+                    )
     return "OpenSlide, tiffslide and the direct read give the right pixels"
 
 
@@ -72,7 +74,9 @@ def _device(settings: Settings) -> str:
 
     device = Worker(1, 0, settings.jobs.device, 0, lambda event: None).device
     if settings.jobs.device == "auto" and device == "cpu" and describe_hardware()["gpus"]:
-        raise PipelineError("nvidia-smi lists a GPU that torch cannot use. Check CUDA_VISIBLE_DEVICES, and torch's build.")
+        raise PipelineError(
+            "nvidia-smi lists a GPU that torch cannot use. Check CUDA_VISIBLE_DEVICES, and torch's build."
+        )
     network = build_network(NetworkSettings(), 8, 2).to(device)
     network(torch.ones(70, 8, device=device)).logits.sum().backward()
     return f"{device}; encoders run in {native_precision(torch.device(device))}, DeltaMIL through {network.backend}"

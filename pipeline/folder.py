@@ -66,6 +66,12 @@ class OutputFolder:
 
 def checked_name(name: str, flag: str) -> str:
     """Refuse a name that is not one plain folder."""
-    if not name or name.startswith(".") or name.endswith(".partial") or len(name.encode()) > 150 or {"/", "\\"} & {*name}:
+    if (
+        not name
+        or name.startswith(".")
+        or name.endswith(".partial")
+        or len(name.encode()) > 150
+        or {"/", "\\"} & {*name}
+    ):
         raise UsageError(f"{flag} {name!r} cannot name a folder. Use a short name with no slash and no leading dot.")
     return name

@@ -52,7 +52,9 @@ class Job:
             yield
         except UsageError as error:
             if self.result.failed:
-                raise PipelineError(f"With {len(self.result.failed)} slide(s) failed, it cannot go on. {error}") from error
+                raise PipelineError(
+                    f"With {len(self.result.failed)} slide(s) failed, it cannot go on. {error}"
+                ) from error
             raise
 
     def finish(self, run: Run) -> None:

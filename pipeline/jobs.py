@@ -1,23 +1,17 @@
 """The jobs that compute: slides to features, features to models, models to predictions."""
 
 import shlex
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 from pathlib import Path
 
 from wsi_pipeline.config import PathLike, Values, build_settings
 from wsi_pipeline.console import say, table
-from wsi_pipeline.engines.engine import Engines, open_engines
-from wsi_pipeline.files import Record, disk_errors
 from wsi_pipeline.folder import OutputFolder
 from wsi_pipeline.job import open_job
-from wsi_pipeline.reporting.contact_sheet import write_contact_sheet
 from wsi_pipeline.result import Result
 from wsi_pipeline.settings import Settings
 from wsi_pipeline.slidework.identity import identify_all
-from wsi_pipeline.slidework.plan import Stage, feature_identity, find_weights, folder_safe, make_plan
-from wsi_pipeline.slidework.roster import enrol
+from wsi_pipeline.slidework.plan import Stage, feature_identity, folder_safe, make_plan
 from wsi_pipeline.slidework.runner import SlideRunner
 from wsi_pipeline.slidework.sources import SlideFile, find_slides, shard_of
 from wsi_pipeline.slidework.state import SlideState
@@ -25,13 +19,11 @@ from wsi_pipeline.slidework.survey import planned_slides
 from wsi_pipeline.stages.aggregate.cohort.splits import make_splits
 from wsi_pipeline.stages.errors import UsageError
 from wsi_pipeline.stages.extract.weights import WeightsNotHere
-from wsi_pipeline.training.comparison import comparison_text, plan_comparison, publish_comparison
+from wsi_pipeline.training.comparison import plan_comparison, publish_comparison
 from wsi_pipeline.training.experiment import load_cohort, plan_experiments
-from wsi_pipeline.training.feature_sets import FeatureSet, choose_set, open_set, stored_sets
+from wsi_pipeline.training.feature_sets import FeatureSet, choose_set, open_set
 from wsi_pipeline.training.new_cohort import new_cohort
 from wsi_pipeline.training.prediction import predict_set
-from wsi_pipeline.training.results import headline
-from wsi_pipeline.training.runs import Run
 from wsi_pipeline.training.saved_model import SavedModel
 from wsi_pipeline.training.trainer import folds_left, train_experiments
 
@@ -66,7 +58,10 @@ def run_slides(
 
 def train_stored(settings: Settings, comparing: bool) -> Result:
     _refuse_shard(settings)
-    folder, name = OutputFolder(settings.out), settings.name or ("compare" if comparing else settings.network.aggregator)
+    folder, name = (
+        OutputFolder(settings.out),
+        settings.name or ("compare" if comparing else settings.network.aggregator),
+    )
     folder.require()
     folder.run(name)
     models = plan_comparison(settings) if comparing else {name: {name: settings}}
@@ -86,7 +81,9 @@ def train_stored(settings: Settings, comparing: bool) -> Result:
 
 def apply_model(sources: Sequence[PathLike], path: Path, configured: Values, given: Values, dry_run: bool) -> Result:
     model = SavedModel.open(path)
-    settings = _model_settings(model, configured, given) if sources else build_settings(_for_prediction(configured), given)
+    settings = (
+        _model_settings(model, configured, given) if sources else build_settings(_for_prediction(configured), given)
+    )
     _refuse_shard(settings)
     OutputFolder(settings.out).run(settings.name or "predict")
     if not sources:
@@ -113,7 +110,9 @@ def apply_model(sources: Sequence[PathLike], path: Path, configured: Values, giv
 
 def _refuse_shard(settings: Settings) -> None:
     if settings.jobs.shard:
-        raise UsageError("--shard sees only part of the cohort. Extract with it, then train or predict once without it.")
+        raise UsageError(
+            "--shard sees only part of the cohort. Extract with it, then train or predict once without it."
+        )
 
 
 def _trainings(runner: SlideRunner) -> dict[str, str]:
@@ -144,7 +143,9 @@ def _model_settings(model: SavedModel, configured: Values, given: Values) -> Set
         )
     # Regions were drawn on the training slides, and say nothing about new ones.
     saved = {name: value for name, value in model.upstream_settings().items() if name not in OWN_TO_SLIDES}
-    weights = [path for path in saved.pop("extract.weights") if Path(path).exists() and "extract.extractor" not in given]
+    weights = [
+        path for path in saved.pop("extract.weights") if Path(path).exists() and "extract.extractor" not in given
+    ]
     fallback = {name: value for name, value in configured.items() if name == "slides.fallback_mpp"}
     return build_settings({"extract.weights": weights}, _for_prediction(configured), saved, fallback, given)
 

@@ -78,7 +78,9 @@ def extract(slides: Slides, **flags: Any) -> None:
 
 @app.command()
 @with_flags("Stored features", *TRAINING)
-def train(extractor: Annotated[str | None, Option(help="Use this encoder's stored features.")] = None, **flags: Any) -> None:
+def train(
+    extractor: Annotated[str | None, Option(help="Use this encoder's stored features.")] = None, **flags: Any
+) -> None:
     """Cross-validate an aggregator on stored features. Needs no slide, encoder or network."""
     _exit_with(wsi_pipeline.train(extractor=extractor, **flags))
 
@@ -124,7 +126,9 @@ def report(**flags: Any) -> None:
 
 @app.command()
 @with_flags()
-def status(as_json: Annotated[bool, Option("--json", help="Print every slide, as JSON.")] = False, **flags: Any) -> None:
+def status(
+    as_json: Annotated[bool, Option("--json", help="Print every slide, as JSON.")] = False, **flags: Any
+) -> None:
     """Show what is done, partial or failed, and why. Safe during a job."""
     states = wsi_pipeline.status(**flags)
     if as_json:

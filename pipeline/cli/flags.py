@@ -16,7 +16,12 @@ Flag = tuple[str, Any, str, str]
 GROUPS: dict[str, list[Flag]] = {
     "General": [
         ("out", Path, "FOLDER", "The output folder. Default: wsi-out."),
-        ("config", list[str], "FILE", "A TOML file or a recipe's name; may repeat. Default: wsi-pipeline.toml if present."),
+        (
+            "config",
+            list[str],
+            "FILE",
+            "A TOML file or a recipe's name; may repeat. Default: wsi-pipeline.toml if present.",
+        ),
         ("set", list[str], "KEY=VALUE", "Any setting; may repeat. `wsi-pipeline settings` lists them."),
         ("device", str, "DEVICE", "auto, cpu, cuda or cuda:N. Default: auto."),
         ("verbose", bool, "", "Show a traceback with an error."),
@@ -73,7 +78,11 @@ def with_flags(*groups: str) -> Callable[[Callable[..., None]], Callable[..., No
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @wraps(command)
         def called(*, set: list[str] | None, verbose: bool, **values: Any) -> None:
-            given = {name: value for name, value in values.items() if name not in shared or value not in (None, []) and value is not False}
+            given = {
+                name: value
+                for name, value in values.items()
+                if name not in shared or (value not in (None, []) and value is not False)
+            }
             command(settings=dict(map(_key_and_value, set or [])), **given)
 
         shared = {flag[0]: _parameter(group, *flag) for group in (*groups, "General") for flag in GROUPS[group]}

@@ -21,7 +21,9 @@ MOST_LISTED = 20
 def status_text(folder: OutputFolder, states: list[SlideState]) -> str:
     counts = Counter(state.status for state in states)
     tiles = sum(state.tiles or 0 for state in states if state.status == "done")
-    lines = ["Slides: " + ", ".join(f"{counts[status]} {status}" for status in get_args(Status)) + f"; {tiles} tiles stored."]
+    lines = [
+        "Slides: " + ", ".join(f"{counts[status]} {status}" for status in get_args(Status)) + f"; {tiles} tiles stored."
+    ]
     running = running_jobs(folder)
     lines += [f"Running: {job['job']} on {job['host']}, pid {job['pid']}, since {job['started']}" for job in running]
     lines += _speed(folder, bool(running))
@@ -36,7 +38,10 @@ def status_text(folder: OutputFolder, states: list[SlideState]) -> str:
 
 
 def extractors_text() -> str:
-    rows = [[spec.name, spec.width, spec.licence, "on request" if spec.gated else "open", spec.repo] for spec in ENCODERS.values()]
+    rows = [
+        [spec.name, spec.width, spec.licence, "on request" if spec.gated else "open", spec.repo]
+        for spec in ENCODERS.values()
+    ]
     listed = table(["extractor", "width", "licence", "access", "huggingface.co/"], rows)
     return f"{listed}\n\nAny other timm model is timm:NAME. Confirm a licence on the model's own page."
 
@@ -51,10 +56,16 @@ def _speed(folder: OutputFolder, running: bool) -> list[str]:
     lines = []
     for path in sorted(folder.root.glob("features/*/*.zarr.partial/progress.json"))[:MOST_LISTED] if running else ():
         if progress := read_record(path):
-            lines.append(printable(f"Speed: {path.parent.name.removesuffix('.zarr.partial')}, {progress['tiles_per_second']:.1f} tiles/s"))
+            lines.append(
+                printable(
+                    f"Speed: {path.parent.name.removesuffix('.zarr.partial')}, {progress['tiles_per_second']:.1f} tiles/s"
+                )
+            )
     if pace := read_record(folder.jobs / "pace.json"):
         speed = pace["encoded"] / pace["seconds"]
-        lines.append(f"Speed of the latest job: {speed:.1f} tiles/s a worker ({pace['encoded']} tiles in {duration(pace['seconds'])}).")
+        lines.append(
+            f"Speed of the latest job: {speed:.1f} tiles/s a worker ({pace['encoded']} tiles in {duration(pace['seconds'])})."
+        )
     return lines
 
 

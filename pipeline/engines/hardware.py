@@ -19,7 +19,9 @@ def usable_cores() -> int:
     limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
     limits += [int(value) for value in [os.environ.get("SLURM_CPUS_PER_TASK")] if value]
     for group in _groups("cpu"):
-        quota = _numbers(group / "cpu.max") or _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
+        quota = _numbers(group / "cpu.max") or _numbers(group / "cpu.cfs_quota_us") + _numbers(
+            group / "cpu.cfs_period_us"
+        )
         if len(quota) == 2:
             limits.append(math.ceil(quota[0] / quota[1]))
     return max(1, min(limits))

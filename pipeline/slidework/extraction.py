@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
+from wsi_pipeline.console import duration
 from wsi_pipeline.engines.worker import Worker
 from wsi_pipeline.files import FORMAT, Record, remove, unfinished, write_record
-from wsi_pipeline.console import duration
 from wsi_pipeline.settings import Settings
 from wsi_pipeline.slidework.plan import feature_identity
 from wsi_pipeline.slidework.preparation import INHERITED
@@ -108,7 +108,10 @@ def extract_slide(
 
     for store in stores:
         _check_damage(store, len(coords), settings.extract.max_damage)
-        store.commit(coords, _attributes(store, tiles, coords, settings) | {"reading": reading, "tissue_key": stored.plan.tissue_key})
+        store.commit(
+            coords,
+            _attributes(store, tiles, coords, settings) | {"reading": reading, "tissue_key": stored.plan.tissue_key},
+        )
     return spent | {"seconds": time.monotonic() - began}
 
 
@@ -124,7 +127,11 @@ def _check_damage(store: GrowingStore, total: int, limit: float) -> None:
 def _attributes(store: GrowingStore, tiles: Record, coords: np.ndarray, settings: Settings) -> Record:
     weights, dropped = store.target.weights, len(store.damaged)
     upstream = {name: getattr(settings, name).model_dump(mode="json") for name in ("slides", "segment", "tile")}
-    extract = {"extractor": [weights.spec.name], "weights": [str(weights.path)] * weights.given, "read": settings.extract.read}
+    extract = {
+        "extractor": [weights.spec.name],
+        "weights": [str(weights.path)] * weights.given,
+        "read": settings.extract.read,
+    }
     identity = feature_identity(settings, weights)
     return {
         "format": FORMAT,
@@ -136,5 +143,6 @@ def _attributes(store: GrowingStore, tiles: Record, coords: np.ndarray, settings
         "preprocessing": asdict(store.target.encoder.preprocessing),
         "precision": store.precisions,
         "damaged_coords": coords[store.damaged].tolist(),
-        "warnings": tiles["warnings"] + [f"{dropped} of {len(coords)} tiles touch corrupt data and are dropped"] * bool(dropped),
+        "warnings": tiles["warnings"]
+        + [f"{dropped} of {len(coords)} tiles touch corrupt data and are dropped"] * bool(dropped),
     }

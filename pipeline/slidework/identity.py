@@ -46,7 +46,9 @@ def identify(slide: SlideFile, settings: SegmentSettings) -> KnownSlide:
     except OSError as error:
         problem = f"cannot read {error.filename or slide.path}: {error.strerror}. Check the path and its permissions."
         return KnownSlide(slide.id, slide.path, 0, "", "", problem=problem)
-    return KnownSlide(slide.id, slide.path, size, sampled, digest(sampled, slide.mpp, regions), slide.mpp, include, exclude)
+    return KnownSlide(
+        slide.id, slide.path, size, sampled, digest(sampled, slide.mpp, regions), slide.mpp, include, exclude
+    )
 
 
 def fingerprint(slide: SlideFile) -> tuple[int, str]:

@@ -60,7 +60,9 @@ class SlideRunner:
             if slide.problem:
                 self._record_failure(slide, SlideOutcome(failure=slide.problem))
         weights = tuple(self.weights) if self.plan.until == "extract" else ()
-        tasks = [SlideTask(self.folder, self.plan, self.settings, weights, slide) for slide in left if not slide.problem]
+        tasks = [
+            SlideTask(self.folder, self.plan, self.settings, weights, slide) for slide in left if not slide.problem
+        ]
         if not tasks:
             return
         with ProgressDisplay("Slides", len(tasks)) as display, self._reading_ahead(tasks):
@@ -79,9 +81,18 @@ class SlideRunner:
         failed = [state for state in states if state.status == "failed"]
         for state in failed:
             say(f"Failed: {state.id}: {state.message}", "red")
-        counts = {"computed": len(self.computed), "cached": len(states) - len(self.computed) - len(failed), "failed": len(failed)}
+        counts = {
+            "computed": len(self.computed),
+            "cached": len(states) - len(self.computed) - len(failed),
+            "failed": len(failed),
+        }
         empty = sum(state.status == "no_tissue" for state in states)
-        say("Slides: " + ", ".join(f"{count} {what}" for what, count in counts.items()) + f" ({empty} with no tissue)" * bool(empty) + ".")
+        say(
+            "Slides: "
+            + ", ".join(f"{count} {what}" for what, count in counts.items())
+            + f" ({empty} with no tissue)" * bool(empty)
+            + "."
+        )
         if self.spent["encoded"]:
             say(_bottleneck(self.spent, self.settings.extract.read))
         return counts | dict(self.spent)

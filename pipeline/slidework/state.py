@@ -90,7 +90,9 @@ class StoredSlide:
         return f"no features in {feature_set} yet"
 
     def _current(self, record: Record | None) -> Record | None:
-        same = record and record.get("source") == self.source and record["fallback_mpp"] in (None, self.plan.fallback_mpp)
+        same = (
+            record and record.get("source") == self.source and record["fallback_mpp"] in (None, self.plan.fallback_mpp)
+        )
         return record if same else None
 
     def _whole(self, path: Path) -> Record | None:

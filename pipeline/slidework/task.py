@@ -40,9 +40,18 @@ class SlideTask:
 
     def __call__(self, worker: Worker) -> SlideOutcome | Busy:
         if not self.folder.locks.is_dir():
-            raise UsageError(f"A worker cannot see {self.folder.root}. Put --out on a file system that all nodes share.")
+            raise UsageError(
+                f"A worker cannot see {self.folder.root}. Put --out on a file system that all nodes share."
+            )
         # Loaded first: weights that do not fit stop the job before any slide is read.
-        targets = worker.keep((self.plan.feature_sets, self.settings.extract.precision, worker.requested_device), lambda: self._load(worker)) if self.weights else []
+        targets = (
+            worker.keep(
+                (self.plan.feature_sets, self.settings.extract.precision, worker.requested_device),
+                lambda: self._load(worker),
+            )
+            if self.weights
+            else []
+        )
         outcome = SlideOutcome()
         try:
             with disk_errors(self.folder.root), self.folder.lock("slide", self.slide.id, wait=self.wait):

@@ -50,7 +50,9 @@ def assemble(run: Run, experiment: Experiment, features: FeatureSet, source: Pat
         "settings": settings.model_dump(mode="json", include=REPORTED) | {"network": settings.network.content()},
         "versions": versions(),
     }
-    run.record.update(shared, labelled=True, patients_known=cohort.patients_known, stamps=experiment.stamps, parts=parts)
+    run.record.update(
+        shared, labelled=True, patients_known=cohort.patients_known, stamps=experiment.stamps, parts=parts
+    )
 
     reference = Reference.fit(np.load(signatures_file(run.path)), np.array([each.patient for each in cohort.samples]))
     write_atomic(run.path / "model" / REFERENCE_FILE, safetensors.numpy.save(asdict(reference)))
@@ -65,7 +67,9 @@ def assemble(run: Run, experiment: Experiment, features: FeatureSet, source: Pat
     if cohort.task == "classification":
         # New slides are calibrated on all of the held-out predictions, at the coverage asked for then.
         folds = run.scored()
-        rows = {name: np.concatenate([getattr(fold, name) for fold in folds]) for name in ("output", "truth", "patients")}
+        rows = {
+            name: np.concatenate([getattr(fold, name) for fold in folds]) for name in ("output", "truth", "patients")
+        }
         rows["patients"] = np.unique(rows["patients"], return_inverse=True)[1]
         model["held_out"] = {name: values.tolist() for name, values in rows.items()}
     write_record(run.path / "model" / "model.json", model)
@@ -85,5 +89,7 @@ def _fold_confidence(experiment: Experiment, fold: int, result: Record) -> list[
         coverage = experiment.settings.evidence.coverage
         return [asdict(Calibration.fit(validation.output, validation.truth, validation.patients, coverage))]
     if cohort.task == "survival":
-        return [asdict(RiskModel.fit(by_patient(rows("train")), by_patient(validation) if len(validation.truth) else None))]
+        return [
+            asdict(RiskModel.fit(by_patient(rows("train")), by_patient(validation) if len(validation.truth) else None))
+        ]
     return []

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from wsi_pipeline.folder import OutputFolder
 from wsi_pipeline.stages.aggregate.bags import Bag, Bags, join_slides
 from wsi_pipeline.stages.aggregate.cohort.samples import Sample
-from wsi_pipeline.stages.errors import StorageError
-from wsi_pipeline.stages.extract.store import SlideFeatures
+from wsi_pipeline.stages.extract.store import DamagedStore, SlideFeatures
 from wsi_pipeline.stores import load_features, store_attributes
 from wsi_pipeline.training.feature_sets import stamp
 
@@ -15,7 +14,7 @@ def load_slide(folder: OutputFolder, feature_set: str, slide: str, expected_stam
     store = folder.store(feature_set, slide)
     features = load_features(store) if store.exists() else None
     if features is None or stamp(store_attributes(store) or {}) != expected_stamp:
-        raise StorageError(f"{store} is gone, or is no longer the one that this run used. Run the model on it again.")
+        raise DamagedStore(f"{store} is gone, or is no longer the one that this run used. Run the model on it again.")
     return features
 
 

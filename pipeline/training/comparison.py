@@ -42,7 +42,20 @@ def publish_comparison(folder: OutputFolder, name: str, members: dict[str, list[
             return run
         from wsi_pipeline.reporting.report import write_report
 
-        record = {field: first.record[field] for field in ("task", "classes", "level", "features", "flow", "warnings", "settings", "versions")}
+        record = {
+            field: first.record[field]
+            for field in (
+                "task",
+                "classes",
+                "level",
+                "features",
+                "flow",
+                "warnings",
+                "settings",
+                "versions",
+                "patients_known",
+            )
+        }
         record |= {"kind": "compare", "key": key, "members": keys, "table": _rows(members)}
         with publishing(folder, name, record) as staged:
             write_atomic(staged.path / "comparison.csv", write_csv(record["table"]))
@@ -57,7 +70,10 @@ def publish_comparison(folder: OutputFolder, name: str, members: dict[str, list[
 def comparison_text(run: Run) -> str:
     metric = HEADLINE[run.task]
     rows = [row for row in run.record["table"] if row["metric"] == metric]
-    return table(["model", f"{metric} (95% CI)", f"minus {rows[0]['model']} (95% CI)", "p"], [comparison_cells(row) for row in rows])
+    return table(
+        ["model", f"{metric} (95% CI)", f"minus {rows[0]['model']} (95% CI)", "p"],
+        [comparison_cells(row) for row in rows],
+    )
 
 
 def comparison_cells(row: Record) -> list[str]:
@@ -67,7 +83,12 @@ def comparison_cells(row: Record) -> list[str]:
         return "" if row[value] is None else f"{row[value]:{sign}.3f}{interval}"
 
     p = "" if row["p"] is None else f"{row['p']:.3f}"
-    return [row["model"], with_interval("mean", "", "") or "undefined", with_interval("difference", "difference_", "+"), p]
+    return [
+        row["model"],
+        with_interval("mean", "", "") or "undefined",
+        with_interval("difference", "difference_", "+"),
+        p,
+    ]
 
 
 def _rows(members: dict[str, list[Run]]) -> list[Record]:
@@ -82,6 +103,8 @@ def _rows(members: dict[str, list[Run]]) -> list[Record]:
             row = {"model": model, "metric": metric, "mean": summary["mean"], "std": summary["std"]}
             row |= dict(zip(("ci_low", "ci_high"), summary["ci95"] or (None, None), strict=True))
             row |= {"reference": reference, "difference": paired.get("mean")}
-            row |= dict(zip(("difference_ci_low", "difference_ci_high"), paired.get("ci95") or (None, None), strict=True))
+            row |= dict(
+                zip(("difference_ci_low", "difference_ci_high"), paired.get("ci95") or (None, None), strict=True)
+            )
             rows.append(row | {"p": paired.get("p")})
     return rows

@@ -63,15 +63,23 @@ def plan_experiments(features: FeatureSet, variants: dict[str, Settings]) -> lis
         if unplaced and settings.network.aggregator in USES_POSITIONS:
             warnings.append(f"{unplaced} slides have no tile coordinates; their stored order stands in for position.")
         described, stamps = features.describe(), features.stamps(slides)
-        experiments.append(Experiment(name, settings, described, stamps, cohort, tuple(splits), typical, (*shared, *warnings)))
+        experiments.append(
+            Experiment(name, settings, described, stamps, cohort, tuple(splits), typical, (*shared, *warnings))
+        )
     for warning in dict.fromkeys(warning for experiment in experiments for warning in experiment.warnings):
         warn(warning)
     return experiments
 
 
 def cohort_warnings(cohort: Cohort) -> list[str]:
-    gaps = {"labelled but with no features": cohort.without_features, "with features but no label": cohort.without_label}
-    return [*cohort.warnings, *(f"{len(names)} {what}: {listing(list(names))}" for what, names in gaps.items() if names)]
+    gaps = {
+        "labelled but with no features": cohort.without_features,
+        "with features but no label": cohort.without_label,
+    }
+    return [
+        *cohort.warnings,
+        *(f"{len(names)} {what}: {listing(list(names))}" for what, names in gaps.items() if names),
+    ]
 
 
 def _data_warnings(features: FeatureSet, cohort: Cohort) -> list[str]:

@@ -55,7 +55,10 @@ def choose_set(folder: OutputFolder, settings: Settings, fitting: Record | None 
         name
         for name, identity in sets.items()
         if settings.features in (None, name.rpartition("-")[0])
-        and ("imported_from" in identity and settings.features or all(identity.get(key) in values for key, values in asked.items()))
+        and (
+            ("imported_from" in identity and settings.features)
+            or all(identity.get(key) in values for key, values in asked.items())
+        )
     ]
     found = [name for name in found if sets[name] == fitting] or found
     if len(found) == 1:
@@ -80,7 +83,9 @@ def open_set(folder: OutputFolder, name: str, only: Collection[str] | None = Non
     stale = [
         slide
         for slide, attributes in stores.items()
-        if "imported_from" not in attributes["identity"] and slide in latest and latest[slide]["fingerprint"] not in ("", attributes["fingerprint"])
+        if "imported_from" not in attributes["identity"]
+        and slide in latest
+        and latest[slide]["fingerprint"] not in ("", attributes["fingerprint"])
     ]
     if stale:
         warn(f"Left out, as the slide was replaced after its features were made; extract it again: {listing(stale)}")
@@ -97,7 +102,11 @@ def _asked_for(settings: Settings) -> dict[str, list[object]]:
     asked: dict[str, list[object]] = {}
     if "extractor" in settings.extract.model_fields_set:
         asked["extractor"] = [find_encoder(name).name for name in settings.extract.extractor]
-    for key, section, name in (("tile_size", settings.tile, "size"), ("mpp", settings.tile, "mpp"), ("read", settings.extract, "read")):
+    for key, section, name in (
+        ("tile_size", settings.tile, "size"),
+        ("mpp", settings.tile, "mpp"),
+        ("read", settings.extract, "read"),
+    ):
         if name in section.model_fields_set:
             asked[key] = [getattr(section, name)]
     return asked

@@ -7,7 +7,7 @@ from wsi_pipeline.slidework.state import SlideState
 from wsi_pipeline.stages.aggregate.cohort.samples import Cohort
 
 
-def cohort_flow(with_features: Iterable[str], states: Sequence[SlideState], cohort: Cohort | None) -> Record:
+def cohort_flow(with_features: Iterable[str], states: Sequence[SlideState], cohort: Cohort) -> Record:
     """`states` may also cover slides that have no features."""
     usable = set(with_features)
     lost = [state for state in states if state.id not in usable]
@@ -16,6 +16,7 @@ def cohort_flow(with_features: Iterable[str], states: Sequence[SlideState], coho
         "failed": {state.id: state.message for state in lost if state.status == "failed"},
         "no_tissue": [state.id for state in lost if state.status == "no_tissue"],
         "unfinished": [state.id for state in lost if state.status not in ("failed", "no_tissue")],
-        "unlabelled": list(cohort.without_label) if cohort else [],
-        "labelled_without_features": list(cohort.without_features) if cohort else [],
+        "unlabelled": list(cohort.without_label),
+        "used": sum(len(sample.slides) for sample in cohort.samples),
+        "labelled_without_features": list(cohort.without_features),
     }

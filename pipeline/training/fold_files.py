@@ -29,6 +29,10 @@ def trained_run(folder: OutputFolder, model_key: str, folds: int) -> Path | None
     for path in sorted(folder.runs.glob("*/run.json")):
         record = read_record(path) or {}
         published = path.parent.suffix != ".partial"
-        if published and record.get("model_key") == model_key and all(fold_is_done(path.parent, fold) for fold in range(folds)):
+        if (
+            published
+            and record.get("model_key") == model_key
+            and all(fold_is_done(path.parent, fold) for fold in range(folds))
+        ):
             return path.parent
     return None

@@ -35,7 +35,9 @@ def new_cohort(model: SavedModel, settings: Settings, slides: list[str]) -> Coho
     covered = {slide for sample in cohort.samples for slide in sample.slides}
     known = bool(patients) or cohort.patients_known
     if cohort.level == "patient" and not known:
-        note = "The model takes patients' bags, but no patients are known: each slide is its own. --labels can name them."
+        note = (
+            "The model takes patients' bags, but no patients are known: each slide is its own. --labels can name them."
+        )
         cohort = replace(cohort, level="slide", warnings=(*cohort.warnings, note))
     bags = defaultdict(list)
     for slide in sorted(set(slides) - covered):

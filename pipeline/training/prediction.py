@@ -1,7 +1,6 @@
 """A saved model's predictions for new bags."""
 
 import shutil
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
@@ -15,20 +14,18 @@ from wsi_pipeline.folder import OutputFolder
 from wsi_pipeline.job_record import versions
 from wsi_pipeline.settings import Settings
 from wsi_pipeline.slidework.state import SlideState
-from wsi_pipeline.stages.aggregate.cohort.identifiers import folded, match_slides, tcga_patient
-from wsi_pipeline.stages.aggregate.cohort.labels import read_cohort
 from wsi_pipeline.stages.aggregate.cohort.samples import Cohort, Sample
-from wsi_pipeline.stages.errors import PipelineError, UsageError, listing
+from wsi_pipeline.stages.errors import PipelineError, listing
 from wsi_pipeline.stages.explain.calibration import Calibration
 from wsi_pipeline.stages.explain.familiarity import signature
 from wsi_pipeline.training.bag_source import open_bags
 from wsi_pipeline.training.experiment import cohort_warnings
 from wsi_pipeline.training.feature_sets import FeatureSet
 from wsi_pipeline.training.flow import cohort_flow
+from wsi_pipeline.training.new_cohort import new_cohort
 from wsi_pipeline.training.runs import Run, cached_run, publishing
 from wsi_pipeline.training.saved_model import SavedModel
 from wsi_pipeline.training.trainer import finish_run, update_account
-from wsi_pipeline.training.new_cohort import new_cohort
 
 
 @dataclass(frozen=True)
@@ -70,11 +67,15 @@ def predict_set(
     warnings = cohort_warnings(replace(cohort, without_label=()))
     if any(seen):
         names = [sample.id for sample, was_seen in zip(cohort.samples, seen, strict=True) if was_seen]
-        warnings.append(f"{len(names)} were in the model's training cohort, and count towards no score: {listing(names)}")
+        warnings.append(
+            f"{len(names)} were in the model's training cohort, and count towards no score: {listing(names)}"
+        )
     if _tissue_rules(described) != _tissue_rules(trained):
         warnings.append("These tiles were chosen with other segmentation settings than the training slides'.")
     stamps, name = features.stamps(list(features.stores)), settings.name or "predict"
-    key = digest(model.key, features.name, stamps, [asdict(each) for each in cohort.samples], settings.evidence.content())
+    key = digest(
+        model.key, features.name, stamps, [asdict(each) for each in cohort.samples], settings.evidence.content()
+    )
     account = {"flow": cohort_flow(features.stores, states, cohort), "warnings": warnings}
     for warning in warnings:
         warn(warning)
@@ -91,7 +92,10 @@ def predict_set(
             raise PipelineError(f"The worker that was predicting {result.cause}. Run the command again.")
         record = {name: model.record[name] for name in ("task", "classes")} | account
         record |= {"kind": "predict", "key": key, "level": cohort.level, "features": described, "stamps": stamps}
-        record |= {"settings": model.record["settings"] | {"evidence": settings.evidence.content()}, "versions": versions()}
+        record |= {
+            "settings": model.record["settings"] | {"evidence": settings.evidence.content()},
+            "versions": versions(),
+        }
         record |= {"labelled": any(map(_is_labelled, cohort.samples)), "patients_known": cohort.patients_known}
         record["parts"] = [_part(model, cohort, seen, *result, settings.evidence.coverage)]
         with folder.lock("runs"), publishing(folder, name, record) as staged:
@@ -100,7 +104,9 @@ def predict_set(
         run = Run(folder.run(name), record)
     flags = run.record["parts"][0]["columns"]["unfamiliar"]
     if strange := [sample.id for sample, flag in zip(cohort.samples, flags, strict=True) if flag]:
-        warn(f"{len(strange)} unfamiliar: unlike the training cohort, so do not trust the prediction: {listing(strange)}")
+        warn(
+            f"{len(strange)} unfamiliar: unlike the training cohort, so do not trust the prediction: {listing(strange)}"
+        )
     return run
 
 
@@ -118,7 +124,9 @@ def _part(
     model: SavedModel, cohort: Cohort, seen: list[bool], outputs: np.ndarray, distances: np.ndarray, coverage: float
 ) -> Record:
     if not np.isfinite(outputs).all():
-        raise PipelineError("The model's outputs are not finite for these features. Check that they are the right ones.")
+        raise PipelineError(
+            "The model's outputs are not finite for these features. Check that they are the right ones."
+        )
     confidence = [fields for fold in model.record["folds"] for fields in fold["confidence"]]
     if held_out := model.record.get("held_out"):
         rows = (np.array(held_out[name]) for name in ("output", "truth", "patients"))

@@ -131,4 +131,7 @@ def _site_scores(run: Run, parts: list[Part], site: str) -> Record:
             folds.append(Part(part.name, part.fold, part.samples, part.output, rows).scored(run.task, run.classes))
     scores = summarise(run.task, folds, draws=200)
     wanted = [name for name in (HEADLINE[run.task], "accuracy", "mae") if name in scores]
-    return {"patients": len({patient for fold in folds for patient in fold.patients}), **{name: scores[name] for name in wanted}}
+    return {
+        "patients": len({patient for fold in folds for patient in fold.patients}),
+        **{name: scores[name] for name in wanted},
+    }

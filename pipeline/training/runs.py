@@ -76,7 +76,9 @@ def open_run(folder: OutputFolder, name: str | None) -> Run:
     names = [path.parent.name for path in sorted(folder.runs.glob("*/run.json")) if path.parent.suffix != ".partial"]
     name = name or (names[0] if len(names) == 1 else "deltamil")
     if not (record := read_record(folder.run(name) / "run.json")):
-        choices = f"Choose one with --name: {listing(names, 30)}" if names else "Train or predict first, or check --out."
+        choices = (
+            f"Choose one with --name: {listing(names, 30)}" if names else "Train or predict first, or check --out."
+        )
         raise UsageError(f"{folder.runs} has no run called {name!r}. {choices}")
     return Run(folder.run(name), record)
 

@@ -29,7 +29,9 @@ class SavedModel:
                 if broken := [name for name, sha256 in record["files"].items() if file_hash(folder / name) != sha256]:
                     raise UsageError(f"--model {path}: {broken[0]} is missing or damaged. Copy the whole folder again.")
                 return cls(folder.absolute(), record)
-        raise UsageError(f"--model {path} has no readable model.json. Give a folder such as wsi-out/runs/deltamil/model.")
+        raise UsageError(
+            f"--model {path} has no readable model.json. Give a folder such as wsi-out/runs/deltamil/model."
+        )
 
     @property
     def key(self) -> str:

@@ -43,7 +43,11 @@ def reliability(probabilities: np.ndarray, truth: np.ndarray) -> tuple[np.ndarra
     bins = np.minimum((confidence * BINS).astype(int), BINS - 1)
     counts = np.bincount(bins)
     used = counts > 0
-    return np.bincount(bins, confidence)[used] / counts[used], np.bincount(bins, right)[used] / counts[used], counts[used]
+    return (
+        np.bincount(bins, confidence)[used] / counts[used],
+        np.bincount(bins, right)[used] / counts[used],
+        counts[used],
+    )
 
 
 def calibration_error(probabilities: np.ndarray, truth: np.ndarray) -> float:

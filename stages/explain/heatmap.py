@@ -42,6 +42,12 @@ def heatmap_figure(tiles: TileMap, title: str, regions: shapely.Geometry | None 
     return figure
 
 
+def single_heatmap(tiles: TileMap) -> Figure:
+    figure, (axes,) = _panels(tiles, 1, 4)
+    figure.colorbar(draw_heatmap(axes, tiles), ax=axes, shrink=0.7, label="Attention percentile")
+    return figure
+
+
 def side_by_side(maps: dict[str, TileMap], title: str, regions: shapely.Geometry | None, share: float = 0.1) -> Figure:
     """Return the slide with its marked regions, then each model's top `share` of tiles."""
     first = next(iter(maps.values()))

@@ -46,7 +46,9 @@ class TileStream:
     encoders: Sequence[Encoder]
     starts: Sequence[int]
 
-    def batches(self, threads: int, batch_size: int | None = None, feed: bool | None = None) -> Generator[Batch, None, None]:
+    def batches(
+        self, threads: int, batch_size: int | None = None, feed: bool | None = None
+    ) -> Generator[Batch, None, None]:
         """With `feed`, the default on an accelerator, the threads only read and the caller's thread encodes."""
         if feed is None:
             feed = self.encoders[0].device.type != "cpu"

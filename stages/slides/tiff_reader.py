@@ -48,7 +48,10 @@ class TiffReader(Slide):
         if left >= right or top >= bottom:
             return pixels
         # tiffslide divides by the downsample and truncates, so rounding up lands on the wanted pixel.
-        corner = (math.ceil(left * plane.downsample + 1e-6 * (level > 0)), math.ceil(top * plane.downsample + 1e-6 * (level > 0)))
+        corner = (
+            math.ceil(left * plane.downsample + 1e-6 * (level > 0)),
+            math.ceil(top * plane.downsample + 1e-6 * (level > 0)),
+        )
         try:
             inside = self._handle.read_region(corner, level, (right - left, bottom - top), as_array=True)
         except (RuntimeError, ValueError) as error:
