@@ -52,6 +52,7 @@ def _training(run: Run) -> str:
             "branch_gain"
         ]
         < 1,
+        "a pull towards proportional hazards": "bins" in loss and train["proportional_pull"],
         "a moving average of the weights": train["averaging"],
     }
     used = ", ".join(name for name, on in measures.items() if on)

@@ -14,9 +14,8 @@ class TrainSettings(StageSettings):
 
     seed: int = Field(0, ge=0)
     epochs: int = Field(40, ge=1)
-    min_epochs: int = Field(1, ge=1)
-    patience: int = Field(3, ge=1)
-    patience_updates: int = Field(200, ge=0)
+    min_epochs: int = Field(5, ge=1)
+    patience: int | None = Field(None, ge=1)
     stop_on: Literal["loss", "metric"] = "loss"
     optimiser: Literal["adamw", "adam"] = "adamw"
     learning_rate: float = Field(1e-3, gt=0)
@@ -25,8 +24,9 @@ class TrainSettings(StageSettings):
     accumulate: int | None = Field(None, ge=1)
     averaging: int = Field(100, ge=0)
     tile_dropout: float = Field(0.5, ge=0, lt=1)
-    branch_gain: float = Field(0.1, gt=0, le=1)
+    branch_gain: float = Field(0.02, gt=0, le=1)
     logit_penalty: float = Field(0.05, ge=0)
+    proportional_pull: float = Field(0.5, ge=0)
     standardise: bool = True
     balance: Literal["none", "loss", "sampling"] = "loss"
     survival_loss: Literal["discrete", "cox"] = "discrete"

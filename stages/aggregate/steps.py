@@ -9,6 +9,7 @@ from wsi_pipeline.stages.aggregate.cohort.samples import Sample
 from wsi_pipeline.stages.aggregate.model import Model
 from wsi_pipeline.stages.aggregate.networks.base import Output
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
+from wsi_pipeline.stages.aggregate.tasks import DiscreteSurvival
 
 FEWEST_TILES = 4
 
@@ -54,4 +55,8 @@ def _augmented(model: Model, bag: Bag, sample: Sample, seed: int, settings: Trai
         bag = Bag(bag.features[rows], None if bag.cells is None else bag.cells[rows])
     output = model.network(*model.inputs(bag), model.task.class_index(sample))
     # Without the penalty a network memorises its few hundred bags by growing its logits without end.
-    return output._replace(aux_loss=output.aux_loss + settings.logit_penalty * output.logits.square().mean())
+    penalty = settings.logit_penalty * output.logits.square().mean()
+    if isinstance(model.task, DiscreteSurvival):
+        # One shift for all time bins lets every event inform it, where a bin alone has a quarter of them.
+        penalty = penalty + settings.proportional_pull * output.logits.var()
+    return output._replace(aux_loss=output.aux_loss + penalty)

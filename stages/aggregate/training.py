@@ -3,7 +3,7 @@
 import copy
 import math
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from itertools import islice
 from typing import Any
 
@@ -19,18 +19,12 @@ from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 from wsi_pipeline.stages.aggregate.scoring import scored
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.aggregate.steps import accumulate_gradients
+from wsi_pipeline.stages.aggregate.stopping import Epoch, best_epoch, should_stop
 from wsi_pipeline.stages.aggregate.tasks import fit_task
 from wsi_pipeline.stages.errors import UsageError
 
 UPDATES_PER_EPOCH = 40
 LARGEST_WINDOW = 16
-
-
-@dataclass(frozen=True)
-class Epoch:
-    train_loss: float
-    validation_loss: float | None
-    validation_metric: float | None
 
 
 class FoldTrainer:
@@ -62,23 +56,11 @@ class FoldTrainer:
 
     @property
     def best_epoch(self) -> int:
-        """The epoch, from 1, with the best validation score; the latest if there is no validation part."""
-        if not self.validation:
-            return len(self.history)
-        by_metric = self.settings.stop_on == "metric"
-        ranks = [(-(e.validation_metric or 0) if by_metric else 0, e.validation_loss or 0) for e in self.history]
-        # Ties go to the later epoch: a Cox validation part with no event scores zero throughout.
-        return len(ranks) - ranks[::-1].index(min(ranks))
+        return best_epoch(self.history, self.settings)
 
     @property
     def finished(self) -> bool:
-        done = len(self.history)
-        if done >= self.settings.epochs:
-            return True
-        if done < self.settings.min_epochs:
-            return False
-        waited = done - self.best_epoch
-        return waited >= self.settings.patience and waited * self.updates / done >= self.settings.patience_updates
+        return should_stop(self.history, self.settings, self.cohort.task, len(self.training))
 
     def run_epoch(self) -> None:
         rng = np.random.default_rng([*self.seed, 256 + len(self.history)])

@@ -12,6 +12,8 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from wsi_pipeline.stages.extract.winograd import WinogradConv
 
+WINOGRAD_CHANNELS = 128  # With fewer, the transforms cost more than they save.
+
 
 class FusedConv(nn.Module):
     """relu(conv(images) + shortcut), with the ReLU optional."""
@@ -46,7 +48,8 @@ class FusedResNet(nn.Module):
         def fold(conv: nn.Conv2d, norm: nn.BatchNorm2d, relu: bool = True) -> nn.Module:
             folded = fuse_conv_bn_eval(conv, norm).requires_grad_(False).to(device, dtype)
             folded.weight.data = folded.weight.contiguous(memory_format=torch.channels_last)
-            if packed and dtype == torch.float32 and (conv.kernel_size, conv.stride) == ((3, 3), (1, 1)):
+            plain_3x3 = (conv.kernel_size, conv.stride) == ((3, 3), (1, 1))
+            if packed and dtype == torch.float32 and plain_3x3 and conv.in_channels >= WINOGRAD_CHANNELS:
                 return WinogradConv(folded)
             return FusedConv(folded, relu, packed)
 

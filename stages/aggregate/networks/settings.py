@@ -29,7 +29,7 @@ class NetworkSettings(StageSettings):
     """The aggregator and its switches. Switches of other aggregators have no effect."""
 
     aggregator: str = "deltamil"
-    dropout: float = Field(default=0.25, ge=0, lt=1)
+    dropout: float = Field(default=0.4, ge=0, lt=1)
     zscore: bool = False
 
     # DeltaMIL

@@ -1,0 +1,23 @@
+# torch's wheels bring the CUDA libraries, so the host needs only its NVIDIA driver.
+# The image holds no weights and no tokens: mount a Hugging Face cache at /cache, or pass --weights.
+FROM python:3.11-slim-bookworm
+
+# Triton compiles its launchers with gcc the first time that a kernel runs.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends gcc libc6-dev \
+    && rm -rf /var/lib/apt/lists/*
+
+COPY pyproject.toml constraints.txt README.md /src/
+COPY pipeline /src/pipeline
+COPY stages /src/stages
+COPY workflows /src/workflows
+RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[gpu,transformers]" \
+    && useradd --create-home --uid 1000 pathologist \
+    && install --directory --owner=1000 /cache /data
+
+ENV HF_HOME=/cache NVIDIA_DRIVER_CAPABILITIES=compute,utility
+USER 1000
+WORKDIR /data
+ENTRYPOINT ["wsi-pipeline"]
+CMD ["--help"]

@@ -1,0 +1,43 @@
+"""What the benchmarks share: the data folder, and whole processes timed from outside."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+PIPELINE = [sys.executable, "-m", "wsi_pipeline"]
+
+
+class Measured(NamedTuple):
+    seconds: float
+    gigabytes: float
+    output: str
+
+
+def data_folder() -> Path:
+    if not (folder := os.environ.get("WSI_PIPELINE_DATA")):
+        sys.exit("Set WSI_PIPELINE_DATA to the folder of real data (docs/development.md).")
+    return Path(folder)
+
+
+def measure(*command: object) -> Measured:
+    """Run a command. Memory is the peak, sampled ten times a second, of its whole tree's resident memory."""
+    with tempfile.TemporaryFile("w+") as log:
+        began, peak = time.perf_counter(), 0
+        process = psutil.Popen(list(map(str, command)), stdout=log, stderr=log)
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess, subprocess.TimeoutExpired, psutil.TimeoutExpired):
+                peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
+                process.wait(0.1)
+        seconds = time.perf_counter() - began
+        log.seek(0)
+        output = log.read()
+    if process.returncode:
+        sys.exit(f"{command} ended with status {process.returncode}:\n{output}")
+    return Measured(seconds, peak / 1e9, output)

@@ -1,0 +1,46 @@
+"""Which epoch to keep, and when to stop. Both read the validation history alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from wsi_pipeline.stages.aggregate.cohort.samples import TaskName
+from wsi_pipeline.stages.aggregate.settings import TrainSettings
+
+PATIENT_EPOCHS, PATIENT_BAGS, SLOW_START_EPOCHS = 2, 400, 10
+WORTHWHILE_GAIN = 0.01
+NEAR_CHANCE: dict[TaskName, float] = {"classification": 0.65, "survival": 0.55, "regression": 0.05}
+
+
+@dataclass(frozen=True)
+class Epoch:
+    train_loss: float
+    validation_loss: float | None
+    validation_metric: float | None
+
+
+def best_epoch(history: Sequence[Epoch], settings: TrainSettings) -> int:
+    """Return the epoch, from 1, with the best validation score. Ties, and no validation, go to the latest."""
+    by_metric = settings.stop_on == "metric"
+    ranks = [(-(epoch.validation_metric or 0) * by_metric, epoch.validation_loss or 0) for epoch in history]
+    return len(ranks) - ranks[::-1].index(min(ranks))
+
+
+def should_stop(history: Sequence[Epoch], settings: TrainSettings, task: TaskName, training_bags: int) -> bool:
+    """With `patience` set, wait that many epochs for any gain. Without, wait as long as the cohort needs."""
+    done = len(history)
+    if done >= settings.epochs:
+        return True
+    if done < settings.min_epochs or history[-1].validation_loss is None:
+        return False
+    if settings.patience:
+        return done - best_epoch(history, settings) >= settings.patience
+    metrics = [epoch.validation_metric for epoch in history if epoch.validation_metric is not None]
+    if done < SLOW_START_EPOCHS and metrics and max(metrics) < NEAR_CHANCE[task]:
+        return False  # A signal in a few of many tiles takes some epochs to find.
+    patience = max(PATIENT_EPOCHS, PATIENT_BAGS // training_bags)
+    if done <= patience:
+        return False
+    earlier, best = (history[best_epoch(history[:end], settings) - 1] for end in (done - patience, done))
+    if settings.stop_on == "metric":
+        return (best.validation_metric or 0) <= (earlier.validation_metric or 0)
+    return (best.validation_loss or 0) >= (earlier.validation_loss or 0) * (1 - WORTHWHILE_GAIN)
