@@ -63,7 +63,9 @@ def calibration_chart(truth: np.ndarray, versions: dict[str, np.ndarray]) -> Fig
     for name, probabilities in versions.items():
         confidence, accuracy, counts = reliability(probabilities, truth)
         lines[name] = axes.plot(confidence, accuracy)[0]
-        axes.scatter(confidence, accuracy, 8 + 150 * counts / counts.sum(), color=lines[name].get_color(), clip_on=False)
+        axes.scatter(
+            confidence, accuracy, 8 + 150 * counts / counts.sum(), color=lines[name].get_color(), clip_on=False
+        )
     return _with_legend(axes, lines, "upper left")
 
 

@@ -14,7 +14,8 @@ class TrainSettings(StageSettings):
 
     seed: int = Field(0, ge=0)
     epochs: int = Field(40, ge=1)
-    min_epochs: int = Field(5, ge=1)
+    min_epochs: int = Field(4, ge=1)
+    earliest_kept: int = Field(3, ge=1)
     patience: int | None = Field(None, ge=1)
     stop_on: Literal["loss", "metric"] = "loss"
     optimiser: Literal["adamw", "adam"] = "adamw"
@@ -24,7 +25,7 @@ class TrainSettings(StageSettings):
     accumulate: int | None = Field(None, ge=1)
     averaging: int = Field(100, ge=0)
     tile_dropout: float = Field(0.5, ge=0, lt=1)
-    branch_gain: float = Field(0.02, gt=0, le=1)
+    branch_gain: float = Field(0.01, gt=0, le=1)
     logit_penalty: float = Field(0.05, ge=0)
     proportional_pull: float = Field(0.5, ge=0)
     standardise: bool = True

@@ -19,10 +19,13 @@ class Epoch:
 
 
 def best_epoch(history: Sequence[Epoch], settings: TrainSettings) -> int:
-    """Return the epoch, from 1, with the best validation score. Ties, and no validation, go to the latest."""
-    by_metric = settings.stop_on == "metric"
-    ranks = [(-(epoch.validation_metric or 0) * by_metric, epoch.validation_loss or 0) for epoch in history]
-    return len(ranks) - ranks[::-1].index(min(ranks))
+    """Return the epoch to keep, from 1.
+
+    The first epochs are passed over once there are later ones: their timid outputs often have the least loss on
+    a small validation part, yet they rank patients worse.
+    """
+    skipped = min(settings.earliest_kept, len(history)) - 1
+    return skipped + _best(history[skipped:], settings) + 1
 
 
 def should_stop(history: Sequence[Epoch], settings: TrainSettings, task: TaskName, training_bags: int) -> bool:
@@ -40,7 +43,14 @@ def should_stop(history: Sequence[Epoch], settings: TrainSettings, task: TaskNam
     patience = max(PATIENT_EPOCHS, PATIENT_BAGS // training_bags)
     if done <= patience:
         return False
-    earlier, best = (history[best_epoch(history[:end], settings) - 1] for end in (done - patience, done))
+    earlier, best = (history[_best(history[:end], settings)] for end in (done - patience, done))
     if settings.stop_on == "metric":
         return (best.validation_metric or 0) <= (earlier.validation_metric or 0)
     return (best.validation_loss or 0) >= (earlier.validation_loss or 0) * (1 - WORTHWHILE_GAIN)
+
+
+def _best(epochs: Sequence[Epoch], settings: TrainSettings) -> int:
+    """Return the index of the best validation score. Ties, and no validation, go to the latest."""
+    by_metric = settings.stop_on == "metric"
+    ranks = [(-(epoch.validation_metric or 0) * by_metric, epoch.validation_loss or 0) for epoch in epochs]
+    return len(ranks) - 1 - ranks[::-1].index(min(ranks))

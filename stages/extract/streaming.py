@@ -53,7 +53,9 @@ class TileStream:
         """With `feed`, the default on an accelerator, the threads only read and the caller's thread encodes."""
         if feed is None:
             feed = self.encoders[0].device.type != "cpu"
-        size = batch_size or (ACCELERATOR_BATCH if feed else CPU_BATCH if len(self.coords) > SMALL_SLIDE else SMALL_BATCH)
+        size = batch_size or (
+            ACCELERATOR_BATCH if feed else CPU_BATCH if len(self.coords) > SMALL_SLIDE else SMALL_BATCH
+        )
         # A core for each batch beats all cores on one batch, which spend their time waiting for each other.
         pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
         starts = iter(range(min(self.starts), len(self.coords), size))

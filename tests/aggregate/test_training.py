@@ -27,9 +27,19 @@ def planted(task):
     """Ninety bags whose first channel carries the outcome."""
     rng = np.random.default_rng(0)
     level = np.arange(90) % 3
-    bags = [Bag((rng.standard_normal((rng.integers(1, 20), 6)) + np.eye(6)[0] * 3 * each).astype("f2")) for each in level]
+    bags = [
+        Bag((rng.standard_normal((rng.integers(1, 20), 6)) + np.eye(6)[0] * 3 * each).astype("f2")) for each in level
+    ]
     samples = tuple(
-        Sample(f"s{i}", (f"s{i}",), f"p{i}", "abc"[each], 1000.0 + 50 * each, float(30 - 10 * each + rng.random()), i % 4 > 0)
+        Sample(
+            f"s{i}",
+            (f"s{i}",),
+            f"p{i}",
+            "abc"[each],
+            1000.0 + 50 * each,
+            float(30 - 10 * each + rng.random()),
+            i % 4 > 0,
+        )
         for i, each in enumerate(level)
     )
     return Cohort(task, "slide", samples, tuple("abc") * (task == "classification")), bags
@@ -37,7 +47,9 @@ def planted(task):
 
 def trainer(cohort, bags, aggregator="abmil", budget=np.inf, device="cpu", **settings):
     network = NetworkSettings(aggregator=aggregator)
-    return FoldTrainer(cohort, SPLIT, Bags(bags.__getitem__, budget), network, TrainSettings(**{"epochs": 3} | settings), device)
+    return FoldTrainer(
+        cohort, SPLIT, Bags(bags.__getitem__, budget), network, TrainSettings(**{"epochs": 3} | settings), device
+    )
 
 
 def finish(fold):
@@ -99,7 +111,7 @@ def test_training_stops_when_validation_stops_improving_and_keeps_the_best_epoch
     cohort, bags = planted("classification")
     misled = [replace(sample, label="bca"[index % 3]) for index, sample in enumerate(cohort.samples[48:60])]
     cohort = replace(cohort, samples=(*cohort.samples[:48], *misled))
-    fold = trainer(cohort, bags, epochs=30, patience=2, min_epochs=1)
+    fold = trainer(cohort, bags, epochs=30, patience=2, min_epochs=1, earliest_kept=1)
     best = finish(fold)
     assert (fold.best_epoch, len(fold.history)) == (1, 3)
     assert same_weights(best, finish(trainer(cohort, bags, epochs=1)))
@@ -146,7 +158,11 @@ def test_the_discrete_likelihood_and_its_left_closed_bins():
 
 def test_bins_are_the_quartiles_of_uncensored_times_with_duplicates_merged():
     cohort = Cohort("survival", "patient", ())
-    assert fit_task(cohort, timed(*[(t, True) for t in (1, 2, 3, 4, 5)], (900, False)), TrainSettings()).edges == [2, 3, 4]
+    assert fit_task(cohort, timed(*[(t, True) for t in (1, 2, 3, 4, 5)], (900, False)), TrainSettings()).edges == [
+        2,
+        3,
+        4,
+    ]
     assert fit_task(cohort, timed((7, True), (7, True)), TrainSettings()).edges == [7]
     with pytest.raises(UsageError, match="no event"):
         fit_task(cohort, timed((7, False)), TrainSettings())
@@ -172,7 +188,12 @@ def test_off_grid_tiles_get_distinct_cells_whatever_their_order(seed):
 
 
 def test_overlapping_tiles_are_neighbours():
-    assert grid_cells(np.array([[0, 0], [256, 0], [512, 0], [0, 256]]), 512).tolist() == [[0, 0], [1, 0], [2, 0], [0, 1]]
+    assert grid_cells(np.array([[0, 0], [256, 0], [512, 0], [0, 256]]), 512).tolist() == [
+        [0, 0],
+        [1, 0],
+        [2, 0],
+        [0, 1],
+    ]
 
 
 def test_a_patients_slides_are_never_neighbours():

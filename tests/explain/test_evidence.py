@@ -37,7 +37,10 @@ def test_calibration_undoes_overconfidence():
 def test_sets_cover_what_was_asked(coverage):
     rng, covered = np.random.default_rng(0), []
     for _ in range(60):
-        fitted, (raw, truth) = Calibration.fit(*overconfident(rng, 99), np.arange(99), coverage), overconfident(rng, 300)
+        fitted, (raw, truth) = (
+            Calibration.fit(*overconfident(rng, 99), np.arange(99), coverage),
+            overconfident(rng, 300),
+        )
         covered.append(fitted.sets(raw)[np.arange(300), truth].mean())
     assert np.mean(covered) == pytest.approx(coverage, abs=0.02)
 
@@ -66,7 +69,9 @@ def test_survival_curves_recover_the_true_ones():
     rows = Scored(np.arange(4000), np.minimum(death, last_seen), 10 * risk - 3, death < last_seen)
     model, times, asked = RiskModel.fit(rows, rows), np.array([0, 0.5, 1]), np.array([-1, 1])
     assert model.cut == np.median(rows.output)
-    np.testing.assert_allclose(model.curves(10 * asked - 3, times), np.exp(-np.outer(np.exp(0.7 * asked), times)), atol=0.03)
+    np.testing.assert_allclose(
+        model.curves(10 * asked - 3, times), np.exp(-np.outer(np.exp(0.7 * asked), times)), atol=0.03
+    )
 
 
 def test_curves_match_scikit_learn():
@@ -76,7 +81,9 @@ def test_curves_match_scikit_learn():
     rates, hits = mean_roc([Scored(np.arange(200), truth, np.c_[-scores, scores])], [1])
     assert np.trapezoid(hits, rates) == pytest.approx(roc_auc_score(truth, scores), abs=0.003)
     precision, recall, _ = precision_recall_curve(truth, scores)
-    np.testing.assert_allclose(np.array(precision_recall(truth == 1, scores))[:, 1:], [recall[-2::-1], precision[-2::-1]])
+    np.testing.assert_allclose(
+        np.array(precision_recall(truth == 1, scores))[:, 1:], [recall[-2::-1], precision[-2::-1]]
+    )
 
 
 def test_only_bags_unlike_the_cohort_are_unfamiliar():
@@ -89,7 +96,10 @@ def test_only_bags_unlike_the_cohort_are_unfamiliar():
 @pytest.mark.parametrize("task", ["classification", "regression", "survival"])
 def test_a_site_that_gives_the_label_away_is_noticed(task):
     def cohort(site):
-        return [Sample(str(i), (), str(i), "ab"[i % 2], i % 2, 1 + i % 2 * 50 + i / 10, True, str(site(i))) for i in range(60)]
+        return [
+            Sample(str(i), (), str(i), "ab"[i % 2], i % 2, 1 + i % 2 * 50 + i / 10, True, str(site(i)))
+            for i in range(60)
+        ]
 
     assert site_dependence(task, cohort(lambda i: i % 4)) < 0.01 < 0.2 < site_dependence(task, cohort(lambda i: i % 3))
 
@@ -104,11 +114,18 @@ def test_ranks_and_retained_tiles():
 
 def test_marked_regions_claim_centred_tiles_and_a_tiny_one_claims_its_own():
     regions = shapely.MultiPolygon([shapely.box(0, 0, 110, 100), shapely.box(305, 5, 310, 10)])
-    assert tiles_in(regions, np.array([[0, 0], [100, 0], [200, 0], [300, 0]]), 100).tolist() == [True, False, False, True]
+    assert tiles_in(regions, np.array([[0, 0], [100, 0], [200, 0], [300, 0]]), 100).tolist() == [
+        True,
+        False,
+        False,
+        True,
+    ]
 
 
 def test_qupath_tiles_count_from_the_slides_bounds():
-    (tile,) = attention_geojson(np.array([[1024, 2048]]), 512, np.array([0.8]), np.array([50.0]), (1000, 2000))["features"]
+    (tile,) = attention_geojson(np.array([[1024, 2048]]), 512, np.array([0.8]), np.array([50.0]), (1000, 2000))[
+        "features"
+    ]
     assert shapely.geometry.shape(tile["geometry"]).bounds == (24, 48, 536, 560)
     assert (tile["properties"]["objectType"], tile["properties"]["measurements"]["attention"]) == ("tile", 0.8)
 

@@ -160,7 +160,9 @@ def test_running_out_of_memory_halves_the_batch(tiny_weights):
         encode(encoder)
 
 
-@pytest.mark.parametrize(("device", "feed"), [("cpu", False), ("cpu", True), pytest.param("cuda", None, marks=needs_cuda)])
+@pytest.mark.parametrize(
+    ("device", "feed"), [("cpu", False), ("cpu", True), pytest.param("cuda", None, marks=needs_cuda)]
+)
 def test_rows_match_coordinates_however_many_threads_read(tmp_path, tiny_weights, device, feed):
     encoder, coords = Encoder(tiny_weights, device, "float32"), np.argwhere(np.ones((6, 5)))[:, ::-1] * 160
     with open_slide(write_svs(tmp_path / "a.svs", tissue_pixels(800, 960))) as slide, open_plane(slide, 0, 1) as plane:

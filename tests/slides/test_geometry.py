@@ -53,7 +53,11 @@ def test_an_absurd_size_is_refused(size):
 def test_tiles_are_exactly_the_cells_with_enough_tissue_in_row_order(seed):
     rng = np.random.default_rng(seed)
     blobs = shapely.buffer(shapely.points(rng.uniform(700, 4000, (8, 2))), rng.uniform(50, 600, 8))
-    tissue, side, least = shapely.union_all(blobs[:6]) - shapely.union_all(blobs[6:]), int(rng.integers(200, 700)), rng.random()
+    tissue, side, least = (
+        shapely.union_all(blobs[:6]) - shapely.union_all(blobs[6:]),
+        int(rng.integers(200, 700)),
+        rng.random(),
+    )
     expected = [
         [x, y]
         for y in range(0, 5000, side)

@@ -101,7 +101,15 @@ def test_ome_pyramid_planar_colour_and_units(tmp_path):
 @pytest.mark.parametrize("reader", [OpenSlideReader, TiffReader])
 def test_unscanned_tiles_are_background_never_black(tmp_path, reader):
     tiles = [np.full((256, 256, 3), 120, np.uint8), None, None, np.full((256, 256, 3), 120, np.uint8)]
-    tifffile.imwrite(tmp_path / "a.tif", iter(tiles), shape=(512, 512, 3), dtype="uint8", tile=(256, 256), compression="zlib", **HALF_MICRON)
+    tifffile.imwrite(
+        tmp_path / "a.tif",
+        iter(tiles),
+        shape=(512, 512, 3),
+        dtype="uint8",
+        tile=(256, 256),
+        compression="zlib",
+        **HALF_MICRON,
+    )
     with reader(tmp_path / "a.tif") as slide, open_plane(slide, 0, 2) as plane:
         assert slide.read(0, 255, 0, 2, 1).tolist() == [[[120] * 3, [255] * 3]]
         assert plane.read(127, 0, 2, 1).tolist() == [[[120] * 3, [255] * 3]]

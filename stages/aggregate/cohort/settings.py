@@ -33,5 +33,5 @@ class SplitSettings(StageSettings):
     folds: int = Field(default=5, ge=2)
     fold_column: str | None = None
     file: Path | None = None
-    validation_share: float = Field(default=0.15, ge=0, lt=1)
+    validation_share: float = Field(default=0.1, ge=0, lt=1)
     allow_patient_overlap: bool = False

@@ -1,0 +1,185 @@
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from faults import fault_run
+from fixtures import tissue_pixels, write_small_cohort, write_svs
+from support import cli, start, states, stores, wait_for
+from workers import dask_cluster
+
+from wsi_pipeline.engines import hardware
+from wsi_pipeline.engines.worker import Worker
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="sends signals and reads cgroups as on Linux")
+
+TRAP = """
+import ctypes, os, openslide
+detect = openslide.OpenSlide.detect_format
+def trapped(path):
+    if "crash" in path.name: ctypes.string_at(0)
+    if "hang" in path.name: ctypes.PyDLL(None).sleep(1000)
+    return detect(path)
+openslide.OpenSlide.detect_format = trapped
+"""
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def long(once, tiny):
+    """Two slides of several chunks each: the command that extracts them, and an unbroken run's stores."""
+
+    def fill(folder):
+        for seed in range(2):
+            write_svs(folder / f"slides/long{seed}.svs", tissue_pixels(3584, 3072, seed))
+        cli("extract", "slides", "--tile-size", 128, *tiny, cwd=folder)
+
+    folder = once("long", fill)
+    return ["extract", folder / "slides", "--tile-size", 128, *tiny], stores(folder / "wsi-out")
+
+
+def in_mid_slide(job):
+    return wait_for(lambda: list(Path().glob("wsi-out/features/*/*.partial/progress.json")), job)
+
+
+def encoded_tiles():
+    return sum(json.loads(path.read_text())["slides"].get("encoded", 0) for path in Path().glob("wsi-out/jobs/2*.json"))
+
+
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+def test_a_stopped_job_goes_on_inside_its_slide(long, blow):
+    command, unbroken = long
+    job = start(*command)
+    in_mid_slide(job)
+    os.killpg(job.pid, signal.SIGSTOP)
+    report = cli("status").stdout
+    assert "Running: extract" in report and "tiles/s" in report and "tiles encoded" in report
+    assert "A job is running" in cli("clean", "--yes", status=2).stderr
+    os.killpg(job.pid, blow)
+    if blow != signal.SIGKILL:
+        os.killpg(job.pid, signal.SIGCONT)
+    assert "Traceback" not in job.communicate(timeout=60)[1]
+    assert job.returncode == (-blow if blow == signal.SIGKILL else 128 + blow)
+    assert sorted(slide["status"] for slide in states().values()) == ["partial", "pending"]
+    assert "resuming at tile" in cli(*command).stderr
+    assert stores("wsi-out") == unbroken
+
+
+def test_a_killed_job_goes_on_inside_its_fold(project, training_flags):
+    unbroken = Path("wsi-out/runs/deltamil").rename("unbroken")
+    job = start("train", *training_flags[:8])
+    wait_for(lambda: list(Path().glob("wsi-out/checkpoints/*/fold-1.checkpoint")), job)
+    os.killpg(job.pid, signal.SIGKILL)
+    job.communicate()
+    resumed = cli("train", *training_flags[:8]).stderr
+    assert "fold 1: resuming after epoch" in resumed and "2 computed, 1 cached" in resumed
+    for name in ("predictions.csv", "metrics.json", "model/fold-1.safetensors"):
+        assert Path("wsi-out/runs/deltamil", name).read_bytes() == (unbroken / name).read_bytes()
+
+
+def test_random_kills_end_with_the_unbroken_result_and_no_debris(tmp_path):
+    tally = fault_run(tmp_path, kills=6, seed=0)
+    assert tally.pop("finished jobs") >= 1 and tally.total() == 6 and len(tally) > 1
+
+
+def test_two_jobs_share_a_folder_and_encode_nothing_twice(finished, training_flags):
+    Path("labels.csv").write_text((finished / "labels.csv").read_text())
+    jobs = [
+        start("run", finished / "slides", *training_flags, "--set", f"read_ahead={ahead}") for ahead in (True, False)
+    ]
+    for job in jobs:
+        errors = job.communicate(timeout=600)[1]
+        assert job.returncode == 0, errors
+    assert stores("wsi-out") == stores(finished / "wsi-out")
+    assert encoded_tiles() == sum(slide["tiles"] for slide in states().values())
+    predictions = "wsi-out/runs/deltamil/predictions.csv"
+    assert Path(predictions).read_text() == (finished / predictions).read_text()
+    assert os.listdir("wsi-out/runs") == ["deltamil"]
+
+
+def test_three_shards_cover_each_slide_once(finished):
+    for shard in range(3):
+        assert "4 computed, 0 cached" in cli("tile", finished / "slides", "--shard", f"{shard}/3").stderr
+        assert [slide["tiles"] is None for slide in states().values()] == [index % 3 > shard for index in range(12)]
+
+
+def test_a_real_cluster_gives_the_same_stores_when_a_worker_dies_in_mid_slide(long):
+    command, unbroken = long
+    with dask_cluster(2, nanny=False) as (address, workers):
+        job = start(*command, "--scheduler", address)
+        slide = in_mid_slide(job)[0].parent.name.split(".")[0]
+        (holder,) = [each for each in workers if any(slide in file.path for file in each.open_files())]
+        holder.kill()
+        errors = job.communicate(timeout=600)[1]
+    assert job.returncode == 0 and f"{slide}: resuming at tile" in errors, errors
+    assert stores("wsi-out") == unbroken
+
+
+def test_local_workers_give_the_single_process_result(finished, training_flags):
+    Path("labels.csv").write_text((finished / "labels.csv").read_text())
+    job = start("run", finished / "slides", *training_flags, "--workers", 2)
+    wait_for(lambda: list(Path().glob("wsi-out/tissue/*")), job)
+    family = [psutil.Process(job.pid), *psutil.Process(job.pid).children(recursive=True)]
+    listening = {link.laddr.ip for each in family for link in each.net_connections() if link.status == "LISTEN"}
+    errors = job.communicate(timeout=600)[1]
+    assert job.returncode == 0 and "Traceback" not in errors, errors
+    assert listening == {"127.0.0.1"}
+    assert stores("wsi-out") == stores(finished / "wsi-out")
+    predictions = "wsi-out/runs/deltamil/predictions.csv"
+    assert Path(predictions).read_text() == (finished / predictions).read_text()
+
+
+def test_sigterm_ends_a_local_cluster(long):
+    job = start(*long[0], "--workers", 2)
+    in_mid_slide(job)
+    children = psutil.Process(job.pid).children(recursive=True)
+    job.terminate()
+    assert "Traceback" not in job.communicate(timeout=60)[1]
+    assert job.returncode == 143
+    wait_for(lambda: not any(each.is_running() and each.status() != "zombie" for each in children))
+    assert "partial" in {slide["status"] for slide in states().values()}
+
+
+@pytest.mark.parametrize(("workers", "bad"), [(1, ["crash", "hang"]), (2, ["crash"])])
+def test_a_reader_that_crashes_or_hangs_takes_down_one_slide(tmp_path, workers, bad):
+    write_small_cohort(Path(), 4, 512, 512)
+    for name in bad:
+        write_svs(Path(f"slides/{name}.svs"), tissue_pixels(600, 600))
+    Path("sitecustomize.py").write_text(TRAP)
+    flags = ["--workers", workers, "--set", "stall_seconds=8"]
+    cli("segment", "slides", *flags, status=1, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    failed = {name: slide["message"] for name, slide in states().items() if slide["status"] == "failed"}
+    assert list(failed) == bad and "crashed" in failed["crash"]
+    assert "stopped responding" in failed.get("hang", "stopped responding")
+    assert len(list(Path().glob("wsi-out/tissue/*/*.geojson"))) == 4
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/job/step", {"job/cpu.max": "250000 100000", "job/step/cpu.max": "max 100000", "job/memory.max": "4096"}),
+        ("4:cpu,cpuacct:/job\n3:memory:/job", {"cpu,cpuacct/job/cpu.cfs_quota_us": "300000", "cpu,cpuacct/job/cpu.cfs_period_us": "100000", "cpu,cpuacct/cpu.cfs_quota_us": "-1", "cpu,cpuacct/cpu.cfs_period_us": "100000", "memory/job/memory.limit_in_bytes": "4096"}),
+    ],
+)  # fmt: skip
+def test_cgroup_limits_are_respected(tmp_path, monkeypatch, membership, files):
+    for name, text in {**files, "membership": membership}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(hardware, "CGROUPS", tmp_path)
+    monkeypatch.setattr(hardware, "MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
+    monkeypatch.delenv("SLURM_CPUS_PER_TASK", raising=False)
+    assert (hardware.usable_cores(), hardware.usable_memory()) == (3, 4096)
+
+
+def test_workers_take_a_gpu_each(monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setattr("torch.cuda.set_device", lambda number: None)
+    assert [Worker(1, 0, "auto", index, print).device for index in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
