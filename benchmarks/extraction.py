@@ -27,8 +27,10 @@ def main() -> None:
             ours = measure(*PIPELINE, "run", slide, "--out", out)
             (store,) = Path(out).glob("features/*/*.zarr")
             facts = zarr.open_group(store, mode="r").attrs
-            limit = next(line for line in ours.output.splitlines() if "held it back" in line).split(". ")[1]
-            row = f"| {slide.name} | {facts['tiles']} | {ours.seconds:.1f} | {ours.gigabytes:.2f} | {limit.split(';')[0]} |"
+            limit = (
+                next(line for line in ours.output.splitlines() if "held it back" in line).split(". ")[1].split(";")[0]
+            )
+            row = f"| {slide.name} | {facts['tiles']} | {ours.seconds:.1f} | {ours.gigabytes:.2f} | {limit} |"
             if not arguments.no_baseline:
                 script = Path(__file__).with_name("baseline.py")
                 theirs = measure(sys.executable, script, slide, store, "--footprint", facts["footprint"])

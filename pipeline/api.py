@@ -26,7 +26,7 @@ def run(
     settings: Overrides = None,
     **flags: Any,
 ) -> Result:
-    """Run every stage that is not cached: up to features, then training if there are labels, or a model's predictions."""
+    """Run every stage that is not cached. With `labels` it trains, and with `model` it predicts."""
     if model is not None:
         return predict(slides, model=model, dry_run=dry_run, config=config, settings=settings, **flags)
     return jobs.run_slides(_listed(slides), load_settings(config, settings, flags), "extract", True, dry_run)

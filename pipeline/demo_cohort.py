@@ -31,7 +31,7 @@ def draw_cohort(folder: Path, slides: int) -> None:
             write_atomic(folder / "lesions" / f"{name}.geojson", json.dumps(feature))
         months = round(float(np.random.default_rng([index, 1]).weibull(3) * (15 if lesion else 55)), 1)
         outcome = {"label": "lesion" if lesion else "normal", "months": min(months, 60), "event": int(months < 60)}
-        rows.append({"slide_id": name, "case_id": f"patient-{index:02}", **outcome})  # type: ignore[dict-item]
+        rows.append({"slide_id": name, "case_id": f"patient-{index:02}", **outcome})
     write_atomic(folder / "labels.csv", write_csv(rows))
 
 
@@ -45,7 +45,7 @@ def _draw(rng: np.random.Generator, lesion: shapely.Polygon | None) -> np.ndarra
         coarse = rng.standard_normal((HEIGHT // down, WIDTH // across), np.float32)
         return cv2.resize(coarse, (WIDTH, HEIGHT), interpolation=cv2.INTER_CUBIC)
 
-    ys, xs = np.ogrid[-1 : 1 : HEIGHT * 1j, -1 : 1 : WIDTH * 1j]  # type: ignore[misc]
+    ys, xs = np.ogrid[-1 : 1 : HEIGHT * 1j, -1 : 1 : WIDTH * 1j]
     tissue = np.hypot(xs, ys) + 0.04 * noise(384, 384) < 0.88
     eosin = (0.5 + 0.12 * noise(24, 5) + 0.07 * noise(64, 64)).clip(0.05) * rng.uniform(0.9, 1.1)
     nuclei = np.zeros((HEIGHT, WIDTH), np.uint8)

@@ -100,7 +100,7 @@ def _store(store: Path, bag: ForeignBag, identity: Record) -> bool:
         exact = (kind for kind in ("float16", "float32") if np.array_equal(bag.features.astype(kind), bag.features))
         dtype = next(exact, "float64")
     remove(partial := unfinished(store))
-    writer = StoreWriter.create(partial, *bag.features.shape, dtype=dtype)
+    writer = StoreWriter.create(partial, len(bag.features), bag.features.shape[1], dtype)
     writer.write(0, bag.features)
     attributes = {"format": FORMAT, "identity": identity, "settings": {}, "source": source, "fingerprint": content}
     attributes |= {"footprint": bag.footprint, "slide_mpp": bag.slide_mpp, "warnings": list(bag.warnings)}

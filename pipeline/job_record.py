@@ -16,7 +16,8 @@ from wsi_pipeline.settings import Settings
 
 PACKAGES = {
     "wsi-pipeline", "torch", "timm", "transformers", "fla-core", "triton", "numpy", "zarr", "openslide-python",
-    "openslide-bin", "tiffslide", "tifffile", "simplejpeg", "pillow", "opencv-python-headless", "shapely", "distributed",
+    "openslide-bin", "tiffslide", "tifffile", "simplejpeg", "pillow", "opencv-python-headless", "shapely",
+    "distributed",
 }  # fmt: skip
 
 

@@ -56,16 +56,11 @@ def _speed(folder: OutputFolder, running: bool) -> list[str]:
     lines = []
     for path in sorted(folder.root.glob("features/*/*.zarr.partial/progress.json"))[:MOST_LISTED] if running else ():
         if progress := read_record(path):
-            lines.append(
-                printable(
-                    f"Speed: {path.parent.name.removesuffix('.zarr.partial')}, {progress['tiles_per_second']:.1f} tiles/s"
-                )
-            )
+            slide = path.parent.name.removesuffix(".zarr.partial")
+            lines.append(printable(f"Speed: {slide}, {progress['tiles_per_second']:.1f} tiles/s"))
     if pace := read_record(folder.jobs / "pace.json"):
-        speed = pace["encoded"] / pace["seconds"]
-        lines.append(
-            f"Speed of the latest job: {speed:.1f} tiles/s a worker ({pace['encoded']} tiles in {duration(pace['seconds'])})."
-        )
+        tiles, seconds = pace["encoded"], pace["seconds"]
+        lines.append(f"Latest job: {tiles} tiles in {duration(seconds)}, {tiles / seconds:.1f} tiles/s a worker.")
     return lines
 
 

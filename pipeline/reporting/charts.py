@@ -96,7 +96,7 @@ def regression_chart(truth: np.ndarray, predicted: np.ndarray) -> Figure:
 
 def histogram_chart(values: np.ndarray, title: str, label: str, limit: float | None = None) -> Figure:
     axes = _axes(title, label, "Bags")
-    axes.hist(values, 20, (min(0, values.min()), max(values.max(), limit or 0)) if limit else None)
+    axes.hist(values, 20, range=(min(0, values.min()), max(values.max(), limit or 0)) if limit else None)
     axes.locator_params("y", integer=True)
     if limit:
         axes.axvline(limit, color="tab:red", linestyle="--")

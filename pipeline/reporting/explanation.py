@@ -114,7 +114,8 @@ class Explainer:
                     sum(row["top_tile_touches"] for row in own),
                 )
                 say(
-                    f"{model}: mean attention percentile in the marked regions {rank:.1f}; the top tile touches one on {hits} of {len(own)} slides."
+                    f"{model}: mean attention percentile in the marked regions {rank:.1f}; "
+                    f"the top tile touches one on {hits} of {len(own)} slides."
                 )
 
     def write_retention(self, asked: bool) -> None:

@@ -52,6 +52,7 @@ def _mistakes(run: Run, part: Part) -> list[tuple[float, Part, int, str]]:
         elif sample.event:
             outlived = np.array([risk > output for _, other, risk in rows if (other.time or 0) > (sample.time or 0)])
             if outlived.sum() > len(outlived) / 2:
-                caption = f"event at {sample.time:g}, yet lower risk than {outlived.sum()} of the {len(outlived)} in its fold who lasted longer"
+                later = f"{outlived.sum()} of the {len(outlived)} in its fold who lasted longer"
+                caption = f"event at {sample.time:g}, yet at lower risk than {later}"
                 found.append((outlived.sum() / len(rows), part, row, caption))
     return found

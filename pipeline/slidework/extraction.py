@@ -102,7 +102,8 @@ def extract_slide(
                     _check_damage(stores[index], len(coords), settings.extract.max_damage)
                 spent["reading_seconds"] += batch.reading_seconds
                 spent["encoding_seconds"] += batch.encoding_seconds
-                note = f"{batch.stop}/{len(coords)} tiles, {speed:.1f} tiles/s, {duration((len(coords) - batch.stop) / speed)} left"
+                left = duration((len(coords) - batch.stop) / speed)
+                note = f"{batch.stop}/{len(coords)} tiles, {speed:.1f} tiles/s, {left} left"
                 worker.progress(stored.id, batch.stop, len(coords), note)
         reading = {"method": plane.method, "level": plane.level, "reduction": plane.reduction}
 

@@ -34,7 +34,8 @@ class Plan:
 
     @classmethod
     def restore(cls, record: Record) -> "Plan":
-        return cls(**record | {"feature_sets": tuple(record["feature_sets"])})
+        fields: Record = record | {"feature_sets": tuple(record["feature_sets"])}
+        return cls(**fields)
 
 
 def make_plan(settings: Settings, until: Stage, weights: list[Weights]) -> Plan:

@@ -162,7 +162,9 @@ def _outcome_line(state: SlideState, outcome: SlideOutcome | Crash) -> str:
 
 def _bottleneck(spent: Counter[str], read: str) -> str:
     share = spent["reading_seconds"] / (spent["reading_seconds"] + spent["encoding_seconds"])
-    pace = f"Encoded {spent['encoded']} tiles in {duration(spent['seconds'])}, {spent['encoded'] / spent['seconds']:.1f} tiles/s a worker."
+    tiles, seconds = spent["encoded"], spent["seconds"]
+    pace = f"Encoded {tiles} tiles in {duration(seconds)}, {tiles / seconds:.1f} tiles/s a worker."
     if share < 0.5:
         return f"{pace} Encoding held it back ({1 - share:.0%} of the time); a faster device would help."
-    return f"{pace} Reading held it back ({share:.0%} of the time); more cores{' or --read fast' * (read == 'exact')} would help."
+    remedy = "more cores or --read fast" if read == "exact" else "more cores"
+    return f"{pace} Reading held it back ({share:.0%} of the time); {remedy} would help."

@@ -97,7 +97,7 @@ def predict_set(
             "versions": versions(),
         }
         record |= {"labelled": any(map(_is_labelled, cohort.samples)), "patients_known": cohort.patients_known}
-        record["parts"] = [_part(model, cohort, seen, *result, settings.evidence.coverage)]
+        record["parts"] = [_part(model, cohort, seen, result[0], result[1], settings.evidence.coverage)]
         with folder.lock("runs"), publishing(folder, name, record) as staged:
             shutil.copytree(model.path, staged.path / "model")  # `explain` needs the very model.
             finish_run(folder, staged)
@@ -129,8 +129,8 @@ def _part(
         )
     confidence = [fields for fold in model.record["folds"] for fields in fold["confidence"]]
     if held_out := model.record.get("held_out"):
-        rows = (np.array(held_out[name]) for name in ("output", "truth", "patients"))
-        confidence = [asdict(Calibration.fit(*rows, coverage=coverage))]
+        output, truth, patients = (np.array(held_out[name]) for name in ("output", "truth", "patients"))
+        confidence = [asdict(Calibration.fit(output, truth, patients, coverage))]
     return {
         "name": "ensemble",
         "fold": None,

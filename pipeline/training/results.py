@@ -27,7 +27,7 @@ def prediction_rows(run: Run) -> list[Row]:
     for part, stored in zip(run.parts, run.record["parts"], strict=True):
         outputs, extras = _outputs(run, part), stored.get("columns", {})
         for index, sample in enumerate(part.samples):
-            truth = {"time": sample.time, "event": None if sample.event is None else int(sample.event)}
+            truth: Row = {"time": sample.time, "event": None if sample.event is None else int(sample.event)}
             if run.task != "survival":
                 truth = {"label": sample.label if run.task == "classification" else sample.value}
             row = _names(run, part, index) | (truth if run.record["labelled"] else {}) | outputs[index]

@@ -1,5 +1,6 @@
 """Tile positions as integer grid cells, which is how aggregators see them."""
 
+import math
 from itertools import count, product
 
 import numpy as np
@@ -59,6 +60,6 @@ def _nearest_free(cell: tuple[int, int], taken: set[tuple[int, int]]) -> tuple[i
     candidates = (
         (cell[0] + dx, cell[1] + dy)
         for reach in count(1)
-        for dx, dy in sorted(product(range(-reach, reach + 1), repeat=2), key=lambda step: np.hypot(*step))
+        for dx, dy in sorted(product(range(-reach, reach + 1), repeat=2), key=lambda step: math.hypot(*step))
     )
     return next(candidate for candidate in candidates if candidate not in taken)

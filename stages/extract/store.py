@@ -47,7 +47,7 @@ class StoreWriter:
             chunks=(CHUNK_ROWS, width),
             dtype=dtype,
             fill_value=np.nan,
-            compressors=zarr.codecs.Crc32cCodec(),
+            compressors={"name": "crc32c"},
             chunk_key_encoding={"name": "default", "separator": "."},
         )
         return cls(path)
@@ -64,7 +64,6 @@ class StoreWriter:
 
     def finish(self, rows: int, coords: np.ndarray | None, attributes: dict[str, Any]) -> None:
         """Cut the store to `rows`, and add the coordinates and attributes."""
-        import zarr
 
         self._features.resize((rows, self._features.shape[1]))
         if coords is not None:
@@ -73,7 +72,7 @@ class StoreWriter:
                 data=coords.astype(np.int64),
                 chunks=(rows, 2),
                 fill_value=np.iinfo(np.int64).min,
-                compressors=zarr.codecs.Crc32cCodec(),
+                compressors={"name": "crc32c"},
                 chunk_key_encoding={"name": "default", "separator": "."},
                 overwrite=True,
             )

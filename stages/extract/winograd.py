@@ -18,6 +18,7 @@ class WinogradConv(nn.Module):
 
     def __init__(self, conv: nn.Conv2d) -> None:
         super().__init__()
+        assert conv.bias is not None
         g, a_t, b_t = torch.tensor(G).double() / 24, torch.tensor(A_T).float(), torch.tensor(B_T).float()
         self.filters = torch.einsum("ai,ocij,bj->abco", g, conv.weight.double(), g).flatten(0, 1).float().contiguous()
         self.into, self.out_of, self.bias = torch.kron(b_t, b_t), torch.kron(a_t, a_t), conv.bias

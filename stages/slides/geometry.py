@@ -29,7 +29,8 @@ def resolve_mpp(stated: tuple[float, float] | None, objective: float | None, set
     if stated:
         if not _plausible(stated[0]):
             raise SlideError(
-                f"the file states {stated[0]:.5g} µm/px, outside the {FINEST_MPP} to {COARSEST_MPP} of scanners. {REMEDY}"
+                f"the file states {stated[0]:.5g} µm/px, outside the {FINEST_MPP} to {COARSEST_MPP} "
+                f"of scanners. {REMEDY}"
             )
         if abs(stated[1] / stated[0] - 1) > TOLERANCE:
             raise SlideError(f"the file states pixels of {stated[0]:.4g} × {stated[1]:.4g} µm, not square. {REMEDY}")

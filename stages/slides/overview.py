@@ -76,7 +76,7 @@ def _assemble(slide: Slide, level: int, factor: int, threads: int, alive: Callab
 
         side = max(1, BLOCK // factor)
         corners = product(range(0, rows, side), range(0, columns, side))
-        for _ in pool.map(lambda corner: fill(*corner, side), corners):
+        for _ in pool.map(lambda corner: fill(corner[0], corner[1], side), corners):
             alive()
 
     share = float(damaged.mean())

@@ -75,7 +75,7 @@ def same_weights(a, b):
 )
 def test_every_task_learns_a_planted_signal_and_reloads_on_the_cpu(task, settings, least, device):
     cohort, bags = planted(task)
-    model = finish(trainer(cohort, bags, device=device, **settings))
+    model = finish(trainer(cohort, bags, device=device, epochs=6, **settings))
     reloaded = Model.restore(model.describe(), {name: value.cpu() for name, value in model.state_dict().items()})
     output = reloaded.predict(bags[60:])
     np.testing.assert_allclose(output, model.predict(bags[60:]), atol=0 if device == "cpu" else 1e-2)

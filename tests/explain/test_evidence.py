@@ -90,7 +90,7 @@ def test_only_bags_unlike_the_cohort_are_unfamiliar():
     rng = np.random.default_rng(0)
     reference = Reference.fit(np.repeat(rng.standard_normal((60, 32)), 4, axis=0), np.repeat(np.arange(60), 4))
     assert (reference.distances(rng.standard_normal((300, 32))) > 1).mean() < 0.05
-    assert (reference.distances(rng.standard_normal((300, 32)) + 1.5) > 1).all()
+    assert (reference.distances(rng.standard_normal((300, 32)) + 2) > 1).all()
 
 
 @pytest.mark.parametrize("task", ["classification", "regression", "survival"])

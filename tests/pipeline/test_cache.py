@@ -47,7 +47,8 @@ def test_a_repeated_run_on_moved_files_computes_nothing_and_imports_no_torch(pro
 def test_another_aggregator_opens_no_slide(project, training_flags):
     # Any process of the job dies on opening a slide.
     Path("sitecustomize.py").write_text(
-        "import openslide, tifffile, os\nopenslide.OpenSlide.__init__ = tifffile.TiffFile.__init__ = lambda *a: os._exit(9)"
+        "import openslide, tifffile, os\n"
+        "openslide.OpenSlide.__init__ = tifffile.TiffFile.__init__ = lambda *a: os._exit(9)"
     )
     env = os.environ | {"PYTHONPATH": str(project)}
     assert "3 computed" in cli("run", "slides", *training_flags, "--aggregator", "mean", env=env).stderr

@@ -165,9 +165,18 @@ def test_a_reader_that_crashes_or_hangs_takes_down_one_slide(tmp_path, workers, 
     ("membership", "files"),
     [
         ("0::/job/step", {"job/cpu.max": "250000 100000", "job/step/cpu.max": "max 100000", "job/memory.max": "4096"}),
-        ("4:cpu,cpuacct:/job\n3:memory:/job", {"cpu,cpuacct/job/cpu.cfs_quota_us": "300000", "cpu,cpuacct/job/cpu.cfs_period_us": "100000", "cpu,cpuacct/cpu.cfs_quota_us": "-1", "cpu,cpuacct/cpu.cfs_period_us": "100000", "memory/job/memory.limit_in_bytes": "4096"}),
+        (
+            "4:cpu,cpuacct:/job\n3:memory:/job",
+            {
+                "cpu,cpuacct/job/cpu.cfs_quota_us": "300000",
+                "cpu,cpuacct/job/cpu.cfs_period_us": "100000",
+                "cpu,cpuacct/cpu.cfs_quota_us": "-1",
+                "cpu,cpuacct/cpu.cfs_period_us": "100000",
+                "memory/job/memory.limit_in_bytes": "4096",
+            },
+        ),
     ],
-)  # fmt: skip
+)
 def test_cgroup_limits_are_respected(tmp_path, monkeypatch, membership, files):
     for name, text in {**files, "membership": membership}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

@@ -61,8 +61,16 @@ def test_every_coding_reads_directly_and_gives_the_written_pixels(tmp_path, codi
 
 
 @pytest.mark.parametrize(
-    "name", ["CMU-1-Small-Region.svs", "CMU-1-Small-Region.jpeg.tiff", "luna-1065626.svs", "TCGA-CR-7395-01A-01-TS1.svs", "CropBreastSlide.tiff", "OS-2-ndpi.ome.tif"]
-)  # fmt: skip
+    "name",
+    [
+        "CMU-1-Small-Region.svs",
+        "CMU-1-Small-Region.jpeg.tiff",
+        "luna-1065626.svs",
+        "TCGA-CR-7395-01A-01-TS1.svs",
+        "CropBreastSlide.tiff",
+        "OS-2-ndpi.ome.tif",
+    ],
+)
 def test_the_direct_read_gives_the_general_readers_pixels_on_real_slides(data, name):
     with open_slide(data / "slides" / name) as slide, open_plane(slide, 0, 1) as plane:
         x, y = slide.levels[0].width // 2 - 301, slide.levels[0].height // 2 - 299
@@ -165,11 +173,16 @@ def declare_width(path, width):
     [
         (lambda path: path.write_bytes(b""), "empty"),
         (lambda path: path.write_text("not a slide"), "neither OpenSlide nor tiffslide"),
-        (lambda path: tifffile.imwrite(path, np.zeros((5, 300, 300), np.uint16), tile=(256, 256), metadata={"axes": "CYX"}, ome=True), "fluorescence"),
+        (
+            lambda path: tifffile.imwrite(
+                path, np.zeros((5, 300, 300), np.uint16), tile=(256, 256), metadata={"axes": "CYX"}, ome=True
+            ),
+            "fluorescence",
+        ),
         (lambda path: declare_width(path, 2_000_000_000), "declares a size"),
         (lambda path: declare_width(path, 90_000), "declares a size"),
     ],
-)  # fmt: skip
+)
 def test_an_unreadable_file_gets_its_cause(tmp_path, write, cause):
     write(tmp_path / "a.tif")
     with pytest.raises(SlideError, match=cause):
