@@ -3,7 +3,6 @@
 FROM python:3.11-slim-bookworm
 
 # Triton compiles its launchers with gcc the first time that a kernel runs.
-# hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends gcc libc6-dev \
     && rm -rf /var/lib/apt/lists/*

@@ -2,11 +2,15 @@
 
 import logging
 import os
+import queue
+import shutil
+import subprocess
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 import dask.config
@@ -43,6 +47,7 @@ class ClusterEngine(Engine):
         topic, waiting = f"wsi-pipeline-{uuid.uuid4().hex}", list(tasks)[::-1]
         self._client.subscribe_topic(topic, lambda stamped: on_event(stamped[1]))
         running: dict[distributed.Future, AnyTask] = {}
+        ended: queue.SimpleQueue[distributed.Future] = queue.SimpleQueue()
         notice: float | None = time.monotonic() + NOTICE_SECONDS
         while waiting or running:
             workers = len(self._client.nthreads())
@@ -54,9 +59,9 @@ class ClusterEngine(Engine):
                 task = waiting.pop()
                 future = self._client.submit(_on_worker, task, topic, self._device, self._sharers, pure=False)
                 running[future] = task
-            with suppress(TimeoutError):
-                distributed.wait(list(running), POLL_SECONDS, return_when="FIRST_COMPLETED")
-            for future in [future for future in running if future.done()]:
+                future.add_done_callback(ended.put)
+            with suppress(queue.Empty):
+                future = ended.get(timeout=POLL_SECONDS)
                 yield running.pop(future), _result(future)
 
     def close(self) -> None:
@@ -126,19 +131,24 @@ def _slurm_cluster(options: dict[str, Any]) -> Any:
 
     jobs = int(options.pop("jobs", 1))
     scheduler = {"dashboard_address": None, **options.pop("scheduler_options", {})}
+    defaults = {"processes": 1, "security": True, "shared_temp_directory": str(Path.cwd())}
     try:
-        cluster = SLURMCluster(**{"processes": 1, "security": True, "scheduler_options": scheduler, **options})
+        cluster = SLURMCluster(**defaults | options, scheduler_options=scheduler)
     except (TypeError, ValueError) as error:
         raise UsageError(f"The [slurm] section is not what dask-jobqueue's SLURMCluster takes: {error}") from error
-    try:
-        cluster.scale(jobs=jobs)
-        cluster.sync(cluster._correct_state)  # Submit now, so that sbatch's refusal is seen and not waited on.
-    except (RuntimeError, OSError) as error:
+    if refusal := _sbatch_refusal(cluster.job_script()):
         cluster.close()
-        reason = str(error).strip().rpartition("stderr:")[2].strip()
-        raise UsageError(f"sbatch did not take the workers' job: {reason}. Check the [slurm] section.") from error
+        raise UsageError(f"Slurm would not take the workers' job: {refusal}. Check the [slurm] section.")
     cluster.adapt(minimum_jobs=jobs, maximum_jobs=jobs)  # Replaces the workers that reach their time limit.
     return cluster
+
+
+def _sbatch_refusal(script: str) -> str | None:
+    """Ask first: dask-jobqueue only logs a refused job, and the run would wait for its workers for ever."""
+    if not shutil.which("sbatch"):
+        return "there is no sbatch command here"
+    trial = subprocess.run(["sbatch", "--test-only"], input=script, capture_output=True, text=True)
+    return " ".join(trial.stderr.split()) if trial.returncode else None
 
 
 def _restore_environment(saved: dict[str, str]) -> None:

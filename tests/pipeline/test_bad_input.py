@@ -124,7 +124,7 @@ def test_each_bad_slide_fails_alone_and_is_retried(tiny):
     write_svs(Path("slides/blank.svs"), np.full_like(pixels, 240))
     touch("slides/text.svs")
     Path("slides/gone.svs").symlink_to("nowhere")
-    command = ["run", "slides", "--tile-size", 128, *tiny]
+    command = ["run", "slides", "--tile-size", 128, "--set", "max_damage=0.06", *tiny]
     assert "3 computed, 0 cached, 4 failed" in cli(*command, status=1).stderr
 
     found = states()

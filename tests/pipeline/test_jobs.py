@@ -192,3 +192,12 @@ def test_workers_take_a_gpu_each(monkeypatch):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
     monkeypatch.setattr("torch.cuda.set_device", lambda number: None)
     assert [Worker(1, 0, "auto", index, print).device for index in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
+
+
+def test_a_job_that_slurm_refuses_is_an_error_and_not_a_wait(tmp_path):
+    write_small_cohort(Path(), 1, 256, 256)
+    Path("sbatch").write_text("#!/bin/sh\necho 'invalid partition specified' >&2\nexit 1")
+    Path("sbatch").chmod(0o755)
+    Path("wsi-pipeline.toml").write_text("[slurm]\ncores = 1\nmemory = '1GB'\ninterface = 'lo'")
+    env = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    assert "invalid partition" in cli("segment", "slides", status=2, env=env).stderr

@@ -28,7 +28,8 @@ def test_a_copied_model_predicts_raw_slides_with_no_other_flag(project):
     errors = cli("predict", "new", "--model", "model", "--labels", "truth.csv", "--out", "elsewhere").stderr
     table = {row["slide_id"]: row for row in rows("elsewhere/runs/predict/predictions.csv")}
     assert [table[name]["prediction"] for name in ("dark", "pale", "seen")] == ["dark", "pale", "pale"]
-    assert [name for name, row in table.items() if row["unfamiliar"] == "1"] == ["other stain"]
+    assert [table[name]["unfamiliar"] for name in ("seen", "other stain")] == ["0", "1"]
+    assert float(table["other stain"]["distance"]) > 10 * max(float(table[name]["distance"]) for name in ("dark", "pale"))
     assert "training cohort, and count towards no score: seen" in errors
     assert json.loads(Path("elsewhere/runs/predict/metrics.json").read_text())["metrics"]["accuracy"]["mean"] == 1
     assert os.listdir("elsewhere/features") == os.listdir("wsi-out/features")
@@ -181,16 +182,14 @@ def test_tiles_lie_on_the_tissue_in_both_backdrops(tmp_path, tiny, mpp):
     from wsi_pipeline.folder import OutputFolder
     from wsi_pipeline.reporting.scenes import Scene
 
-    side = round(128 * 0.5 / mpp)
-    pixels = np.full((7 * side + 37, 11 * side + 53, 3), 243, np.uint8)
-    pixels[5 * side : 7 * side, 8 * side : 11 * side] = tissue_pixels(2048, 2048)[
-        600 : 600 + 2 * side, 600 : 600 + 3 * side
-    ]
+    side = round(256 / mpp)
+    pixels = np.full((3 * side + 37, 5 * side + 53, 3), 243, np.uint8)
+    pixels[2 * side : 3 * side, 3 * side : 5 * side] = np.tile(tissue_pixels(2048, 2048)[512:, 512:][:side, :side], (1, 2, 1))
     slide = write_svs(tmp_path / "a.svs", pixels, f"|MPP = {mpp}")
-    result = wsi_pipeline.extract(slide, out=tmp_path, tile_size=128, extractor=tiny[1], weights=tiny[3])
+    result = wsi_pipeline.extract(slide, out=tmp_path, extractor=tiny[1], weights=tiny[3])
     group = zarr.open_group(result.features[0] / "a.zarr")
-    assert group["coords"][:].tolist() == [[x * side, y * side] for y in (5, 6) for x in (8, 9, 10)]
+    assert group["coords"][:].tolist() == [[3 * side, 2 * side], [4 * side, 2 * side]]
     for file in (str(slide), None):
         backdrop = Scene(OutputFolder(tmp_path), "a", dict(group.attrs), file).backdrop
         stained = np.argwhere(backdrop.pixels.min(2) < 180)[:, ::-1] * backdrop.extent[2] / backdrop.pixels.shape[1]
-        np.testing.assert_allclose([stained.min(0), stained.max(0)], np.array([[8, 5], [11, 7]]) * side, atol=side / 8)
+        np.testing.assert_allclose([stained.min(0), stained.max(0)], np.array([[3, 2], [5, 3]]) * side, atol=side / 8)

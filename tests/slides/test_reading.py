@@ -5,7 +5,9 @@ import tifffile
 from fixtures import tissue_pixels, write_svs
 from support import corrupt
 
+import wsi_pipeline
 from wsi_pipeline.stages.errors import SlideError
+from wsi_pipeline.stages.segment.geojson import read_regions
 from wsi_pipeline.stages.slides import direct
 from wsi_pipeline.stages.slides.codecs import shrink
 from wsi_pipeline.stages.slides.direct import open_plane
@@ -187,3 +189,24 @@ def test_an_unreadable_file_gets_its_cause(tmp_path, write, cause):
     write(tmp_path / "a.tif")
     with pytest.raises(SlideError, match=cause):
         open_slide(tmp_path / "a.tif")
+
+
+LEICA = """<?xml version="1.0"?><scn xmlns="http://www.leica-microsystems.com/scn/2010/10/01">
+<collection name="c" sizeX="2000000" sizeY="2000000"><barcode>YQ==</barcode><image name="i">
+<pixels sizeX="1100" sizeY="900"><dimension sizeX="1100" sizeY="900" r="0" ifd="0"/></pixels>
+<view sizeX="550000" sizeY="450000" offsetX="1024000" offsetY="512000"/><scanSettings>
+<objectiveSettings><objective>20</objective></objectiveSettings>
+<illuminationSettings><illuminationSource>brightfield</illuminationSource></illuminationSettings>
+</scanSettings></image></collection></scn>"""
+
+
+def test_a_slide_with_bounds_has_level_0_tiles_and_outlines_that_count_from_the_bounds(tmp_path):
+    options = {"tile": (256, 256), "compression": "jpeg", "description": LEICA, "metadata": None, **HALF_MICRON}
+    tifffile.imwrite(tmp_path / "a.scn", PIXELS, **options)
+    wsi_pipeline.tile(tmp_path / "a.scn", out=tmp_path)
+    coords = np.load(next(tmp_path.glob("tiles/*/a.npy"))).tolist()
+    assert coords == [[2048, 1024], [2560, 1024], [2048, 1536], [2560, 1536]]
+    assert read_regions(next(tmp_path.glob("tissue/*/a.geojson"))).centroid.coords[0] == pytest.approx((550, 450), abs=20)
+    with open_slide(tmp_path / "a.scn") as slide, open_tile_plane(slide, 512, 512, "exact") as plane:
+        assert slide.bounds == (2048, 1024, 1100, 900)
+        assert apart(read_tile(plane, 2560, 1024, 512), PIXELS[:512, 512:1024]) < 4
