@@ -80,6 +80,8 @@ def train_stored(settings: Settings, comparing: bool) -> Result:
 
 
 def apply_model(sources: Sequence[PathLike], path: Path, configured: Values, given: Values, dry_run: bool) -> Result:
+    if sources and "features" in given:
+        raise UsageError("Give `predict` either slides or --features, not both.")
     model = SavedModel.open(path)
     settings = (
         _model_settings(model, configured, given) if sources else build_settings(_for_prediction(configured), given)
@@ -143,11 +145,13 @@ def _model_settings(model: SavedModel, configured: Values, given: Values) -> Set
         )
     # Regions were drawn on the training slides, and say nothing about new ones.
     saved = {name: value for name, value in model.upstream_settings().items() if name not in OWN_TO_SLIDES}
-    weights = [
-        path for path in saved.pop("extract.weights") if Path(path).exists() and "extract.extractor" not in given
-    ]
+    weights = [path for path in saved.pop("extract.weights") if Path(path).exists()]
+    if not weights and list(build_settings(configured).extract.extractor) == saved["extract.extractor"]:
+        weights = configured.get("extract.weights", [])
+    if "extract.extractor" in given and list(build_settings(given).extract.extractor) != saved["extract.extractor"]:
+        weights = []
     fallback = {name: value for name, value in configured.items() if name == "slides.fallback_mpp"}
-    return build_settings({"extract.weights": weights}, _for_prediction(configured), saved, fallback, given)
+    return build_settings(_for_prediction(configured), saved, {"extract.weights": weights}, fallback, given)
 
 
 def _dry_run(slides: list[SlideFile], settings: Settings, training: bool) -> Result:

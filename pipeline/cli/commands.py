@@ -22,6 +22,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 SLIDES = Argument(metavar="SLIDES...", help="Files, folders, a quoted glob, or a table with a path column.")
 Slides = Annotated[list[str], SLIDES]
 MODEL = Option(metavar="FOLDER", help="A saved model, such as wsi-out/runs/deltamil/model.")
+StoredExtractor = Annotated[str | None, Option(metavar="NAME", help="Use this encoder's stored features.")]
 TRAINING = ("Labels", "Training", "Run", "Confidence", "Jobs")
 
 
@@ -78,9 +79,7 @@ def extract(slides: Slides, **flags: Any) -> None:
 
 @app.command()
 @with_flags("Stored features", *TRAINING)
-def train(
-    extractor: Annotated[str | None, Option(help="Use this encoder's stored features.")] = None, **flags: Any
-) -> None:
+def train(extractor: StoredExtractor = None, **flags: Any) -> None:
     """Cross-validate an aggregator on stored features. Needs no slide, encoder or network."""
     _exit_with(wsi_pipeline.train(extractor=extractor, **flags))
 
@@ -90,10 +89,11 @@ def train(
 def compare(
     aggregators: Annotated[str | None, Option(metavar="A,B,C", help="Or all. The first is the reference.")] = None,
     seeds: Annotated[str | None, Option(metavar="0,1,2", help="Repeat the folds and the training.")] = None,
+    extractor: StoredExtractor = None,
     **flags: Any,
 ) -> None:
     """Train several aggregators on the same folds, with paired intervals."""
-    _exit_with(wsi_pipeline.compare(aggregators=aggregators, seeds=seeds, **flags))
+    _exit_with(wsi_pipeline.compare(aggregators=aggregators, seeds=seeds, extractor=extractor, **flags))
 
 
 @app.command()

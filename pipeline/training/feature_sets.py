@@ -9,6 +9,7 @@ from wsi_pipeline.files import Record, digest
 from wsi_pipeline.folder import OutputFolder
 from wsi_pipeline.settings import Settings
 from wsi_pipeline.slidework.roster import read_roster
+from wsi_pipeline.slidework.survey import planned_slides
 from wsi_pipeline.stages.errors import StorageError, UsageError, listing
 from wsi_pipeline.stages.extract.catalogue import find_encoder
 from wsi_pipeline.stores import sound_attributes, store_attributes
@@ -22,7 +23,8 @@ class FeatureSet:
     stores: dict[str, Record]
 
     def describe(self) -> Record:
-        first = next(iter(self.stores.values()))
+        # Stores differ only in settings outside the key. One that needed a fallback resolution says what it was.
+        first = max(self.stores.values(), key=lambda attributes: bool(attributes.get("fallback_mpp")))
         return {"name": self.name, **{key: first[key] for key in ("identity", "settings", "width")}}
 
     def stamps(self, slides: Sequence[str]) -> dict[str, str]:
@@ -79,16 +81,9 @@ def open_set(folder: OutputFolder, name: str, only: Collection[str] | None = Non
         )
     stores = {slide: attributes for slide, attributes in found.items() if attributes}
     _check_uniform(folder.feature_set(name), stores)
-    latest = read_roster(folder)["slides"]
-    stale = [
-        slide
-        for slide, attributes in stores.items()
-        if "imported_from" not in attributes["identity"]
-        and slide in latest
-        and latest[slide]["fingerprint"] not in ("", attributes["fingerprint"])
-    ]
+    stale = _stale(folder, name, stores)
     if stale:
-        warn(f"Left out, as the slide was replaced after its features were made; extract it again: {listing(stale)}")
+        warn(f"Left out, as the slide or its regions were replaced after extraction; run it again: {listing(stale)}")
     if len(stale) == len(stores):
         raise UsageError(f"No slide has usable features in {name}. `wsi-pipeline status` says why.")
     return FeatureSet(name, {slide: stores[slide] for slide in sorted(stores.keys() - stale)})
@@ -96,6 +91,22 @@ def open_set(folder: OutputFolder, name: str, only: Collection[str] | None = Non
 
 def describe_identity(identity: Record) -> str:
     return ", ".join(f"{key} {str(value)[:12] if 'sha' in key else value}" for key, value in identity.items() if value)
+
+
+def _stale(folder: OutputFolder, name: str, stores: dict[str, Record]) -> list[str]:
+    """Return the slides that a later job saw with other bytes, regions or resolution than their stores'."""
+    if not (planned := {slide.id: slide for slide in planned_slides(folder, name)}):
+        return []
+    latest = read_roster(folder)["slides"]
+    return [
+        slide
+        for slide, attributes in stores.items()
+        if slide in planned
+        and (
+            latest[slide]["fingerprint"] not in ("", attributes["fingerprint"])
+            or planned[slide].source not in ("", attributes["source"])
+        )
+    ]
 
 
 def _asked_for(settings: Settings) -> dict[str, list[object]]:

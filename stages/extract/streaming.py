@@ -57,7 +57,7 @@ class TileStream:
             ACCELERATOR_BATCH if feed else CPU_BATCH if len(self.coords) > SMALL_SLIDE else SMALL_BATCH
         )
         # A core for each batch beats all cores on one batch, which spend their time waiting for each other.
-        pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
+        pool = ThreadPoolExecutor(threads, initializer=self._prepare_thread)
         starts = iter(range(min(self.starts), len(self.coords), size))
         ahead: deque[Future[tuple[Batch, dict[int, torch.Tensor]]]] = deque()
         try:
@@ -75,6 +75,12 @@ class TileStream:
                 yield batch
         finally:
             pool.shutdown(cancel_futures=True)
+
+    def _prepare_thread(self) -> None:
+        torch.set_num_threads(1)
+        # Pinning memory opens a context on the thread's device, which would otherwise be another worker's GPU 0.
+        if (device := self.encoders[0].device).type == "cuda":
+            torch.cuda.set_device(device.index or 0)
 
     def _read_and_encode(self, start: int, size: int) -> tuple[Batch, dict[int, torch.Tensor]]:
         began = time.perf_counter()

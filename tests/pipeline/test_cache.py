@@ -8,6 +8,8 @@ from fixtures import tissue_pixels, write_svs
 from support import cli, rows, states, stores
 
 import wsi_pipeline
+from wsi_pipeline.folder import OutputFolder
+from wsi_pipeline.training.feature_sets import open_set
 
 
 def results(out="wsi-out"):
@@ -85,6 +87,13 @@ def test_the_old_features_of_a_replaced_slide_are_never_trained_on(project, caps
     result = wsi_pipeline.train(labels="labels.csv", target="label", folds=2, epochs=1, aggregator="mean")
     assert "s00" not in [row["slide_id"] for row in rows(result.runs[0] / "predictions.csv")]
     assert "replaced" in capsys.readouterr().err
+
+
+def test_features_are_not_trained_on_once_the_slides_resolution_is_corrected(project, tiny, capsys):
+    Path("list.csv").write_text("path,mpp\nslides/s00.svs,0.25")
+    wsi_pipeline.tile("list.csv", tile_size=256, extractor=tiny[1], weights=tiny[3])
+    assert "s00" not in open_set(OutputFolder(Path("wsi-out")), os.listdir("wsi-out/features")[0]).stores
+    assert "run it again: s00" in capsys.readouterr().err
 
 
 def test_training_again_keeps_the_earlier_run_and_can_return_to_it(project, training_flags):
