@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 
+from wsi_pipeline.engines.hardware import usable_cores
 from wsi_pipeline.folder import OutputFolder
 from wsi_pipeline.stages.aggregate.bags import Bag, join_slides
 from wsi_pipeline.stages.aggregate.cohort.samples import Sample
@@ -13,6 +14,7 @@ from wsi_pipeline.stages.extract.store import SlideFeatures
 from wsi_pipeline.training.bag_source import load_slide
 from wsi_pipeline.training.runs import Part, Run
 from wsi_pipeline.training.saved_model import SavedModel
+from wsi_pipeline.training.threads import use_threads
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Attended:
 
 class Attender:
     def __init__(self, folder: OutputFolder, run: Run, device: str) -> None:
-        self.folder, self.run = folder, run
+        self.folder, self.run, self._cores = folder, run, usable_cores()
         self._saved = SavedModel.open(run.path / "model")
         self._load = cache(lambda fold: self._saved.load_fold(fold, device))
 
@@ -55,6 +57,7 @@ class Attender:
             for slide in sample.slides
         ]
         bag = join_slides(slides)
+        use_threads(len(bag.features), self._cores)
         outputs, attentions = zip(*(model.attend(bag) for model in self.models(part)), strict=True)
         weights, cuts = np.mean(attentions, axis=0), np.cumsum([len(slide.features) for slide in slides])[:-1]
         pieces = zip(sample.slides, slides, np.split(weights, cuts), np.split(percentiles(weights), cuts), strict=True)

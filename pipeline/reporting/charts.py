@@ -84,7 +84,7 @@ def kaplan_meier_chart(times: np.ndarray, events: np.ndarray, high: np.ndarray) 
             axes.plot(censored, shares[np.searchsorted(steps, censored, "right")], "|", color=line.get_color())
             lines[f"{name} risk, n = {group.sum()}, {events[group].sum()} events"] = line
     axes.set(ylim=(-0.02, 1.02))
-    return _with_legend(axes, lines, "lower left")
+    return _with_legend(axes, lines, "best")
 
 
 def regression_chart(truth: np.ndarray, predicted: np.ndarray) -> Figure:

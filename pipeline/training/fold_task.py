@@ -12,11 +12,10 @@ from wsi_pipeline.files import FORMAT, Busy, Record, check_format, digest, disk_
 from wsi_pipeline.folder import OutputFolder
 from wsi_pipeline.training.experiment import Experiment
 from wsi_pipeline.training.fold_files import fold_is_done, result_file, signatures_file, trained_run, weights_file
+from wsi_pipeline.training.threads import use_threads
 
 if TYPE_CHECKING:
     from wsi_pipeline.stages.aggregate.training import FoldTrainer
-
-TILES_WORTH_THREADS = 256
 
 
 @dataclass(frozen=True)
@@ -47,13 +46,12 @@ class FoldTask:
 
     def _train(self, worker: Worker) -> str:
         import safetensors.torch
-        import torch
 
         from wsi_pipeline.stages.aggregate.training import FoldTrainer
         from wsi_pipeline.training.bag_source import open_bags
 
         experiment, settings = self.experiment, self.experiment.settings
-        torch.set_num_threads(worker.cores if experiment.typical_tiles >= TILES_WORTH_THREADS else 1)
+        use_threads(experiment.typical_tiles, worker.cores)
         source = (self.folder, experiment.features["name"], experiment.stamps, experiment.cohort.samples)
         held_as = digest(source[1], source[2], [sample.slides for sample in source[3]])
         bags = worker.keep(held_as, lambda: open_bags(*source, worker.memory * settings.train.memory_share))

@@ -25,6 +25,7 @@ from wsi_pipeline.training.flow import cohort_flow
 from wsi_pipeline.training.new_cohort import new_cohort
 from wsi_pipeline.training.runs import Run, cached_run, publishing
 from wsi_pipeline.training.saved_model import SavedModel
+from wsi_pipeline.training.threads import use_threads
 from wsi_pipeline.training.trainer import finish_run, update_account
 
 
@@ -38,13 +39,11 @@ class PredictionTask:
 
     def __call__(self, worker: Worker) -> tuple[np.ndarray, np.ndarray]:
         """Return outputs [folds, samples, ...] and each sample's distance from the training cohort."""
-        import torch
-
-        torch.set_num_threads(worker.cores)
         models = worker.keep(self.model.key, lambda: self.model.load_ensemble(worker.device))
         bags, total = open_bags(self.folder, self.feature_set, self.stamps, self.samples, 0), len(self.samples)
         outputs, signatures = [], []
         for done, bag in enumerate(bags.stream(range(total)), 1):
+            use_threads(len(bag.features), worker.cores)
             outputs.append([model.predict([bag])[0] for model in models])
             signatures.append(signature(bag.features))
             worker.progress("predict", done, total, f"{done}/{total} bags")

@@ -53,8 +53,12 @@ def test_the_manuals_commands_run(project, tiny):
 
 
 def test_the_demo_runs_from_a_built_wheel_on_real_weights(tmp_path):
-    source = shutil.copytree(ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "wsi-*", "*.egg-info"))
-    subprocess.run([sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, source], check=True, capture_output=True)
+    source = shutil.copytree(
+        ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "wsi-*", "*.egg-info")
+    )
+    subprocess.run(
+        [sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, source], check=True, capture_output=True
+    )
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
     for name, target in (("pipeline", ""), ("stages", "stages"), ("workflows", "workflows")):

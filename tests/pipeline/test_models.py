@@ -29,7 +29,9 @@ def test_a_copied_model_predicts_raw_slides_with_no_other_flag(project):
     table = {row["slide_id"]: row for row in rows("elsewhere/runs/predict/predictions.csv")}
     assert [table[name]["prediction"] for name in ("dark", "pale", "seen")] == ["dark", "pale", "pale"]
     assert [table[name]["unfamiliar"] for name in ("seen", "other stain")] == ["0", "1"]
-    assert float(table["other stain"]["distance"]) > 10 * max(float(table[name]["distance"]) for name in ("dark", "pale"))
+    assert float(table["other stain"]["distance"]) > 10 * max(
+        float(table[name]["distance"]) for name in ("dark", "pale")
+    )
     assert "training cohort, and count towards no score: seen" in errors
     assert json.loads(Path("elsewhere/runs/predict/metrics.json").read_text())["metrics"]["accuracy"]["mean"] == 1
     assert os.listdir("elsewhere/features") == os.listdir("wsi-out/features")
@@ -184,7 +186,9 @@ def test_tiles_lie_on_the_tissue_in_both_backdrops(tmp_path, tiny, mpp):
 
     side = round(256 / mpp)
     pixels = np.full((3 * side + 37, 5 * side + 53, 3), 243, np.uint8)
-    pixels[2 * side : 3 * side, 3 * side : 5 * side] = np.tile(tissue_pixels(2048, 2048)[512:, 512:][:side, :side], (1, 2, 1))
+    pixels[2 * side : 3 * side, 3 * side : 5 * side] = np.tile(
+        tissue_pixels(2048, 2048)[512:, 512:][:side, :side], (1, 2, 1)
+    )
     slide = write_svs(tmp_path / "a.svs", pixels, f"|MPP = {mpp}")
     result = wsi_pipeline.extract(slide, out=tmp_path, extractor=tiny[1], weights=tiny[3])
     group = zarr.open_group(result.features[0] / "a.zarr")

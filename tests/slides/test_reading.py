@@ -206,7 +206,9 @@ def test_a_slide_with_bounds_has_level_0_tiles_and_outlines_that_count_from_the_
     wsi_pipeline.tile(tmp_path / "a.scn", out=tmp_path)
     coords = np.load(next(tmp_path.glob("tiles/*/a.npy"))).tolist()
     assert coords == [[2048, 1024], [2560, 1024], [2048, 1536], [2560, 1536]]
-    assert read_regions(next(tmp_path.glob("tissue/*/a.geojson"))).centroid.coords[0] == pytest.approx((550, 450), abs=20)
+    assert read_regions(next(tmp_path.glob("tissue/*/a.geojson"))).centroid.coords[0] == pytest.approx(
+        (550, 450), abs=20
+    )
     with open_slide(tmp_path / "a.scn") as slide, open_tile_plane(slide, 512, 512, "exact") as plane:
         assert slide.bounds == (2048, 1024, 1100, 900)
         assert apart(read_tile(plane, 2560, 1024, 512), PIXELS[:512, 512:1024]) < 4
