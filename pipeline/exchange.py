@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from wsi_pipeline.console import ProgressDisplay, say, warn
-from wsi_pipeline.files import FORMAT, Record, digest, disk_errors, remove, unfinished
+from wsi_pipeline.files import FORMAT, Record, digest, disk_errors, read_record, remove, unfinished, write_record
 from wsi_pipeline.folder import OutputFolder, checked_name
 from wsi_pipeline.job import open_job, shown
 from wsi_pipeline.result import Result
@@ -20,7 +20,7 @@ from wsi_pipeline.stages.extract.interchange.reading import read_bag
 from wsi_pipeline.stages.extract.interchange.writing import write_bag
 from wsi_pipeline.stages.extract.store import StoreWriter
 from wsi_pipeline.stores import commit_store, load_features, sound_attributes
-from wsi_pipeline.training.feature_sets import choose_set, describe_identity, open_set, stored_sets
+from wsi_pipeline.training.feature_sets import FeatureSet, choose_set, describe_identity, open_set, stored_sets
 
 
 def import_folder(source: Path, name: str, encoder: str | None, settings: Settings) -> Result:
@@ -58,6 +58,7 @@ def export_set(target: Path, format: Literal["clam", "trident", "stamp"], settin
     folder.require()
     features, result = open_set(folder, choose_set(folder, settings)), Result(target)
     with disk_errors(target), ProgressDisplay("Export", len(features.stores), quiet=True) as display:
+        _claim(target, features)
         for slide, attributes in features.stores.items():
             try:
                 write_bag(_foreign(folder.store(features.name, slide), attributes, settings), target, format)
@@ -68,6 +69,16 @@ def export_set(target: Path, format: Literal["clam", "trident", "stamp"], settin
             display.finish(slide, state.message or "written", state.status == "failed")
     say(f"Bags: {len(result.slides) - len(result.failed)} exported, {len(result.failed)} failed, in {target}")
     return result
+
+
+def _claim(target: Path, features: FeatureSet) -> None:
+    """Mark a folder as this set's export. Feature files that came from anywhere else are never written over."""
+    marker = target / ".wsi-pipeline-export.json"
+    if (read_record(marker) or {}).get("features") != features.name:
+        existing = (path for path in target.rglob("*") if path.suffix in (".h5", ".pt"))
+        if clash := next((path for path in existing if path.stem.removesuffix("_patches") in features.stores), None):
+            raise UsageError(f"{target} holds other features of these slides, such as {clash}. Export to a new folder.")
+        write_record(marker, {"features": features.name})
 
 
 def _checked_identity(bag: ForeignBag, name: str, encoder: str | None, expected: Record | None) -> Record:

@@ -50,6 +50,8 @@ class SavedModel:
             if identity.get(key) != trained.get(key)
         ]:
             remedy = "Give `predict` the slides with no feature flags, and it extracts the right ones."
+            if len(differences) == 1 and differences[0].startswith("weights"):
+                remedy = "Give --weights the very file that the training features were made with."
             if "imported_from" in trained:
                 remedy = "Import features of the same encoder and tiling; `import --encoder NAME` says which it was."
             raise UsageError(f"The model was trained on other features: {name} has {'; '.join(differences)}. {remedy}")

@@ -62,6 +62,16 @@ def test_our_features_survive_a_trip_through_another_tools_files(project, tool):
     assert stores("other") == stores("wsi-out")
 
 
+def test_export_repeats_itself_but_never_writes_over_other_features(project):
+    for _ in range(2):
+        assert not wsi_pipeline.export_features("exported", "stamp").failed
+    Path("theirs/pt_files").mkdir(parents=True)
+    Path("theirs/pt_files/s03.pt").write_text("years of work")
+    with pytest.raises(wsi_pipeline.UsageError, match=r"s03\.pt"):
+        wsi_pipeline.export_features("theirs", "clam")
+    assert Path("theirs/pt_files/s03.pt").read_text() == "years of work"
+
+
 def test_every_aggregator_trains_saves_reloads_and_explains(project):
     from wsi_pipeline.folder import OutputFolder
     from wsi_pipeline.reporting.attending import Attender
