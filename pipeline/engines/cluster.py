@@ -131,7 +131,7 @@ def _slurm_cluster(options: dict[str, Any]) -> Any:
 
     jobs = int(options.pop("jobs", 1))
     scheduler = {"dashboard_address": None, **options.pop("scheduler_options", {})}
-    defaults = {"processes": 1, "security": True, "shared_temp_directory": str(Path.cwd())}
+    defaults: dict[str, Any] = {"processes": 1, "security": True, "shared_temp_directory": str(Path.cwd())}
     try:
         cluster = SLURMCluster(**defaults | options, scheduler_options=scheduler)
     except (TypeError, ValueError) as error:
