@@ -66,7 +66,7 @@ def test_a_large_cohort_is_stratified():
     cohort = cohort_of(label=["rare"] * 500 + ["usual"] * 9500)
     for fold in split(cohort)[0]:
         assert Counter(values(cohort, fold.test, "label")) == {"rare": 100, "usual": 1900}
-        assert Counter(values(cohort, fold.validation, "label")) == {"rare": 60, "usual": 1140}
+        assert Counter(values(cohort, fold.validation, "label")) == {"rare": 40, "usual": 760}
 
 
 def test_values_are_stratified():
