@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from wsi_pipeline.config import Config, load_settings
-from wsi_pipeline.engines.hardware import describe_hardware
-from wsi_pipeline.engines.worker import Worker
+from wsi_pipeline.engines.hardware import choose_device, describe_hardware
 from wsi_pipeline.files import locked
 from wsi_pipeline.job_record import versions
 from wsi_pipeline.settings import Settings
@@ -72,7 +71,7 @@ def _device(settings: Settings) -> str:
     from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
     from wsi_pipeline.stages.extract.encoder import native_precision
 
-    device = Worker(1, 0, settings.jobs.device, 0, lambda event: None).device
+    device = choose_device(settings.jobs.device)
     if settings.jobs.device == "auto" and device == "cpu" and describe_hardware()["gpus"]:
         raise PipelineError(
             "nvidia-smi lists a GPU that torch cannot use. Check CUDA_VISIBLE_DEVICES, and torch's build."

@@ -11,6 +11,8 @@ from typing import Any
 
 import psutil
 
+from wsi_pipeline.stages.errors import UsageError
+
 CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
@@ -43,6 +45,24 @@ def visible_gpus() -> int:
     import torch
 
     return torch.cuda.device_count()
+
+
+def choose_device(wanted: str, index: int = 0) -> str:
+    """Resolve --device for a node's worker number `index`, and make a GPU this process's current one."""
+    import torch
+
+    gpus = torch.cuda.device_count()
+    if wanted == "cpu" or (wanted == "auto" and not gpus):
+        return "cpu"
+    if wanted == "mps":
+        if not torch.backends.mps.is_available():
+            raise UsageError("--device mps: torch sees no Apple GPU here. Leave --device out.")
+        return wanted
+    number = int(wanted.partition(":")[2] or index % max(gpus, 1))
+    if number >= gpus:
+        raise UsageError(f"--device {wanted}: torch sees {gpus} GPU(s) here. `wsi-pipeline doctor` says more.")
+    torch.cuda.set_device(number)
+    return f"cuda:{number}"
 
 
 def describe_hardware() -> dict[str, Any]:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Protocol, TypeVar
 
-from wsi_pipeline.stages.errors import UsageError
+from wsi_pipeline.engines.hardware import choose_device
 
 Event = dict[str, Any]
 Held = TypeVar("Held")
@@ -34,20 +34,7 @@ class Worker:
 
     @property
     def device(self) -> str:
-        import torch
-
-        wanted, gpus = self.requested_device, torch.cuda.device_count()
-        if wanted == "cpu" or (wanted == "auto" and not gpus):
-            return "cpu"
-        if wanted == "mps":
-            if not torch.backends.mps.is_available():
-                raise UsageError("--device mps: torch sees no Apple GPU here. Leave --device out.")
-            return wanted
-        number = int(wanted.partition(":")[2] or self.index % max(gpus, 1))
-        if number >= gpus:
-            raise UsageError(f"--device {wanted}: torch sees {gpus} GPU(s) here. `wsi-pipeline doctor` says more.")
-        torch.cuda.set_device(number)
-        return f"cuda:{number}"
+        return choose_device(self.requested_device, self.index)
 
     def keep(self, key: Hashable, load: Callable[[], Held]) -> Held:
         """Return what the last task loaded under this key. Loading anything else frees it first."""

@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 
 from wsi_pipeline.console import ProgressDisplay, say, warn
-from wsi_pipeline.engines.worker import Worker
+from wsi_pipeline.engines.hardware import choose_device
 from wsi_pipeline.files import Record, disk_errors, write_atomic
 from wsi_pipeline.folder import OutputFolder
 from wsi_pipeline.job import open_job, shown
@@ -44,7 +44,7 @@ def explain_run(settings: Settings, ids: list[str], annotations: Path | None, re
             members = {model: runs[0] for model, runs in member_runs(job.folder, run).items()}
         first = next(iter(members.values()))
         samples, marked = _chosen(first, ids), _annotation_files(annotations, list(first.record["stamps"]))
-        device = Worker(1, 0, settings.jobs.device, 0, lambda event: None).device
+        device = choose_device(settings.jobs.device)
         attenders = {model: Attender(job.folder, member, device) for model, member in members.items()}
         explainer = Explainer(job.folder, run, attenders, marked, read_roster(job.folder)["slides"])
 

@@ -53,15 +53,7 @@ def choose_set(folder: OutputFolder, settings: Settings, fitting: Record | None 
     asked = _asked_for(settings)
     if settings.features in sets:
         return settings.features
-    found = [
-        name
-        for name, identity in sets.items()
-        if settings.features in (None, name.rpartition("-")[0])
-        and (
-            ("imported_from" in identity and settings.features)
-            or all(identity.get(key) in values for key, values in asked.items())
-        )
-    ]
+    found = [name for name, identity in sets.items() if _fits(name, identity, settings.features, asked)]
     found = [name for name in found if sets[name] == fitting] or found
     if len(found) == 1:
         return found[0]
@@ -121,6 +113,14 @@ def _asked_for(settings: Settings) -> dict[str, list[object]]:
         if name in section.model_fields_set:
             asked[key] = [getattr(section, name)]
     return asked
+
+
+def _fits(name: str, identity: Record, named: str | None, asked: dict[str, list[object]]) -> bool:
+    if named not in (None, name.rpartition("-")[0]):
+        return False
+    if named and "imported_from" in identity:
+        return True  # Tiling and encoder flags describe this tool's extraction, not another's.
+    return all(identity.get(key) in values for key, values in asked.items())
 
 
 def _check_uniform(path: Path, stores: dict[str, Record]) -> None:
