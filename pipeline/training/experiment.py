@@ -58,7 +58,8 @@ def plan_experiments(features: FeatureSet, variants: dict[str, Settings]) -> lis
     typical = int(median(features.stores[slide]["tiles"] for slide in slides))
     unplaced = sum(not features.stores[slide]["has_coords"] for slide in slides)
     experiments = []
-    for name, settings in variants.items():
+    for name, given in variants.items():
+        settings = given.model_copy(update={"train": given.train.for_bags(typical)})
         splits, warnings = make_splits(cohort, settings.split, settings.train.seed)
         if unplaced and settings.network.aggregator in USES_POSITIONS:
             warnings.append(f"{unplaced} slides have no tile coordinates; their stored order stands in for position.")

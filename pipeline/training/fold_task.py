@@ -10,12 +10,15 @@ from typing import TYPE_CHECKING
 from wsi_pipeline.engines.worker import Worker
 from wsi_pipeline.files import FORMAT, Busy, Record, check_format, digest, disk_errors, write_atomic, write_record
 from wsi_pipeline.folder import OutputFolder
+from wsi_pipeline.stages.aggregate.stopping import has_fitted
 from wsi_pipeline.training.experiment import Experiment
 from wsi_pipeline.training.fold_files import fold_is_done, result_file, signatures_file, trained_run, weights_file
 from wsi_pipeline.training.threads import use_threads
 
 if TYPE_CHECKING:
     from wsi_pipeline.stages.aggregate.training import FoldTrainer
+
+NEVER_FITTED = "A low score does not rule out a signal in a few tiles: raise --epochs, or try --aggregator max."
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,8 @@ class FoldTask:
             note = f"epoch {done}, {len(split.train) / (time.monotonic() - began):.0f} bags/s"
             note += "" if last.validation_loss is None else f", validation loss {last.validation_loss:.3f}"
             worker.progress(self.label, done, settings.train.epochs, note)
+        if settings.train.await_fit and not has_fitted(trainer.history, trainer.chance_loss):
+            worker.send({"warning": f"{self.label} never fitted its training bags. {NEVER_FITTED}"})
         self._store(trainer, worker.device)
         checkpoint.unlink(missing_ok=True)
         return f"{len(trainer.history)} epochs, best was {trainer.best_epoch}"

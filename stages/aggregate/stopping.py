@@ -1,5 +1,6 @@
-"""Which epoch to keep, and when to stop. Both read the validation history alone."""
+"""Which epoch to keep, and when to stop. Neither sees the reported fold."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ from wsi_pipeline.stages.aggregate.settings import TrainSettings
 
 PATIENT_EPOCHS, PATIENT_BAGS, SLOW_START_EPOCHS = 2, 400, 10
 WORTHWHILE_GAIN = 0.01
+FITTING = 0.8  # of the loss of a network that knows nothing
 NEAR_CHANCE: dict[TaskName, float] = {"classification": 0.65, "survival": 0.55, "regression": 0.05}
 
 
@@ -28,19 +30,29 @@ def best_epoch(history: Sequence[Epoch], settings: TrainSettings) -> int:
     return skipped + _best(history[skipped:], settings) + 1
 
 
-def should_stop(history: Sequence[Epoch], settings: TrainSettings, task: TaskName, training_bags: int) -> bool:
+def has_fitted(history: Sequence[Epoch], chance_loss: float) -> bool:
+    return any(epoch.train_loss < FITTING * chance_loss for epoch in history)
+
+
+def should_stop(
+    history: Sequence[Epoch], settings: TrainSettings, task: TaskName, training_bags: int, chance_loss: float = math.inf
+) -> bool:
     """With `patience` set, wait that many epochs for any gain. Without, wait as long as the cohort needs."""
     done = len(history)
     if done >= settings.epochs:
         return True
     if done < settings.min_epochs or history[-1].validation_loss is None:
         return False
+    patience = settings.patience or max(PATIENT_EPOCHS, PATIENT_BAGS // training_bags)
+    # Attention can search a large bag for many epochs before it finds the few tiles that matter. Until the training
+    # loss falls nothing is overfitting, and a flat or lucky validation score says nothing.
+    if settings.await_fit and not has_fitted(history[:-patience], chance_loss):
+        return False
     if settings.patience:
-        return done - best_epoch(history, settings) >= settings.patience
+        return done - best_epoch(history, settings) >= patience
     metrics = [epoch.validation_metric for epoch in history if epoch.validation_metric is not None]
     if done < SLOW_START_EPOCHS and metrics and max(metrics) < NEAR_CHANCE[task]:
         return False  # A signal in a few of many tiles takes some epochs to find.
-    patience = max(PATIENT_EPOCHS, PATIENT_BAGS // training_bags)
     if done <= patience:
         return False
     earlier, best = (history[_best(history[:end], settings)] for end in (done - patience, done))

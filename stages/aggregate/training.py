@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from wsi_pipeline.stages.aggregate.bags import Bags
-from wsi_pipeline.stages.aggregate.cohort.samples import Cohort, Split
+from wsi_pipeline.stages.aggregate.cohort.samples import Cohort, Sample, Split
 from wsi_pipeline.stages.aggregate.metrics import HEADLINE, score
 from wsi_pipeline.stages.aggregate.model import Model
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
@@ -53,6 +53,7 @@ class FoldTrainer:
         # Small cohorts step on every bag; large ones can afford steadier gradients.
         automatic = min(max(len(self.training) // UPDATES_PER_EPOCH, 1), LARGEST_WINDOW)
         self.window = settings.cox_window if task.couples_samples else settings.accumulate or automatic
+        self.chance_loss = self._chance_loss()
 
     @property
     def best_epoch(self) -> int:
@@ -60,16 +61,15 @@ class FoldTrainer:
 
     @property
     def finished(self) -> bool:
-        return should_stop(self.history, self.settings, self.cohort.task, len(self.training))
+        return should_stop(self.history, self.settings, self.cohort.task, len(self.training), self.chance_loss)
 
     def run_epoch(self) -> None:
         rng = np.random.default_rng([*self.seed, 256 + len(self.history)])
         order = self._order(rng)
         stream, losses = self.bags.stream(order.tolist()), []
         self.model.train()
-        for window in np.array_split(order, math.ceil(len(order) / self.window)):
-            samples = [self.cohort.samples[index] for index in window]
-            bags, seeds = list(islice(stream, len(window))), rng.integers(2**62, size=len(window)).tolist()
+        for samples in self._windows(order):
+            bags, seeds = list(islice(stream, len(samples))), rng.integers(2**62, size=len(samples)).tolist()
             if self.model.task.couples_samples and not any(sample.event for sample in samples):
                 continue
             losses.append(accumulate_gradients(self.model, bags, samples, seeds, self.settings))
@@ -104,6 +104,16 @@ class FoldTrainer:
     def _states(self) -> dict[str, dict[str, Tensor]]:
         moments = {str(index): state for index, state in self.optimiser.state_dict()["state"].items()}
         return {part: getattr(self, part).state_dict() for part in ("model", "averaged", "best")} | moments
+
+    def _windows(self, order: np.ndarray) -> list[list[Sample]]:
+        windows = np.array_split(order, math.ceil(len(order) / self.window))
+        return [[self.cohort.samples[index] for index in window] for window in windows]
+
+    def _chance_loss(self) -> float:
+        """Return the training loss of zero logits. It is taken by window, since Cox's grows with the window."""
+        task, windows = self.model.task, self._windows(self._order(np.random.default_rng(self.seed)))
+        losses = [float(task.loss(torch.zeros(len(samples), task.outputs), samples)) for samples in windows]
+        return float(np.mean([loss for loss in losses if loss or not task.couples_samples] or [0.0]))
 
     def _order(self, rng: np.random.Generator) -> np.ndarray:
         if self.settings.balance != "sampling":

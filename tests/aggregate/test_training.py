@@ -117,6 +117,21 @@ def test_training_stops_when_validation_stops_improving_and_keeps_the_best_epoch
     assert same_weights(best, finish(trainer(cohort, bags, epochs=1)))
 
 
+@pytest.mark.parametrize(
+    ("task", "settings"),
+    [
+        ("classification", {}),
+        ("regression", {}),
+        ("survival", {}),
+        ("survival", {"survival_loss": "cox", "cox_window": 8}),
+    ],
+)
+def test_the_chance_loss_is_that_of_a_network_that_learns_nothing(task, settings):
+    fold = trainer(*planted(task), "mean", learning_rate=1e-9, **settings)
+    finish(fold)
+    assert np.mean([epoch.train_loss for epoch in fold.history]) == pytest.approx(fold.chance_loss, rel=0.1)
+
+
 @pytest.mark.parametrize("aggregator", AGGREGATORS)
 def test_each_pattern_of_branch_ends_names_a_layer(aggregator):
     network = build_network(NetworkSettings(aggregator=aggregator), 4, 2)
