@@ -7,6 +7,7 @@ The tissue is real, but the slides are composed and the task is easy: this shows
 
 import argparse
 import csv
+import json
 from pathlib import Path
 
 from make_cohort import write_cohort
@@ -25,6 +26,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--fresh", type=int, default=20, help="slides in the cohort made with another seed")
+    parser.add_argument("--aggregators", help="also train these, or all, and predict the fresh cohort with each")
     arguments = parser.parse_args()
     cohort, fresh, out = (arguments.folder / name for name in ("cohort", "fresh", "colon-out"))
     for folder, slides, seed in ((cohort, 60, 0), (fresh, arguments.fresh, 1)):
@@ -52,6 +54,17 @@ def main() -> None:
     figures["Distance of an IHC slide (flagged above 1)"] = float(luna["distance"])
     print("| Figure | Value |\n|---|--:|")
     print("\n".join(f"| {name} | {value:.3f} |" for name, value in figures.items()))
+
+    if arguments.aggregators:
+        _, *runs = wsi_pipeline.compare(aggregators=arguments.aggregators, target="label", **common).runs
+        table = ["| Aggregator | Held-out AUC | AUC of the saved model on the fresh cohort |", "|---|--:|--:|"]
+        for run in runs:
+            held_out = json.loads((run / "metrics.json").read_text())["metrics"]
+            reloaded = wsi_pipeline.predict(
+                fresh / "slides", model=run / "model", labels=fresh / "labels.csv", out=fresh / "out", name=run.name
+            )
+            table.append(f"| `{run.name}` | {held_out['auc']['mean']:.3f} | {reloaded.metrics['auc']['mean']:.3f} |")
+        print("\n".join(table))
 
 
 if __name__ == "__main__":
