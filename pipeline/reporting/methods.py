@@ -1,20 +1,25 @@
 """The methods paragraph: what a run did, in words for a paper."""
 
+from collections import defaultdict
+
 from wsi_pipeline.files import Record
+from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 from wsi_pipeline.training.runs import Run
 
 LOSSES = {"discrete": "a discrete-time survival likelihood over {bins} bins", "cox": "the Cox partial likelihood"}
 
 
-def methods_paragraph(run: Run) -> str:
+def methods_paragraph(run: Run, members: dict[str, list[Run]] | None = None) -> str:
+    """`members` are a comparison's runs by model: each model has settings of its own."""
     sentences = [_features(run.record["features"])]
     if run.record["kind"] == "predict":
-        aggregator = run.record["settings"]["network"]["aggregator"]
         sentences.append(
-            f"Predictions are the mean output of the cross-validation models of a previously trained {aggregator}."
+            f"Predictions are the mean output of the cross-validation models of a previously trained {_model(run)}."
         )
     else:
-        sentences += [_training(run), _folds(run)]
+        sentences += [*_aggregation(run, members), _folds(run)]
+    if members and (seeds := len(next(iter(members.values())))) > 1:
+        sentences.append(f"This was repeated with {seeds} seeds, and the scores were averaged.")
     if run.record["kind"] == "compare" or run.scored():
         sentences.append("Intervals are 95% percentile intervals from 1,000 bootstrap resamples of patients.")
     return " ".join([*sentences, f"The analysis used wsi-pipeline {run.record['versions']['wsi-pipeline']}."])
@@ -35,9 +40,28 @@ def _features(features: Record) -> str:
     )
 
 
+def _model(run: Run, name: str | None = None) -> str:
+    """Name the network with every switch that is not at its default, so that an ablation never passes for the whole."""
+    network = dict(run.record["settings"]["network"])
+    aggregator, defaults = network.pop("aggregator"), NetworkSettings().model_dump()
+    details = [f"{key} = {str(value).lower()}" for key, value in network.items() if value != defaults[key]]
+    if name and name != aggregator:
+        details.insert(0, aggregator)
+    return (name or aggregator) + (f" ({', '.join(details)})" if details else "")
+
+
+def _aggregation(run: Run, members: dict[str, list[Run]] | None) -> list[str]:
+    models_by_training = defaultdict(list)
+    for name, member in [(name, runs[0]) for name, runs in members.items()] if members else [(None, run)]:
+        models_by_training[_training(member)].append(_model(member, name))
+    return [
+        f"One bag per {run.record['level']} was aggregated by {', '.join(models)}, {training}."
+        for training, models in models_by_training.items()
+    ]
+
+
 def _training(run: Run) -> str:
-    settings, train = run.record["settings"], run.record["settings"]["train"]
-    models = ", ".join(run.record["members"]) if run.record["kind"] == "compare" else settings["network"]["aggregator"]
+    train = run.record["settings"]["train"]
     loss = {
         "classification": {"loss": "class-weighted cross-entropy"}.get(train["balance"], "cross-entropy"),
         "regression": "squared error",
@@ -58,9 +82,8 @@ def _training(run: Run) -> str:
     used = ", ".join(name for name, on in measures.items() if on)
     optimiser = {"adam": "Adam", "adamw": "AdamW"}[train["optimiser"]]
     return (
-        f"One bag per {run.record['level']} was aggregated by {models}, trained on {loss} with {optimiser} (learning "
-        f"rate {train['learning_rate']:g}, weight decay {train['weight_decay']:g}) for at most {train['epochs']} "
-        f"epochs{f', with {used}' if used else ''}."
+        f"trained on {loss} with {optimiser} (learning rate {train['learning_rate']:g}, weight decay "
+        f"{train['weight_decay']:g}) for at most {train['epochs']} epochs{f', with {used}' if used else ''}"
     )
 
 

@@ -35,7 +35,8 @@ def write_report(folder: OutputFolder, run: Run) -> Path:
     record, comparing = run.record, run.record["kind"] == "compare"
     rows = [] if comparing else prediction_rows(run)
     table = record["table"] if comparing else record.get("comparison", [])
-    figures = _comparison_charts(folder, run) if comparing else _result_charts(run)
+    members = member_runs(folder, run) if comparing else {}
+    figures = _comparison_charts(run, members) if comparing else _result_charts(run)
     explained = {name: run.path / f"{name}.png" for name in ("retention", "annotations")}
     page = render(
         "report.html",
@@ -53,7 +54,7 @@ def write_report(folder: OutputFolder, run: Run) -> Path:
         columns_of_rows=list(dict.fromkeys(name for row in rows for name in row)),
         rows_left_out=max(0, len(rows) - MOST_ROWS),
         unfamiliar=[next(iter(row.values())) for row in rows if row.get("unfamiliar")],
-        methods=methods_paragraph(run),
+        methods=methods_paragraph(run, members),
         settings=flatten(record["features"]["settings"] | record["settings"], "the run"),
     )
     write_atomic(path := run.path / "report.html", page)
@@ -104,12 +105,11 @@ def _result_charts(run: Run) -> Iterator[Figure]:
         yield charts.histogram_chart(distances, "Distance from the training cohort", "Beyond 1 is unfamiliar", limit=1)
 
 
-def _comparison_charts(folder: OutputFolder, run: Run) -> Iterator[Figure]:
+def _comparison_charts(run: Run, members: dict[str, list[Run]]) -> Iterator[Figure]:
     if run.task == "classification":
         classes = range(len(run.classes))[len(run.classes) == 2 :]
-        members = member_runs(folder, run).items()
         yield charts.roc_chart(
-            {model: ([fold for each in runs for fold in each.scored()], classes) for model, runs in members}
+            {model: ([fold for each in runs for fold in each.scored()], classes) for model, runs in members.items()}
         )
 
 

@@ -100,6 +100,23 @@ def test_compare_reuses_trained_folds_and_draws_models_side_by_side(project, tra
     assert {row["model"] for row in rows("wsi-out/runs/compare/retention.csv")} == {"deltamil", "mean"}
 
 
+def test_the_methods_state_each_models_own_settings(project):
+    Path("variants.toml").write_text(
+        """
+        [compare.variants]
+        slow = { aggregator = "mean", learning_rate = 0.00002 }
+        undropped = { aggregator = "mean", dropout = 0 }
+        """
+    )
+    result = wsi_pipeline.compare(aggregators="mean", config="variants.toml", target="label", seeds="0,1", **QUICK)
+    methods = (result.runs[0] / "report.html").read_text()
+    trained = "trained on class-weighted cross-entropy with AdamW"
+    assert f"by mean, undropped (mean, dropout = 0.0), {trained} (learning rate 0.001," in methods
+    assert f"by slow (mean), {trained} (learning rate 2e-05," in methods
+    assert "repeated with 2 seeds" in methods
+    assert "by mean (dropout = 0.0)," in Path("wsi-out/runs/undropped-seed1/report.html").read_text()
+
+
 def test_survival_joins_a_patients_slides(project):
     lines = [
         f"s{index:02},p{index % 8},{50 - 30 * (index % 2) + index % 8},{'Alive' if index % 8 == 2 else 'Dead'}"
