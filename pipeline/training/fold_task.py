@@ -18,7 +18,7 @@ from wsi_pipeline.training.threads import use_threads
 if TYPE_CHECKING:
     from wsi_pipeline.stages.aggregate.training import FoldTrainer
 
-NEVER_FITTED = "A low score does not rule out a signal in a few tiles: raise --epochs, or try --aggregator max."
+NEVER_FITTED = "A low score does not rule out a signal in a few tiles: compare other aggregators, or raise --epochs."
 
 
 @dataclass(frozen=True)
