@@ -1,5 +1,6 @@
 """The command line: its entry point, its signals and its exit status."""
 
+import logging
 import signal
 import sys
 import traceback
@@ -24,6 +25,7 @@ def _stop(number: int, _: FrameType | None) -> None:
 
 
 def main() -> None:
+    logging.disable(logging.INFO)  # dask notes closed connections, with tracebacks, after its own silencing has ended.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     try:

@@ -161,6 +161,14 @@ def test_a_reader_that_crashes_or_hangs_takes_down_one_slide(tmp_path, workers, 
     assert len(list(Path().glob("wsi-out/tissue/*/*.geojson"))) == 4
 
 
+def test_what_dask_notes_after_its_cluster_has_closed_is_not_shown(tmp_path):
+    write_small_cohort(Path(), 2, 512, 512)
+    late = "import atexit, logging; atexit.register(logging.getLogger('distributed.batched').info, 'Comm Closed')"
+    Path("sitecustomize.py").write_text(late)
+    done = cli("segment", "slides", "--workers", 2, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    assert "Comm Closed" not in done.stderr
+
+
 @pytest.mark.parametrize(
     ("membership", "files"),
     [
