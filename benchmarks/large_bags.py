@@ -11,7 +11,6 @@ Half of the bags train and half test, each on their own source tiles.
 """
 
 import argparse
-import csv
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -19,6 +18,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 from make_cohort import NORMAL, load_tiles
+from measuring import headline_cells
 
 import wsi_pipeline
 
@@ -121,10 +121,8 @@ def main() -> None:
         result = wsi_pipeline.compare(
             out=cohort / "out", aggregators=arguments.aggregators, config=arguments.config, **labels
         )
-        for row in csv.DictReader((result.runs[0] / "comparison.csv").read_text().splitlines()):
-            if row["metric"] == "auc":
-                cell = "{:.3f} ({:.3f}–{:.3f})".format(*(float(row[key]) for key in ("mean", "ci_low", "ci_high")))
-                print(f"| {task} | `{row['model']}` | {cell} |", flush=True)
+        for model, cell in headline_cells(result.runs[0]).items():
+            print(f"| {task} | `{model}` | {cell} |", flush=True)
 
 
 if __name__ == "__main__":

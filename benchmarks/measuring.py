@@ -1,5 +1,6 @@
-"""What the benchmarks share: the data folder, and whole processes timed from outside."""
+"""What the benchmarks share: the data folder, scores as table cells, and whole processes timed from outside."""
 
+import csv
 import os
 import subprocess
 import sys
@@ -24,6 +25,15 @@ def data_folder() -> Path:
     if not (folder := os.environ.get("WSI_PIPELINE_DATA")):
         sys.exit("Set WSI_PIPELINE_DATA to the folder of real data (docs/development.md).")
     return Path(folder)
+
+
+def headline_cells(comparison: Path) -> dict[str, str]:
+    """Return each compared model's AUC or C-index, with its interval, as the docs' tables show it."""
+    return {
+        row["model"]: "{:.3f} ({:.3f}–{:.3f})".format(*(float(row[key]) for key in ("mean", "ci_low", "ci_high")))
+        for row in csv.DictReader((comparison / "comparison.csv").read_text().splitlines())
+        if row["metric"] in ("auc", "c_index")
+    }
 
 
 def measure(*command: object) -> Measured:

@@ -10,7 +10,7 @@ import csv
 import random
 from pathlib import Path
 
-from measuring import data_folder
+from measuring import data_folder, headline_cells
 
 import wsi_pipeline
 
@@ -54,10 +54,8 @@ def main() -> None:
         if arguments.shuffle:
             labels = shuffled(labels, list(columns.values()), arguments.folder / f"{name}.csv")
         result = wsi_pipeline.compare(out=arguments.folder, name=name, labels=labels, **columns, **flags)
-        for row in csv.DictReader((result.runs[0] / "comparison.csv").read_text().splitlines()):
-            if row["metric"] in ("auc", "c_index"):
-                cell = "{:.3f} ({:.3f}–{:.3f})".format(*(float(row[key]) for key in ("mean", "ci_low", "ci_high")))
-                scores.setdefault(row["model"], []).append(cell)
+        for model, cell in headline_cells(result.runs[0]).items():
+            scores.setdefault(model, []).append(cell)
     print(f"| Aggregator | {' | '.join(arguments.cohorts)} |\n|---|{'---|' * len(arguments.cohorts)}")
     print("\n".join(f"| `{model}` | {' | '.join(cells)} |" for model, cells in scores.items()))
 
