@@ -78,6 +78,15 @@ class Task(Protocol):
     def __call__(self, worker: Worker) -> Any: ...
 
 
+def tasks_at_once(task: Task, cores: int) -> int:
+    """Return how many tasks of this kind a worker holds, each on a thread.
+
+    Tasks that say `overlaps` share the worker's readers and device: one slide is segmented and another stored while
+    a third is encoded. Any other task takes all of the worker for itself.
+    """
+    return max(3, cores // 3) if getattr(task, "overlaps", False) else 1
+
+
 @dataclass(frozen=True)
 class Crash:
     """The result of a task whose worker died every time it was tried."""
