@@ -45,3 +45,14 @@ def tiny_encoder_flags(folder: Path) -> list[str]:
     network = timm.create_model(TINY_ENCODER.removeprefix("timm:"), zero_init_last=False)
     safetensors.torch.save_file(network.state_dict(), path := folder / "tiny.safetensors")
     return ["--extractor", TINY_ENCODER, "--weights", str(path)]
+
+
+def write_random_uni(path: Path) -> Path:
+    """Write seeded random weights in the layout of UNI's file. They cost what the real ones do, and mean nothing."""
+    import torch
+
+    from wsi_pipeline.stages.extract.backbones import random_backbone
+    from wsi_pipeline.stages.extract.catalogue import ENCODERS
+
+    torch.save(random_backbone(ENCODERS["uni"]).network.state_dict(), path)
+    return path

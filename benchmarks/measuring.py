@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import psutil
 
 PIPELINE = [sys.executable, "-m", "wsi_pipeline"]
@@ -25,6 +26,11 @@ def data_folder() -> Path:
     if not (folder := os.environ.get("WSI_PIPELINE_DATA")):
         sys.exit("Set WSI_PIPELINE_DATA to the folder of real data (docs/development.md).")
     return Path(folder)
+
+
+def cosines(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
+    return (a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)
 
 
 def headline_cells(comparison: Path) -> dict[str, str]:

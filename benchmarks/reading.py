@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 from wsi_pipeline.stages.extract.catalogue import Preprocessing
-from wsi_pipeline.stages.extract.encoder import resize_tile
+from wsi_pipeline.stages.extract.encoder import resize_tiles
 from wsi_pipeline.stages.slides.geometry import footprint
 from wsi_pipeline.stages.slides.opening import open_slide
 from wsi_pipeline.stages.slides.tiles import open_tile_plane, read_tile
@@ -37,7 +37,7 @@ def with_openslide(path: Path, corners: list[tuple[int, int]], step: int) -> Non
 def with_ours(path: Path, corners: list[tuple[int, int]], step: int, read: str) -> None:
     with open_slide(path) as slide, open_tile_plane(slide, step, 512, read) as plane:
         for x, y in corners:
-            resize_tile(read_tile(plane, x, y, step), Preprocessing())
+            resize_tiles(torch.from_numpy(read_tile(plane, x, y, step))[None], Preprocessing())
 
 
 def main() -> None:

@@ -7,6 +7,9 @@ from filelock import FileLock
 from fixtures import tiny_encoder_flags, write_small_cohort
 from support import cli
 
+from wsi_pipeline.stages.extract.catalogue import find_encoder
+from wsi_pipeline.stages.extract.weights import locate_weights
+
 
 @pytest.fixture(scope="session")
 def data():
@@ -39,6 +42,11 @@ def tiny(once):
     """The flags of a very small encoder, for tests of everything but the features' meaning."""
     folder = once("tiny", lambda folder: (folder / "flags").write_text("\n".join(tiny_encoder_flags(folder))))
     return (folder / "flags").read_text().splitlines()
+
+
+@pytest.fixture(scope="session")
+def tiny_weights(tiny):
+    return locate_weights(find_encoder(tiny[1]), Path(tiny[3]))
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,6 @@ import subprocess
 import time
 from pathlib import Path
 
-import numpy as np
 import tifffile
 import zarr
 from measuring import PIPELINE
@@ -47,11 +46,6 @@ def stores(out):
     """Return each slide's features and coordinates, as plain zarr reads them."""
     groups = {path.stem: zarr.open_group(path, mode="r") for path in Path(out).glob("features/*/*.zarr")}
     return {name: (group["features"][:].tobytes(), group["coords"][:].tolist()) for name, group in groups.items()}
-
-
-def cosines(a, b):
-    a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
-    return (a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)
 
 
 def corrupt(path, indices, page=0, how="zeros"):

@@ -199,9 +199,13 @@ def clean(
 
 @app.command()
 @with_flags("Features")
-def doctor(**flags: Any) -> None:
+def doctor(
+    full: Annotated[bool, Option("--full", help="Also check and time models and readers. Takes minutes.")] = False,
+    json_file: Annotated[Path | None, Option(metavar="FILE", help="Write the results here too.")] = None,
+    **flags: Any,
+) -> None:
     """Check the installation, the device, the weights and the output folder."""
-    checks = wsi_pipeline.doctor(**flags)
+    checks = wsi_pipeline.doctor(full=full, json_file=json_file, **flags)
     print(table(["check", "result", ""], [[each.name, "ok" if each.ok else "FAILED", each.detail] for each in checks]))
     raise typer.Exit(0 if all(check.ok for check in checks) else 1)
 

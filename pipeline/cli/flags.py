@@ -37,7 +37,12 @@ GROUPS: dict[str, list[Flag]] = {
     "Features": [
         ("extractor", list[str], "NAME", "The encoder; may repeat. `extractors` lists them. Default: resnet50."),
         ("weights", list[str], "FILE", "Local weights. With several extractors, NAME=FILE."),
-        ("precision", str, "TYPE", "auto, float32, bfloat16 or float16. Default: auto."),
+        (
+            "precision",
+            str,
+            "TYPE",
+            "auto (the default), float32, bfloat16, float16, or int8, which moves features.",
+        ),
         ("read", str, "exact|fast", "fast reads a coarser pyramid level, and gives other features. Default: exact."),
     ],
     "Stored features": [("features", str, "NAME", "A stored feature set. Optional when there is one.")],

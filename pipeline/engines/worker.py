@@ -5,19 +5,28 @@ import faulthandler
 import logging
 import os
 import platform
+import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import cache
-from typing import Any, Protocol, TypeVar
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from wsi_pipeline.engines.hardware import choose_device
+from wsi_pipeline.stages.gpu_errors import spoils_the_process
+from wsi_pipeline.stages.processes import LOST_GPU
+
+if TYPE_CHECKING:
+    from wsi_pipeline.stages.slides.readers import ReaderPool
+
+PROGRESS_SECONDS = 0.25
 
 Event = dict[str, Any]
 Held = TypeVar("Held")
 
 _held: dict[Hashable, Any] = {}
+_loading, _starting_readers = threading.Lock(), threading.Lock()
 
 
 @dataclass
@@ -29,8 +38,7 @@ class Worker:
     requested_device: str
     index: int
     send: Callable[[Event], None]
-    _stall_seconds: float | None = None
-    _last: dict[str, float] = field(default_factory=dict)
+    _reported: float = -PROGRESS_SECONDS
 
     @property
     def device(self) -> str:
@@ -38,38 +46,51 @@ class Worker:
 
     def keep(self, key: Hashable, load: Callable[[], Held]) -> Held:
         """Return what the last task loaded under this key. Loading anything else frees it first."""
-        if key not in _held:
-            _held.clear()
-            _held[key] = load()
-        return _held[key]
+        with _loading:
+            if key not in _held:
+                _held.clear()
+                _held[key] = load()
+            return _held[key]
+
+    def readers(self, stall_seconds: float) -> "ReaderPool":
+        with _starting_readers:
+            return _reader_pool(self.cores, stall_seconds)
 
     def progress(self, task: str, done: int, total: int, note: str) -> None:
-        self.alive()
-        if self._due("progress", 0.25):
+        watchdog.alive()
+        if (now := time.monotonic()) - self._reported >= PROGRESS_SECONDS:
+            self._reported = now
             self.send({"task": task, "done": done, "total": total, "note": note})
 
+
+class Watchdog:
+    """Ends this process when none of the tasks under watch gets on. Nothing less stops a hang inside a C library."""
+
+    def __init__(self) -> None:
+        self._limits: list[float] = []
+        self._lock = threading.Lock()
+
     def alive(self) -> None:
-        """Put the watchdog's deadline back."""
-        if self._stall_seconds and self._due("watchdog", self._stall_seconds / 20):
-            faulthandler.dump_traceback_later(self._stall_seconds, exit=True, file=_nowhere())
+        with self._lock:
+            if self._limits:
+                faulthandler.dump_traceback_later(max(self._limits), exit=True, file=_nowhere())
+            else:
+                faulthandler.cancel_dump_traceback_later()
 
     @contextmanager
-    def watchdog(self, seconds: float) -> Iterator[None]:
-        """End this process if `alive` is not called for so long. Nothing less stops a hang inside a C library."""
-        self._stall_seconds = seconds
-        self._last.pop("watchdog", None)
+    def watching(self, seconds: float) -> Iterator[None]:
+        with self._lock:
+            self._limits.append(seconds)
         self.alive()
         try:
             yield
         finally:
-            self._stall_seconds = None
-            faulthandler.cancel_dump_traceback_later()
+            with self._lock:
+                self._limits.remove(seconds)
+            self.alive()
 
-    def _due(self, what: str, interval: float) -> bool:
-        now = time.monotonic()
-        if due := now - self._last.get(what, -interval) >= interval:
-            self._last[what] = now
-        return due
+
+watchdog = Watchdog()
 
 
 class Task(Protocol):
@@ -97,10 +118,11 @@ class Crash:
 class _Forward(logging.Handler):
     def __init__(self, worker: Worker) -> None:
         super().__init__(logging.WARNING)
-        self.worker = worker
+        self.worker, self.thread = worker, threading.get_ident()
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.worker.send({"warning": record.getMessage()})
+        if record.thread == self.thread:
+            self.worker.send({"warning": record.getMessage()})
 
 
 def run_task(task: Task, worker: Worker) -> Any:
@@ -110,8 +132,20 @@ def run_task(task: Task, worker: Worker) -> Any:
     logger.addHandler(handler)
     try:
         return task(worker)
+    except RuntimeError as error:
+        if spoils_the_process(error):
+            worker.send({"warning": f"A worker is replaced after this: {str(error).splitlines()[0]}"})
+            os._exit(LOST_GPU)
+        raise
     finally:
         logger.removeHandler(handler)
+
+
+@lru_cache(maxsize=1)
+def _reader_pool(cores: int, stall_seconds: float) -> "ReaderPool":
+    from wsi_pipeline.stages.slides.readers import ReaderPool
+
+    return ReaderPool(cores + 1, stall_seconds)  # The spare one segments the next slide.
 
 
 @cache

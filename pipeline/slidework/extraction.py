@@ -1,14 +1,14 @@
 """Encoding one slide into its stores, a chunk at a time, from wherever an earlier job stopped."""
 
 import hashlib
-import time
 from contextlib import closing
 from dataclasses import asdict, dataclass
+from pathlib import Path
 
 import numpy as np
 
 from wsi_pipeline.console import duration
-from wsi_pipeline.engines.worker import Worker
+from wsi_pipeline.engines.worker import Worker, watchdog
 from wsi_pipeline.files import FORMAT, Record, remove, unfinished, write_record
 from wsi_pipeline.settings import Settings
 from wsi_pipeline.slidework.plan import feature_identity
@@ -16,11 +16,9 @@ from wsi_pipeline.slidework.preparation import INHERITED
 from wsi_pipeline.slidework.state import StoredSlide
 from wsi_pipeline.stages.errors import SlideError
 from wsi_pipeline.stages.extract.encoder import Encoder
+from wsi_pipeline.stages.extract.feed import Feed
 from wsi_pipeline.stages.extract.store import CHUNK_ROWS, DamagedStore, StoreWriter
-from wsi_pipeline.stages.extract.streaming import TileStream
 from wsi_pipeline.stages.extract.weights import Weights
-from wsi_pipeline.stages.slides.slide import Slide
-from wsi_pipeline.stages.slides.tiles import open_tile_plane
 from wsi_pipeline.stores import commit_store
 
 TOUCHED_BY_ONE = 4  # One corrupt stored tile can lie under four tiles, and never fails a slide alone.
@@ -81,39 +79,45 @@ class GrowingStore:
 
 
 def extract_slide(
-    slide: Slide, stored: StoredSlide, tiles: Record, targets: list[Target], settings: Settings, worker: Worker
+    path: Path,
+    stored: StoredSlide,
+    tiles: Record,
+    sets: dict[int, tuple[str, Weights]],
+    feed: Feed,
+    settings: Settings,
+    worker: Worker,
+    since: float,
 ) -> Record:
-    """Fill and commit a store for each target from one read of the slide. Return how the time was spent."""
+    """Fill and commit a store for each set from one read of the slide. Return how the time was spent."""
     coords = np.load(stored.tiles_file(".npy"))
-    stores = [GrowingStore(stored, target, tiles, coords) for target in targets]
-    first, began = min(store.done for store in stores), time.monotonic()
+    stores = {i: GrowingStore(stored, Target(*each, feed.encoders[i]), tiles, coords) for i, each in sets.items()}
+    first = min(store.done for store in stores.values())
     if first:
         worker.send({"message": f"{stored.id}: resuming at tile {first} of {len(coords)}"})
-    spent = {"encoded": len(coords) - first, "reading_seconds": 0.0, "encoding_seconds": 0.0}
+    source = feed.readers.source(path, tiles["footprint"], settings.tile.size, settings.extract.read)
+    wanted = {index: np.arange(first, len(coords)) >= store.done for index, store in stores.items()}
+    spent = dict.fromkeys(("seconds", "reading_seconds", "encoding_seconds"), 0.0)
+    # A reader that hangs is dealt with first, and twice, by its pool.
+    watched = watchdog.watching(3 * settings.jobs.stall_seconds)
+    with watched, closing(feed.batches(source, coords[first:], wanted, since)) as batches:
+        for batch in batches:
+            spent = {name: total + getattr(batch, name) for name, total in spent.items()}
+            stop, speed = first + batch.stop, batch.stop / spent["seconds"]
+            for index, features in batch.features.items():
+                sound = np.delete(features, [row - batch.start for row in batch.damaged], axis=0)
+                stores[index].add(sound, stop, [first + row for row in batch.damaged], speed)
+                _check_damage(stores[index], len(coords), settings.extract.max_damage)
+            note = f"{stop}/{len(coords)} tiles, {speed:.1f} tiles/s, {duration((len(coords) - stop) / speed)} left"
+            worker.progress(stored.id, stop, len(coords), note)
 
-    with open_tile_plane(slide, tiles["footprint"], settings.tile.size, settings.extract.read) as plane:
-        encoders, starts = [target.encoder for target in targets], [store.done for store in stores]
-        stream = TileStream(plane, coords, tiles["footprint"], encoders, starts)
-        with closing(stream.batches(worker.cores, settings.extract.batch_size)) as batches:
-            for batch in batches:
-                speed = (batch.stop - first) / (time.monotonic() - began)
-                for index, features in batch.features.items():
-                    stores[index].add(features, batch.stop, batch.damaged, speed)
-                    _check_damage(stores[index], len(coords), settings.extract.max_damage)
-                spent["reading_seconds"] += batch.reading_seconds
-                spent["encoding_seconds"] += batch.encoding_seconds
-                left = duration((len(coords) - batch.stop) / speed)
-                note = f"{batch.stop}/{len(coords)} tiles, {speed:.1f} tiles/s, {left} left"
-                worker.progress(stored.id, batch.stop, len(coords), note)
-        reading = {"method": plane.method, "level": plane.level, "reduction": plane.reduction}
-
-    for store in stores:
+    reading = {"method": source.method, "level": source.level, "reduction": source.reduction}
+    for store in stores.values():
         _check_damage(store, len(coords), settings.extract.max_damage)
         store.commit(
             coords,
             _attributes(store, tiles, coords, settings) | {"reading": reading, "tissue_key": stored.plan.tissue_key},
         )
-    return spent | {"seconds": time.monotonic() - began}
+    return spent | {"encoded": len(coords) - first, "accelerated": feed.accelerated} if spent["seconds"] else {}
 
 
 def _check_damage(store: GrowingStore, total: int, limit: float) -> None:
@@ -131,7 +135,7 @@ def _attributes(store: GrowingStore, tiles: Record, coords: np.ndarray, settings
     extract = {
         "extractor": [weights.spec.name],
         "weights": [str(weights.path)] * weights.given,
-        "read": settings.extract.read,
+        **settings.extract.content(),
     }
     identity = feature_identity(settings, weights)
     return {

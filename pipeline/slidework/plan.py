@@ -57,7 +57,7 @@ def feature_identity(settings: Settings, weights: Weights) -> Record:
         "weights_sha256": weights.sha256,
         "tile_size": settings.tile.size,
         "mpp": settings.tile.mpp,
-        "read": settings.extract.read,
+        **settings.extract.content(),
     }
 
 
@@ -68,6 +68,8 @@ def folder_safe(extractor: str) -> str:
 def find_weights(settings: ExtractSettings, download: bool = True) -> list[Weights]:
     """Pair each extractor with its file. With several extractors, a file is given as NAME=FILE."""
     specs = {spec.name: spec for spec in map(find_encoder, settings.extractor)}
+    if settings.precision == "int8" and (other := [name for name, spec in specs.items() if spec.pooling != "stage3"]):
+        raise UsageError(f"--precision int8 is only for resnet50 and resnet50-clam. Leave it out for {other[0]}.")
     files: dict[str, Path] = {}
     for entry in settings.weights:
         name, _, file = entry.partition("=")

@@ -1,15 +1,10 @@
 """Bringing a list of slides up to a stage: what is cached is skipped, and a failure stays its slide's own."""
 
-import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from wsi_pipeline.console import ProgressDisplay, duration, say, warn
 from wsi_pipeline.engines.engine import Engines
-from wsi_pipeline.engines.hardware import usable_cores
-from wsi_pipeline.engines.process import ProcessEngine
 from wsi_pipeline.engines.worker import Crash
 from wsi_pipeline.files import Record, write_record
 from wsi_pipeline.folder import OutputFolder
@@ -21,7 +16,8 @@ from wsi_pipeline.slidework.task import SlideOutcome, SlideTask
 from wsi_pipeline.stages.errors import PipelineError, listing
 from wsi_pipeline.stages.extract.weights import Weights, WeightsNotHere
 
-CORES_FOR_READ_AHEAD = 4
+CRASHES_IN_A_ROW = 3
+BUSY_ENOUGH = 0.85
 
 
 @dataclass
@@ -65,10 +61,17 @@ class SlideRunner:
         ]
         if not tasks:
             return
-        with ProgressDisplay("Slides", len(tasks)) as display, self._reading_ahead(tasks):
+        crashes = 0
+        with ProgressDisplay("Slides", len(tasks)) as display:
             for task, outcome in engines.share(tasks, display.event):
                 state = self._conclude(task.slide, outcome)
                 display.finish(task.slide.id, _outcome_line(state, outcome), state.status == "failed")
+                crashes = crashes + 1 if isinstance(outcome, Crash) else 0
+                if crashes == CRASHES_IN_A_ROW:
+                    raise PipelineError(
+                        f"For {crashes} slides in a row, the worker {outcome.cause}. The fault is probably the node's: "
+                        "try `wsi-pipeline doctor --full`. Finished work is kept."
+                    )
 
     def summarise(self) -> Record:
         """Print the closing summary, and return it for the job's record."""
@@ -102,7 +105,7 @@ class SlideRunner:
 
     def _conclude(self, slide: KnownSlide, outcome: SlideOutcome | Crash) -> SlideState:
         if isinstance(outcome, Crash):
-            outcome = SlideOutcome(failure=f"its worker {outcome.cause}. The file may be damaged: open it in a viewer.")
+            outcome = SlideOutcome(failure=f"its worker {outcome.cause}. Run the command again.")
         state = self._stored(slide).state(self.plan.until)
         if state.status not in FINISHED:
             outcome.failure = outcome.failure or f"its results changed while they were being made: {state.message}"
@@ -128,29 +131,6 @@ class SlideRunner:
                 if path.stem in retried or path.suffix == ".partial":
                     path.unlink()
 
-    @contextmanager
-    def _reading_ahead(self, tasks: list[SlideTask]) -> Iterator[None]:
-        """Segment and tile the coming slides on a spare core, so that a GPU never waits for that."""
-        jobs = self.settings.jobs
-        local = not jobs.scheduler and self.settings.slurm is None
-        wanted = local and usable_cores() >= CORES_FOR_READ_AHEAD if jobs.read_ahead is None else jobs.read_ahead
-        if not wanted or self.plan.until != "extract" or len(tasks) < 2:
-            yield
-            return
-        early = [replace(task, plan=replace(self.plan, until="tile"), weights=()) for task in tasks[1:]]
-
-        def prepare() -> None:
-            with suppress(PipelineError):  # The slide's own task meets the same trouble, and reports it.
-                for task, outcome in engine.map(early, lambda event: None):
-                    if isinstance(outcome, SlideOutcome) and outcome.computed and not outcome.failure:
-                        prepared.add(task.slide.id)
-
-        prepared: set[str] = set()
-        with closing(ProcessEngine("cpu", cores=1)) as engine:
-            threading.Thread(target=prepare, daemon=True).start()
-            yield
-        self.computed |= {name for name in prepared.copy() if self.states[name].status in FINISHED}
-
 
 def _outcome_line(state: SlideState, outcome: SlideOutcome | Crash) -> str:
     if state.status != "done":
@@ -164,7 +144,10 @@ def _bottleneck(spent: Counter[str], read: str) -> str:
     share = spent["reading_seconds"] / (spent["reading_seconds"] + spent["encoding_seconds"])
     tiles, seconds = spent["encoded"], spent["seconds"]
     pace = f"Encoded {tiles} tiles in {duration(seconds)}, {tiles / seconds:.1f} tiles/s a worker."
+    remedy = "more cores or --read fast" if read == "exact" else "more cores"
+    if spent["accelerated"]:
+        advice = "" if 1 - share >= BUSY_ENOUGH else f"; {remedy} would help"
+        return f"{pace} The GPU was busy {1 - share:.0%} of the time{advice}."
     if share < 0.5:
         return f"{pace} Encoding held it back ({1 - share:.0%} of the time); a faster device would help."
-    remedy = "more cores or --read fast" if read == "exact" else "more cores"
     return f"{pace} Reading held it back ({share:.0%} of the time); {remedy} would help."

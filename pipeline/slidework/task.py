@@ -1,9 +1,9 @@
 """The unit of work for a worker: whatever one slide still lacks."""
 
+import time
 import traceback
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cache
 from typing import TYPE_CHECKING
 
 from wsi_pipeline.engines.worker import Worker
@@ -15,10 +15,10 @@ from wsi_pipeline.slidework.plan import Plan, Stage
 from wsi_pipeline.slidework.state import StoredSlide
 from wsi_pipeline.stages.errors import PipelineError, SlideError, UsageError
 from wsi_pipeline.stages.extract.weights import Weights
+from wsi_pipeline.stages.gpu_errors import spoils_the_process
 
 if TYPE_CHECKING:
-    from wsi_pipeline.slidework.extraction import Target
-    from wsi_pipeline.stages.slides.slide import Slide
+    from wsi_pipeline.stages.extract.feed import Feed
 
 
 @dataclass
@@ -43,68 +43,60 @@ class SlideTask:
             raise UsageError(
                 f"A worker cannot see {self.folder.root}. Put --out on a file system that all nodes share."
             )
-        # Loaded first: weights that do not fit stop the job before any slide is read.
-        targets = (
-            worker.keep(
-                (self.plan.feature_sets, self.settings.extract.precision, worker.requested_device),
-                lambda: self._load(worker),
-            )
-            if self.weights
-            else []
-        )
         outcome = SlideOutcome()
         try:
             with disk_errors(self.folder.root), self.folder.lock("slide", self.slide.id, wait=self.wait):
-                self._guarded(targets, outcome, worker)
+                self._guarded(outcome, worker)
         except Busy as busy:
             return busy
         return outcome
 
-    def _load(self, worker: Worker) -> "list[Target]":
-        import torch
+    @property
+    def overlaps(self) -> bool:
+        return self.settings.jobs.read_ahead is not False
 
-        from wsi_pipeline.slidework.extraction import Target
-        from wsi_pipeline.stages.extract.encoder import Encoder
-
-        torch.set_num_threads(worker.cores)
-        return [
-            Target(name, weights, Encoder(weights, worker.device, self.settings.extract.precision))
-            for name, weights in zip(self.plan.feature_sets, self.weights, strict=True)
-        ]
-
-    def _guarded(self, targets: "list[Target]", outcome: SlideOutcome, worker: Worker) -> None:
+    def _guarded(self, outcome: SlideOutcome, worker: Worker) -> None:
         """Turn whatever is wrong with this slide alone into its failure."""
         try:
-            with worker.watchdog(self.settings.jobs.stall_seconds), ExitStack() as stack:
-                self._compute(targets, outcome, worker, stack)
+            self._compute(outcome, worker)
         except SlideError as error:
             outcome.failure = str(error)
         except Exception as error:
             if isinstance(error, PipelineError) or getattr(error, "errno", None) in FULL_DISK:
                 raise
+            if spoils_the_process(error):
+                raise
             outcome.failure, outcome.traceback = f"{type(error).__name__}: {error}", traceback.format_exc()
 
-    def _compute(self, targets: "list[Target]", outcome: SlideOutcome, worker: Worker, stack: ExitStack) -> None:
-        from wsi_pipeline.slidework.preparation import segment_slide, tile_slide
-        from wsi_pipeline.stages.slides.opening import open_slide
-
-        @cache
-        def opened() -> "Slide":
-            return stack.enter_context(open_slide(self.slide.path))
+    def _compute(self, outcome: SlideOutcome, worker: Worker) -> None:
+        from wsi_pipeline.slidework.preparation import store_tissue, survey, tile_slide
 
         stored, until = StoredSlide(self.folder, self.plan, self.slide.id, self.slide.source), self.plan.until
-        tiles = None if until == "segment" else stored.tiles()
-        if tiles is None:
-            if not (tissue := stored.tissue()):
-                tissue = segment_slide(opened(), self.slide, stored, self.settings, worker)
-                outcome.computed.append("segment")
-            if until == "segment":
-                return
+        began, tiles = time.monotonic(), None if until == "segment" else stored.tiles()
+        tissue = None if tiles else stored.tissue()
+        with ThreadPoolExecutor(1) as meanwhile:
+            surveying = None if tiles or tissue else meanwhile.submit(survey, self.slide, self.settings, worker)
+            feed = self._feed(worker) if self.weights else None  # Weights that do not fit stop the job here.
+        if surveying:
+            tissue = store_tissue(surveying.result(), self.slide, stored)
+            outcome.computed.append("segment")
+        if tissue and until != "segment":
             tiles = tile_slide(tissue, stored, self.settings)
             outcome.computed.append("tile")
-        missing = [target for target in targets if not stored.features(target.feature_set)]
-        if missing and not tiles["empty"]:
+        sets = dict(enumerate(zip(self.plan.feature_sets, self.weights, strict=False)))
+        missing = {index: each for index, each in sets.items() if not stored.features(each[0])}
+        if feed and tiles and missing and not tiles["empty"]:
             from wsi_pipeline.slidework.extraction import extract_slide
 
-            outcome.spent = extract_slide(opened(), stored, tiles, missing, self.settings, worker)
+            outcome.spent = extract_slide(self.slide.path, stored, tiles, missing, feed, self.settings, worker, began)
             outcome.computed.append("extract")
+
+    def _feed(self, worker: Worker) -> "Feed":
+        extract, stall_seconds = self.settings.extract, self.settings.jobs.stall_seconds
+
+        def load() -> "Feed":
+            from wsi_pipeline.stages.extract.feed import load_feed
+
+            return load_feed(self.weights, extract, worker.device, worker.readers(stall_seconds), worker.cores)
+
+        return worker.keep((self.plan.feature_sets, extract, stall_seconds, worker.requested_device), load)

@@ -112,6 +112,8 @@ def _asked_for(settings: Settings) -> dict[str, list[object]]:
     ):
         if name in section.model_fields_set:
             asked[key] = [getattr(section, name)]
+    if "precision" in settings.extract.model_fields_set:
+        asked["precision"] = [settings.extract.content().get("precision")]
     return asked
 
 

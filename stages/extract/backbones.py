@@ -44,6 +44,19 @@ def load_backbone(weights: Weights) -> Backbone:
     return Backbone(spec, network, spec.preprocessing or _timm_preprocessing(network)).float().eval()
 
 
+def random_backbone(spec: EncoderSpec) -> Backbone:
+    """Return a listed timm encoder with seeded random weights, for checking and timing a device. Never for features."""
+    with torch.device("meta"):
+        network = build_timm(spec)
+    generator = torch.Generator().manual_seed(0)
+    for name, value in network.to_empty(device="cpu").state_dict().items():
+        if value.ndim > 1:
+            value.uniform_(-1, 1, generator=generator).mul_((3 / value[0].numel()) ** 0.5)
+        else:  # Norms pass their input on, and residual branches count for something.
+            value.fill_(1 if name.endswith(("weight", "running_var")) else 0.2 if name.endswith("gamma") else 0)
+    return Backbone(spec, network, spec.preprocessing or _timm_preprocessing(network)).eval()
+
+
 def build_timm(spec: EncoderSpec) -> Any:
     """Return the architecture, with no head and no trained weights."""
     import timm

@@ -26,7 +26,7 @@ class Preprocessing:
 
 @dataclass(frozen=True)
 class EncoderSpec:
-    """`architecture` is a timm name or, for the transformers library, a model class."""
+    """`architecture` is a timm name or, for the transformers library, a model class. `half` is its GPU precision."""
 
     name: str
     repo: str
@@ -39,6 +39,7 @@ class EncoderSpec:
     library: Literal["timm", "transformers"] = "timm"
     arguments: dict[str, Any] = field(default_factory=dict)
     swiglu: bool = False
+    half: Literal["float16", "bfloat16"] = "float16"
 
 
 BICUBIC, BICUBIC_256 = Preprocessing(224, "bicubic"), Preprocessing(256, "bicubic")
@@ -60,7 +61,7 @@ _ROWS = [
     EncoderSpec("resnet50-clam", "timm/resnet50.tv_in1k", "resnet50", 1024, "BSD-3-Clause", pooling="stage3"),
     EncoderSpec("uni", "MahmoodLab/UNI", "vit_large_patch16_224", 1024, NO_DERIVATIVES, gated=True, arguments=UNI),
     EncoderSpec("uni2-h", "MahmoodLab/UNI2-h", "vit_giant_patch14_224", 1536, NO_DERIVATIVES, gated=True,
-                arguments=UNI2, swiglu=True),
+                arguments=UNI2, swiglu=True, half="bfloat16"),
     EncoderSpec("virchow", "paige-ai/Virchow", "vit_huge_patch14_224", 2560, "Apache-2.0", gated=True,
                 pooling="class+mean", preprocessing=BICUBIC, arguments=VIRCHOW, swiglu=True),
     EncoderSpec("virchow2", "paige-ai/Virchow2", "vit_huge_patch14_224", 2560, NO_DERIVATIVES, gated=True,

@@ -2,104 +2,149 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from wsi_pipeline.stages.errors import SlideError, UsageError
-from wsi_pipeline.stages.extract.backbones import Backbone, load_backbone
-from wsi_pipeline.stages.extract.catalogue import Preprocessing
-from wsi_pipeline.stages.extract.fused_resnet import FusedResNet
-from wsi_pipeline.stages.extract.weights import Weights
+from wsi_pipeline.stages.extract.backbones import Backbone
+from wsi_pipeline.stages.extract.catalogue import EncoderSpec, Preprocessing
+from wsi_pipeline.stages.extract.drawn_tiles import drawn_tiles
+from wsi_pipeline.stages.extract.tuning import Network, plain_network, tuned_network
+from wsi_pipeline.stages.gpu_errors import is_out_of_memory, spoils_the_process
 
-LEAST_COSINE = 0.995
+LEAST_COSINE, LEAST_COSINE_RESIZED = 0.995, 0.9995
+PROBE_SIDE = 512
+LARGEST_RESIZED_ON_DEVICE = 768  # Larger tiles take longer to copy than to resize.
+BATCHES_TO_RECOVER = 50
 log = logging.getLogger(__name__)
 
 
 class Encoder:
     """Maps uint8 images [batch, side, side, 3] to float32 features. On the CPU, threads may share one."""
 
-    def __init__(self, weights: Weights, device: str, precision: str = "auto") -> None:
-        backbone = load_backbone(weights).requires_grad_(False)
-        self.device, self.preprocessing = torch.device(device), backbone.preprocessing
-        self.precision = native_precision(self.device) if precision == "auto" else precision
-        self.batch_limit = 2**16
-        mean, std = torch.tensor(self.preprocessing.normalisation, device=self.device) * 255
-        self._shift, self._gain = -mean / std, 1 / std
+    def __init__(
+        self, load: Callable[[], Backbone], device: str, precision: str = "auto", compiled: bool = False
+    ) -> None:
+        use_true_float32()
         torch.backends.cudnn.benchmark = False  # Every slide ends on a batch of a new size.
+        backbone, self.device = load(), torch.device(device)
+        self.spec, self.preprocessing = backbone.spec, backbone.preprocessing
+        self.precision = native_precision(self.device, self.spec) if precision == "auto" else precision
+        self.accelerated = self.device.type != "cpu"
+        self.batch_limit: int | None = None
+        self._batches_within_limit = 0
+        # torch.cpu has streams and events that do nothing, so one path serves every device.
+        self._queues: Any = torch.cuda if self.device.type == "cuda" else torch.cpu
+        self._copies = self._queues.Stream()
 
-        probe = _probe_image(self.preprocessing.crop)
-        self._network: Callable[[Tensor], Tensor] = backbone.to(self.device)
+        tile = drawn_tiles(1, PROBE_SIDE)
+        probe = resize_tiles(tile, self.preprocessing)
+        self._network: Network = plain_network(backbone, self.device)
         expected = self(probe)
         self.width = expected.shape[1]
-        if not np.isfinite(expected).all() or self.width != (weights.spec.width or self.width):
-            raise UsageError(f"{weights.path} does not give the features of {weights.spec.name}. Check --weights.")
-        if self.precision == "float32" and weights.spec.pooling != "stage3":
-            return
-        if problem := self._tune(backbone, probe, expected):
-            log.warning(f"{weights.spec.name} runs in plain float32: its tuned {self.precision} form {problem}")
-            self._network, self.precision = load_backbone(weights).to(self.device), "float32"
+        if not np.isfinite(expected).all() or self.width != (self.spec.width or self.width):
+            raise UsageError(f"These weights do not give the features of {self.spec.name}. Check --weights.")
+        self.fell_back = self._tune(backbone, compiled, probe, expected)
+        if problem := self.fell_back:
+            if self.precision == "int8":  # Its features are a set of their own, so nothing else may stand in.
+                raise UsageError(f"{self.spec.name} in int8 {problem} on this machine. Leave --precision out.")
+            log.warning(f"{self.spec.name} runs in plain float32: its tuned {self.precision} form {problem}")
+            self._network, self.precision = plain_network(load(), self.device), "float32"
+        self._resizes = self.accelerated and self._resizes_alike(tile, probe)
+
+    def __call__(self, images: Tensor, resized: bool = True) -> np.ndarray:
+        return self.start(images, resized)()
+
+    def resizes(self, side: int) -> bool:
+        """Tell whether tiles of this size are better resized on the device."""
+        return self._resizes and self.preprocessing.resize < side <= LARGEST_RESIZED_ON_DEVICE
 
     @torch.inference_mode()
-    def __call__(self, images: Tensor) -> np.ndarray:
+    def start(self, images: Tensor, resized: bool = True) -> Callable[[], np.ndarray]:
+        """Queue a batch on the device, and return what waits for its features. `images` must last until then."""
         while True:
             try:
-                return torch.cat([self._encode(part) for part in images.split(self.batch_limit)]).cpu().numpy()
-            except torch.OutOfMemoryError as error:
-                self.batch_limit = min(self.batch_limit, len(images)) // 2
-                if not self.batch_limit:
-                    self.batch_limit = 1
+                result = self._queue(images, resized)
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+                if min(self.batch_limit or len(images), len(images)) == 1:
                     raise SlideError(f"{self.device} has no memory for even one tile. Is another job on it?") from error
-
-    def _encode(self, images: Tensor) -> Tensor:
-        on_device = images.to(self.device, non_blocking=True)
-        return self._network(torch.addcmul(self._shift, on_device.float(), self._gain).permute(0, 3, 1, 2)).float()
-
-    def _tune(self, backbone: Backbone, probe: Tensor, expected: np.ndarray) -> str | None:
-        """Switch to the fast form, and say what is wrong with it, if anything."""
-        dtype = getattr(torch, self.precision)
-        try:
-            if backbone.spec.pooling == "stage3":
-                self._network = FusedResNet(backbone.network, self.device, dtype)
             else:
-                self._network = _mixed_precision(backbone, self.device, dtype)
-            cosine = float(torch.cosine_similarity(torch.from_numpy(self(probe)), torch.from_numpy(expected)))
+                self._recover(len(images))
+                return result
+            self.batch_limit, self._batches_within_limit = min(self.batch_limit or len(images), len(images)) // 2, 0
+            self._queues.synchronize()
+            torch.cuda.empty_cache()  # cuBLAS and cuDNN cannot use what torch has reserved.
+
+    def _queue(self, images: Tensor, resized: bool) -> Callable[[], np.ndarray]:
+        cuda, parts, outputs = self.device.type == "cuda", [], []
+        for part in images.split(self.batch_limit or len(images)):
+            with self._queues.stream(self._copies):
+                parts.append(part.to(self.device, non_blocking=cuda))
+            self._queues.current_stream().wait_stream(self._copies)
+            ready = parts[-1] if resized else resize_tiles(parts[-1].float(), self.preprocessing)
+            outputs.append(self._network(ready).float())
+        features = torch.cat(outputs).to("cpu", non_blocking=cuda)
+        done = torch.cuda.Event(blocking=True) if cuda else self._queues.Event()  # Waiting then takes no core.
+        done.record()
+
+        def result() -> np.ndarray:
+            done.synchronize()
+            parts.clear()  # Only now may the copy stream reuse their memory.
+            return features.numpy().copy()
+
+        return result
+
+    def _recover(self, batch: int) -> None:
+        """Try a larger batch again now and then: whatever took the memory may have gone."""
+        if self.batch_limit and self.batch_limit < batch:
+            self._batches_within_limit += 1
+            if self._batches_within_limit >= BATCHES_TO_RECOVER:
+                self.batch_limit, self._batches_within_limit = 2 * self.batch_limit, 0
+
+    def _tune(self, backbone: Backbone, compiled: bool, probe: Tensor, expected: np.ndarray) -> str | None:
+        """Switch to the fast form, and say what is wrong with it, if anything."""
+        try:
+            self._network = tuned_network(backbone, self.device, self.precision, compiled)
+            cosine = _cosine(self(probe), expected)
         except (RuntimeError, AttributeError) as error:
+            if spoils_the_process(error):
+                raise
             return f"failed ({error})"
         return None if cosine >= LEAST_COSINE else f"gives other features (cosine {cosine:.4f})"
 
+    def _resizes_alike(self, tile: Tensor, probe: Tensor) -> bool:
+        with suppress(NotImplementedError):
+            return _cosine(self(tile, resized=False), self(probe)) >= LEAST_COSINE_RESIZED
+        return False
 
-def native_precision(device: torch.device) -> str:
-    """Return the fastest precision that the hardware computes natively."""
+
+def use_true_float32() -> None:
+    """Stop cuDNN and cuBLAS from rounding float32 to TF32's ten bits, as cuDNN does by default."""
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+
+
+def native_precision(device: torch.device, spec: EncoderSpec) -> str:
+    """Return the fastest precision that suits the encoder and that the hardware computes natively."""
     if device.type == "cuda":
-        return "float16"
+        return spec.half if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
     return "bfloat16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "float32"
 
 
-def resize_tile(tile: np.ndarray, preprocessing: Preprocessing) -> Tensor:
-    """Return a square RGB tile as the uint8 input [crop, crop, 3]. torch's filter is Pillow's, vectorised."""
-    image = torch.from_numpy(tile).unsqueeze(0).permute(0, 3, 1, 2)
-    image = nn.functional.interpolate(image, preprocessing.resize, mode=preprocessing.interpolation, antialias=True)
+def resize_tiles(tiles: Tensor, preprocessing: Preprocessing) -> Tensor:
+    """Return square RGB tiles as the uint8 input [tiles, crop, crop, 3]. torch's filter is Pillow's, vectorised."""
+    images = nn.functional.interpolate(
+        tiles.permute(0, 3, 1, 2), preprocessing.resize, mode=preprocessing.interpolation, antialias=True
+    )
     start = round((preprocessing.resize - preprocessing.crop) / 2)
-    return image.permute(0, 2, 3, 1)[0, start : start + preprocessing.crop, start : start + preprocessing.crop]
+    images = images.permute(0, 2, 3, 1)[:, start : start + preprocessing.crop, start : start + preprocessing.crop]
+    return images.round().clamp_(0, 255).to(torch.uint8) if images.is_floating_point() else images
 
 
-def _mixed_precision(backbone: Backbone, device: torch.device, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
-    # Casting once spares autocast doing it for every batch. Norms and the residual stream stay in float32.
-    for module in backbone.modules():
-        if isinstance(module, nn.Linear | nn.Conv2d):
-            module.to(dtype)
-
-    def forward(images: Tensor) -> Tensor:
-        with torch.autocast(device.type, dtype):
-            return backbone(images)
-
-    return forward
-
-
-def _probe_image(side: int) -> Tensor:
-    """Return smooth random blotches between eosin pink and haematoxylin blue."""
-    blotches = torch.rand(1, 1, side // 8, side // 8, generator=torch.Generator().manual_seed(0))
-    share = nn.functional.interpolate(blotches, side, mode="bilinear")[..., None][0]
-    return torch.lerp(torch.tensor([240.0, 190, 215]), torch.tensor([70.0, 40, 130]), share).to(torch.uint8)
+def _cosine(a: np.ndarray, b: np.ndarray) -> float:
+    return float(torch.cosine_similarity(torch.from_numpy(a), torch.from_numpy(b)).min())

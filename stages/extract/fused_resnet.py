@@ -40,10 +40,10 @@ class FusedConv(nn.Module):
 
 
 class FusedResNet(nn.Module):
-    def __init__(self, resnet: Any, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, resnet: Any, device: torch.device, dtype: torch.dtype, packed: bool = True) -> None:
         super().__init__()
         self.dtype = dtype
-        packed = device.type == "cpu" and _onednn_runs(dtype)
+        packed = packed and device.type == "cpu" and onednn_runs(dtype)
 
         def fold(conv: nn.Conv2d, norm: nn.BatchNorm2d, relu: bool = True) -> nn.Module:
             folded = fuse_conv_bn_eval(conv, norm).requires_grad_(False).to(device, dtype)
@@ -66,13 +66,26 @@ class FusedResNet(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         maps = self.stem(images.to(self.dtype).contiguous(memory_format=torch.channels_last))
-        maps = nn.functional.max_pool2d(maps, 3, 2, 1)
+        maps = halve_by_maximum(maps)
         for narrow, spatial, widen, shortcut in self.blocks:
             maps = widen(spatial(narrow(maps)), shortcut(maps))
-        return maps.mean((2, 3), dtype=torch.float32)
+        return maps.permute(0, 2, 3, 1).flatten(1, 2).float().mean(1)
 
 
-def _onednn_runs(dtype: torch.dtype) -> bool:
+def halve_by_maximum(maps: Tensor) -> Tensor:
+    """The stem's 3 × 3 max pooling, for even sides. On the CPU, torch's own also finds indices, and takes no bytes."""
+    if maps.device.type != "cpu":
+        return nn.functional.max_pool2d(maps, 3, 2, 1)
+    # After a ReLU, bfloat16 numbers are in the order of their bits, and integers compare faster.
+    values = maps.view(torch.int16) if maps.dtype == torch.bfloat16 else maps
+    for _ in range(2):
+        halved = torch.maximum(values[:, :, 0::2], values[:, :, 1::2])
+        halved[:, :, 1:].clamp_(min=values[:, :, 1:-1:2])
+        values = halved.transpose(2, 3)
+    return values.view(maps.dtype).contiguous(memory_format=torch.channels_last)
+
+
+def onednn_runs(dtype: torch.dtype) -> bool:
     if not torch.backends.mkldnn.is_available() or not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
         return False
     return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())

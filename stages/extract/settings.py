@@ -9,14 +9,19 @@ from wsi_pipeline.stages.settings import StageSettings
 
 class ExtractSettings(StageSettings):
     # An encoder's name and the hash of its weights enter the key of its own feature set.
-    outside_key = frozenset({"extractor", "weights", "precision", "batch_size", "max_damage"})
+    outside_key = frozenset({"extractor", "weights", "precision", "compile", "batch_size", "max_damage"})
 
     extractor: tuple[str, ...] = Field(("resnet50",), min_length=1)
     weights: tuple[str, ...] = ()
     read: Literal["exact", "fast"] = "exact"
-    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] = "auto"
+    compile: bool = False
     batch_size: Literal[1, 2, 4, 8, 16, 32, 64, 128] | None = None
     max_damage: float = Field(0.05, ge=0, le=1)
+
+    def content(self) -> dict[str, Any]:
+        """Floating-point precisions give the same features. int8 moves them, and so makes a set of its own."""
+        return super().content() | ({"precision": "int8"} if self.precision == "int8" else {})
 
     @field_validator("extractor", "weights", mode="before")
     @classmethod

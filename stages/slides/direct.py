@@ -1,5 +1,6 @@
 """The direct read: each stored tile decoded once, and at reduced scale where the codec allows."""
 
+import mmap
 import os
 import threading
 from collections import OrderedDict
@@ -9,10 +10,12 @@ import tifffile
 
 from wsi_pipeline.stages.slides.codecs import Decoder, decoders, shrink
 from wsi_pipeline.stages.slides.plane import Plane
+from wsi_pipeline.stages.slides.retrying import patiently
+from wsi_pipeline.stages.slides.shared_tiles import LARGEST_TILE_BYTES, SharedTiles
 from wsi_pipeline.stages.slides.slide import DamagedPixels, Slide
 from wsi_pipeline.stages.slides.tiff_layout import TiffLayout, find_page
 
-CACHE_BYTES = 160 << 20
+CACHE_BYTES, CACHE_BYTES_WHEN_SHARING = 160 << 20, 4 << 20
 PROBES = 6
 GREY_LEVELS_APART = 1.0  # mean; decoders differ a little in rounding and in how they upsample chroma
 DECODE_ERRORS = (ValueError, RuntimeError, OSError, SyntaxError)  # Pillow raises the last for a bad header
@@ -20,7 +23,7 @@ DECODE_ERRORS = (ValueError, RuntimeError, OSError, SyntaxError)  # Pillow raise
 
 def open_plane(slide: Slide, level: int, reduction: int) -> Plane:
     """Return the direct read if it proves to give the general reader's pixels, else the general reader."""
-    if slide.is_plain_tiff and (direct := _try_direct(slide, level, reduction)):
+    if slide.is_plain_tiff and (direct := patiently(lambda: _try_direct(slide, level, reduction))):
         return direct
     return Plane(slide, level, reduction)
 
@@ -35,8 +38,15 @@ class DirectPlane(Plane):
         self._layout, self._decode = layout.reduced(reduction), decode
         self._file = os.open(slide.path, os.O_RDONLY)
         self._cache: OrderedDict[int, np.ndarray] = OrderedDict()
-        self._capacity = max(4, CACHE_BYTES // (self._layout.tile_width * self._layout.tile_height * 3))
+        self._tile_bytes = self._layout.tile_width * self._layout.tile_height * 3
+        self._capacity = max(4, CACHE_BYTES // self._tile_bytes)
         self._lock = threading.Lock()
+        self._shared: SharedTiles | None = None
+
+    def share_through(self, memory: mmap.mmap, token: bytes) -> None:
+        if self._tile_bytes <= LARGEST_TILE_BYTES:
+            self._shared = SharedTiles(memory, token, self._tile_bytes)
+            self._capacity = CACHE_BYTES_WHEN_SHARING // self._tile_bytes
 
     def read(self, x: int, y: int, width: int, height: int) -> np.ndarray:
         layout = self._layout
@@ -44,6 +54,8 @@ class DirectPlane(Plane):
         pixels = np.empty((height, width, 3), np.uint8) if inside else self.slide.blank(width, height)
         for index, target, source in layout.overlaps(x, y, width, height):
             tile = self._cache.get(index)
+            if tile is None and self._shared:
+                tile = self._shared.get(index)
             if tile is None:
                 tile = self.stored_tile(index)
                 # Only a tile that sticks out of this region is wanted again.
@@ -59,7 +71,7 @@ class DirectPlane(Plane):
         if not layout.sizes[index]:
             # Nothing is stored here. The general reader knows whether that means glass or another level.
             return super().read(x, y, width, height)
-        data = os.pread(self._file, layout.sizes[index], layout.offsets[index])
+        data = patiently(lambda: os.pread(self._file, layout.sizes[index], layout.offsets[index]), self._reopen)
         if len(data) < layout.sizes[index]:
             raise DamagedPixels("the file is cut short")
         try:
@@ -73,7 +85,13 @@ class DirectPlane(Plane):
     def close(self) -> None:
         os.close(self._file)
 
+    def _reopen(self) -> None:
+        with self.slide.path.open("rb") as file:
+            os.dup2(file.fileno(), self._file, inheritable=False)  # Other threads hold the same number.
+
     def _remember(self, index: int, tile: np.ndarray) -> None:
+        if self._shared:
+            self._shared.put(index, tile)
         with self._lock:
             self._cache[index] = tile
             if len(self._cache) > self._capacity:

@@ -8,6 +8,7 @@ import openslide
 from wsi_pipeline.stages.errors import SlideError
 from wsi_pipeline.stages.slides.geometry import check_size
 from wsi_pipeline.stages.slides.openslide_reader import OpenSlideReader
+from wsi_pipeline.stages.slides.retrying import is_passing, patiently
 from wsi_pipeline.stages.slides.slide import Slide
 
 # tifffile logs about the same damage that reaches the user as a SlideError.
@@ -16,6 +17,10 @@ logging.getLogger("tifffile").setLevel(logging.CRITICAL)
 
 def open_slide(path: Path) -> Slide:
     """Open a slide file, or any one file of a DICOM series."""
+    return patiently(lambda: _open(path))
+
+
+def _open(path: Path) -> Slide:
     if not path.stat().st_size:
         raise SlideError("the file is empty. Copy it again.")
     vendor = openslide.OpenSlide.detect_format(path)
@@ -25,9 +30,9 @@ def open_slide(path: Path) -> Slide:
     for reader in readers:
         try:
             slide = reader(path)
-        except (SlideError, PermissionError):
-            raise
         except Exception as error:  # A damaged header can trip a parser in any way.
+            if isinstance(error, SlideError | PermissionError) or is_passing(error):
+                raise
             causes.append(str(error) or type(error).__name__)
         else:
             check_size(slide.levels[0].width, slide.levels[0].height)

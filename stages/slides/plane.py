@@ -1,5 +1,6 @@
 """One pyramid level, seen at a reduced scale."""
 
+import mmap
 from typing import Self
 
 import numpy as np
@@ -25,6 +26,9 @@ class Plane:
         """Return RGB [height, width, 3], all in the plane's own pixels, or raise DamagedPixels."""
         by = self.reduction
         return shrink(self.slide.read(self.level, x * by, y * by, width * by, height * by), by)
+
+    def share_through(self, memory: mmap.mmap, token: bytes) -> None:
+        """Keep decoded tiles where other processes that open this plane with the same token find them, if it can."""
 
     def close(self) -> None:
         """Release what the plane holds. The slide stays open."""

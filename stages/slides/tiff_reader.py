@@ -11,6 +11,7 @@ import tiffslide
 
 from wsi_pipeline.stages.errors import SlideError
 from wsi_pipeline.stages.slides.geometry import check_size
+from wsi_pipeline.stages.slides.retrying import patiently
 from wsi_pipeline.stages.slides.slide import DamagedPixels, Slide
 from wsi_pipeline.stages.slides.tiff_layout import TiffLayout, find_page
 
@@ -52,8 +53,9 @@ class TiffReader(Slide):
             math.ceil(left * plane.downsample + 1e-6 * (level > 0)),
             math.ceil(top * plane.downsample + 1e-6 * (level > 0)),
         )
+        size = (right - left, bottom - top)
         try:
-            inside = self._handle.read_region(corner, level, (right - left, bottom - top), as_array=True)
+            inside = patiently(lambda: self._handle.read_region(corner, level, size, as_array=True), self._reopen)
         except (RuntimeError, ValueError) as error:
             raise DamagedPixels(str(error)) from error
         if inside.shape[2] == 4:
@@ -69,6 +71,9 @@ class TiffReader(Slide):
 
     def close(self) -> None:
         self._handle.close()
+
+    def _reopen(self) -> None:
+        self._handle = tiffslide.TiffSlide(self.path)  # Other threads may still be using the old one.
 
 
 def _check_brightfield(series: tifffile.TiffPageSeries) -> None:

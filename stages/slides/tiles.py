@@ -29,7 +29,11 @@ def open_tile_plane(slide: Slide, footprint: int, tile_size: int, read: Literal[
     return open_plane(slide, level, reduction)
 
 
+def tile_side(plane: Plane, footprint: int) -> int:
+    return round(footprint / plane.downsample)
+
+
 def read_tile(plane: Plane, x: int, y: int, footprint: int) -> np.ndarray:
     """Return the square whose top-left corner is (x, y) in level-0 pixels, at the plane's scale."""
-    side = round(footprint / plane.downsample)
+    side = tile_side(plane, footprint)
     return plane.read(round(x / plane.downsample), round(y / plane.downsample), side, side)

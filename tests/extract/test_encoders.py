@@ -1,26 +1,25 @@
 import json
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 import safetensors.torch
 import timm
 import torch
-from fixtures import tissue_pixels, write_svs
+from fixtures import tissue_pixels
+from measuring import cosines
 from PIL import Image
-from support import cosines
 from torchvision import transforms
 
 from wsi_pipeline.stages.errors import SlideError, UsageError
 from wsi_pipeline.stages.extract import encoder as encoder_module
-from wsi_pipeline.stages.extract.backbones import Backbone, build_timm, load_backbone
-from wsi_pipeline.stages.extract.catalogue import ENCODERS, find_encoder
-from wsi_pipeline.stages.extract.encoder import Encoder, resize_tile
-from wsi_pipeline.stages.extract.streaming import TileStream
+from wsi_pipeline.stages.extract.backbones import Backbone, build_timm, load_backbone, random_backbone
+from wsi_pipeline.stages.extract.catalogue import ENCODERS, Preprocessing, find_encoder
+from wsi_pipeline.stages.extract.encoder import Encoder, native_precision, resize_tiles
+from wsi_pipeline.stages.extract.fused_resnet import FusedResNet, halve_by_maximum
 from wsi_pipeline.stages.extract.weights import locate_weights
 from wsi_pipeline.stages.extract.winograd import WinogradConv
-from wsi_pipeline.stages.slides.direct import open_plane
-from wsi_pipeline.stages.slides.opening import open_slide
 
 TILES = [tissue_pixels(512, 512, seed, seed / 2) for seed in range(3)]
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -31,15 +30,12 @@ def resnet50():
     return locate_weights(find_encoder("resnet50"))
 
 
-@pytest.fixture(scope="module")
-def tiny_weights(tiny, tmp_path_factory):
-    from pathlib import Path
-
-    return locate_weights(find_encoder(tiny[1]), Path(tiny[3]))
+def load(weights, *options):
+    return Encoder(partial(load_backbone, weights), *options)
 
 
 def encode(encoder, tiles=TILES):
-    return encoder(torch.stack([resize_tile(tile, encoder.preprocessing) for tile in tiles]))
+    return encoder(resize_tiles(torch.from_numpy(np.stack(tiles)), encoder.preprocessing))
 
 
 def the_makers_way(model, transform, tiles=TILES):
@@ -58,7 +54,7 @@ def imagenet(resize=224, interpolation=transforms.InterpolationMode.BILINEAR):
 )
 def test_the_tuned_resnet_gives_timms_third_stage(resnet50, device, precision, least):
     plain = timm.create_model("resnet50.a1_in1k", pretrained=True, features_only=True, out_indices=(3,))
-    encoder = Encoder(resnet50, device, precision)
+    encoder = load(resnet50, device, precision)
     assert (encoder.width, encoder.precision) == (1024, precision)
     assert cosines(encode(encoder), the_makers_way(plain, imagenet())[0].mean((2, 3))).min() > least
 
@@ -72,9 +68,9 @@ def test_winograd_equals_the_convolution(size):
 
 @pytest.mark.parametrize("fault", [lambda features: features.flip(1), lambda features: features * torch.nan])
 def test_a_tuned_form_that_is_wrong_gives_way_to_float32(resnet50, monkeypatch, caplog, fault):
-    right, forward = encode(Encoder(resnet50, "cpu", "float32")), encoder_module.FusedResNet.forward
-    monkeypatch.setattr(encoder_module.FusedResNet, "forward", lambda self, images: fault(forward(self, images)))
-    assert cosines(encode(Encoder(resnet50, "cpu", "float32")), right).min() > 0.99999
+    right, forward = encode(load(resnet50, "cpu", "float32")), FusedResNet.forward
+    monkeypatch.setattr(FusedResNet, "forward", lambda self, images: fault(forward(self, images)))
+    assert cosines(encode(load(resnet50, "cpu", "float32")), right).min() > 0.99999
     assert "runs in plain float32" in caplog.text
 
 
@@ -83,7 +79,7 @@ def test_a_timm_model_gets_its_own_preprocessing_and_pooling():
     expected = the_makers_way(model, timm.data.create_transform(**timm.data.resolve_model_data_config(model)))
     spec = find_encoder("timm:resnet18")
     assert spec.name == "timm:resnet18.a1_in1k"
-    assert cosines(encode(Encoder(locate_weights(spec), "cpu", "float32")), expected).min() > 0.9999
+    assert cosines(encode(load(locate_weights(spec), "cpu", "float32")), expected).min() > 0.9999
 
 
 @pytest.mark.parametrize(("precision", "least"), [("float32", 0.9999), ("bfloat16", 0.998)])
@@ -92,7 +88,7 @@ def test_dinov2_on_real_weights(precision, least):
 
     model = transformers.AutoModel.from_pretrained("facebook/dinov2-small")
     expected = the_makers_way(model, imagenet(256, transforms.InterpolationMode.BICUBIC), TILES[:1])
-    encoder = Encoder(locate_weights(find_encoder("dinov2-small")), "cpu", precision)
+    encoder = load(locate_weights(find_encoder("dinov2-small")), "cpu", precision)
     assert encoder.precision == precision
     assert cosines(encode(encoder, TILES[:1]), expected.last_hidden_state[:, 0]).min() > least
 
@@ -144,30 +140,75 @@ def test_weights_of_another_model_or_none_at_all_are_refused(resnet50, tmp_path)
             load_backbone(locate_weights(find_encoder("uni"), path))
 
 
-def test_running_out_of_memory_halves_the_batch(tiny_weights):
-    encoder = Encoder(tiny_weights, "cpu", "float32")
-    expected, network, most = encode(encoder, TILES * 3), encoder._network, 2
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError("Tried to allocate 2.00 GiB"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+        RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"),
+    ],
+)
+def test_running_out_of_memory_halves_the_batch_until_there_is_room_again(tiny_weights, monkeypatch, error):
+    monkeypatch.setattr(encoder_module, "BATCHES_TO_RECOVER", 2)
+    encoder, tiles, sizes = load(tiny_weights, "cpu", "float32"), (TILES * 3)[:8], []
+    expected, network, most = encode(encoder, tiles), encoder._network, 2
 
     def cramped(images):
         if len(images) > most:
-            raise torch.OutOfMemoryError
+            raise error
+        sizes.append(len(images))
         return network(images)
 
     encoder._network = cramped
-    np.testing.assert_allclose(encode(encoder, TILES * 3), expected, atol=1e-5)
+    np.testing.assert_allclose(encode(encoder, tiles), expected, atol=1e-5)
+    most = 8
+    for _ in range(4):
+        encode(encoder, tiles)
+    assert sizes == [2] * 8 + [4] * 4 + [8]
     most = 0
     with pytest.raises(SlideError, match="no memory"):
         encode(encoder)
 
 
+def test_float32_is_not_tf32(tiny_weights, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    load(tiny_weights, "cpu", "float32")
+    assert not torch.backends.cudnn.allow_tf32 and not torch.backends.cuda.matmul.allow_tf32
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+@pytest.mark.parametrize("preprocessing", [Preprocessing(), Preprocessing(256, "bicubic")])
+def test_resizing_on_the_device_gives_the_same_features(resnet50, device, preprocessing):
+    encoder = load(replace(resnet50, spec=replace(resnet50.spec, preprocessing=preprocessing)), device, "float32")
+    assert cosines(encoder(torch.from_numpy(np.stack(TILES)), resized=False), encode(encoder)).min() > 0.9999
+
+
 @pytest.mark.parametrize(
-    ("device", "feed"), [("cpu", False), ("cpu", True), pytest.param("cuda", None, marks=needs_cuda)]
+    ("device", "precision", "compiled"),
+    [
+        ("cpu", "float32", False),
+        ("cpu", "bfloat16", False),
+        *(pytest.param("cuda", "auto", compiled, marks=needs_cuda) for compiled in (False, True)),
+    ],
 )
-def test_rows_match_coordinates_however_many_threads_read(tmp_path, tiny_weights, device, feed):
-    encoder, coords = Encoder(tiny_weights, device, "float32"), np.argwhere(np.ones((6, 5)))[:, ::-1] * 160
-    with open_slide(write_svs(tmp_path / "a.svs", tissue_pixels(800, 960))) as slide, open_plane(slide, 0, 1) as plane:
-        expected = encode(encoder, [plane.read(x, y, 160, 160) for x, y in coords.tolist()])
-        batches = list(TileStream(plane, coords, 160, [encoder, encoder], [0, 8]).batches(5, 4, feed))
-    for index, start in enumerate([0, 8]):
-        found = np.concatenate([batch.features[index] for batch in batches if index in batch.features])
-        np.testing.assert_allclose(found, expected[start:], atol=1e-3)
+@pytest.mark.parametrize("name", ["uni", "uni2-h", "virchow2"])
+def test_a_tuned_vit_gives_the_plain_ones_features(name, device, precision, compiled):
+    spec = ENCODERS[name]
+    arguments = spec.arguments | {"depth": 2, "embed_dim": 64, "num_heads": 2, "mlp_ratio": 4}
+    build = partial(random_backbone, replace(spec, arguments=arguments, width=None))
+    encoder = Encoder(build, device, precision, compiled)
+    expected = the_makers_way(build(), imagenet(224, transforms.InterpolationMode(spec.preprocessing.interpolation)))
+    assert not encoder.fell_back
+    assert cosines(encode(encoder), expected).min() > (0.99999 if precision == "float32" else 0.9995)
+
+
+def test_each_encoder_gets_its_own_half_precision_where_the_gpu_has_it(monkeypatch):
+    for native, expected in ((True, ["float16", "bfloat16"]), (False, ["float16", "float16"])):
+        monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation, native=native: native)
+        assert [native_precision(torch.device("cuda"), ENCODERS[name]) for name in ("uni", "uni2-h")] == expected
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.uint8])
+def test_our_max_pooling_is_torchs(dtype):
+    maps = (40 * torch.randn(2, 5, 12, 8, generator=torch.Generator().manual_seed(0))).relu().to(dtype)
+    assert halve_by_maximum(maps).float().equal(torch.nn.functional.max_pool2d(maps.float(), 3, 2, 1))

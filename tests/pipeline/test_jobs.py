@@ -49,6 +49,10 @@ def in_mid_slide(job):
     return wait_for(lambda: list(Path().glob("wsi-out/features/*/*.partial/progress.json")), job)
 
 
+def readers_files(worker):
+    return [file for reader in worker.children() for file in reader.open_files()]
+
+
 def encoded_tiles():
     return sum(json.loads(path.read_text())["slides"].get("encoded", 0) for path in Path().glob("wsi-out/jobs/2*.json"))
 
@@ -67,7 +71,7 @@ def test_a_stopped_job_goes_on_inside_its_slide(long, blow):
         os.killpg(job.pid, signal.SIGCONT)
     assert "Traceback" not in job.communicate(timeout=60)[1]
     assert job.returncode == (-blow if blow == signal.SIGKILL else 128 + blow)
-    assert sorted(slide["status"] for slide in states().values()) == ["partial", "pending"]
+    assert sorted(slide["status"] for slide in states().values()) in (["partial", "pending"], ["partial"] * 2)
     assert "resuming at tile" in cli(*command).stderr
     assert stores("wsi-out") == unbroken
 
@@ -115,7 +119,7 @@ def test_a_real_cluster_gives_the_same_stores_when_a_worker_dies_in_mid_slide(lo
     with dask_cluster(2, nanny=False) as (address, workers):
         job = start(*command, "--scheduler", address)
         slide = in_mid_slide(job)[0].parent.name.split(".")[0]
-        (holder,) = [each for each in workers if any(slide in file.path for file in each.open_files())]
+        (holder,) = [each for each in workers if any(slide in file.path for file in readers_files(each))]
         holder.kill()
         errors = job.communicate(timeout=600)[1]
     assert job.returncode == 0 and f"{slide}: resuming at tile" in errors, errors
@@ -159,6 +163,30 @@ def test_a_reader_that_crashes_or_hangs_takes_down_one_slide(tmp_path, workers, 
     assert list(failed) == bad and "crashed" in failed["crash"]
     assert "stopped responding" in failed.get("hang", "stopped responding")
     assert len(list(Path().glob("wsi-out/tissue/*/*.geojson"))) == 4
+
+
+STICKY = """
+import os, sys
+if any(word.endswith("engines.process") for word in sys.orig_argv):
+    from wsi_pipeline.stages.extract.encoder import Encoder
+    start, calls = Encoder.start, []
+    def poisoned(self, *arguments, **options):
+        calls.append(None)
+        if len(calls) == 4 and not os.path.exists("struck"):
+            open("struck", "w").close()
+            calls.append("poisoned")
+        if "poisoned" in calls:
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
+        return start(self, *arguments, **options)
+    Encoder.start = poisoned
+"""
+
+
+def test_a_sticky_cuda_error_costs_the_worker_and_no_slide(finished, tiny, tmp_path):
+    Path("sitecustomize.py").write_text(STICKY)
+    env = os.environ | {"PYTHONPATH": str(tmp_path)}
+    assert "illegal memory access" in cli("extract", finished / "slides", "--tile-size", 256, *tiny, env=env).stderr
+    assert stores("wsi-out") == stores(finished / "wsi-out")
 
 
 def test_what_dask_notes_after_its_cluster_has_closed_is_not_shown(tmp_path):

@@ -1,3 +1,6 @@
+import os
+import platform
+
 import baseline
 import h5py
 import make_slide
@@ -6,8 +9,10 @@ import pytest
 import timm
 import torch
 import zarr
+from fixtures import write_random_uni
+from measuring import cosines
 from PIL import Image
-from support import cli, cosines, states
+from support import cli, states
 
 import wsi_pipeline
 
@@ -82,12 +87,10 @@ def test_features_match_tridents_at_the_same_coordinates(data, tmp_path):
 
 
 def test_uni_runs_from_a_local_file_and_shares_a_read_with_resnet(data, real, tmp_path):
-    torch.manual_seed(0)
+    weights = write_random_uni(tmp_path / "pytorch_model.bin")
     with torch.device("meta"):
         uni = timm.create_model("vit_large_patch16_224", init_values=1e-5, num_classes=0, dynamic_img_size=True)
-    for name, value in uni.to_empty(device="cpu").state_dict().items():
-        value.uniform_(-0.03, 0.03).add_(1 if "norm" in name and "weight" in name else 0.2 * ("gamma" in name))
-    torch.save(uni.state_dict(), weights := tmp_path / "pytorch_model.bin")
+    uni.load_state_dict(torch.load(weights), assign=True)
     slide = data / "slides/OS-1-detail.ome.tif"
     cli("run", slide, "--out", tmp_path, "--extractor", "uni", "--extractor", "resnet50", "--weights", f"uni={weights}")
     weights.unlink()
@@ -98,6 +101,21 @@ def test_uni_runs_from_a_local_file_and_shares_a_read_with_resnet(data, real, tm
     with torch.no_grad():
         assert cosines(group["features"][:], uni.eval()(baseline.PREPARE(tile)[None])).min() > 0.999
     assert np.array_equal(store(tmp_path, "OS-1-detail")["features"][:], store(real, "OS-1-detail")["features"][:])
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="int8 needs an x86 processor")
+def test_int8_is_a_close_set_of_its_own_whatever_the_slides_and_the_processor(data, real, tmp_path):
+    slide, name = data / "slides/CMU-1-Small-Region.svs", "CMU-1-Small-Region"
+    (folder,) = wsi_pipeline.extract([slide, data / "slides/luna-1065626.svs"], out=tmp_path, precision="int8").features
+    assert folder.name not in os.listdir(real / "features")
+    assert store(tmp_path, name).attrs["identity"] == store(real, name).attrs["identity"] | {"precision": "int8"}
+    for each in (name, "luna-1065626"):
+        assert cosines(store(tmp_path, each)["features"][:], store(real, each)["features"][:]).mean() > 0.995
+    without_vnni = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    cli("extract", slide, "--precision", "int8", "--out", tmp_path / "alone", env=without_vnni)
+    assert cosines(store(tmp_path / "alone", name)["features"][:], store(tmp_path, name)["features"][:]).min() > 0.9999
+    with pytest.raises(wsi_pipeline.UsageError, match="only for resnet50"):
+        wsi_pipeline.extract(slide, out=tmp_path, precision="int8", extractor="uni")
 
 
 @pytest.mark.parametrize("tool", ["clam", "trident"])

@@ -1,0 +1,103 @@
+"""Trying out this machine's readers and device on drawn pictures and random weights."""
+
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product, repeat
+from pathlib import Path
+
+import imagecodecs
+import tifffile
+import torch
+
+from wsi_pipeline.stages.errors import PipelineError
+from wsi_pipeline.stages.extract.backbones import random_backbone
+from wsi_pipeline.stages.extract.catalogue import EncoderSpec
+from wsi_pipeline.stages.extract.drawn_tiles import drawn_tiles
+from wsi_pipeline.stages.extract.encoder import PROBE_SIDE, Encoder, native_precision, resize_tiles
+from wsi_pipeline.stages.extract.feed import ACCELERATOR_BATCH, SMALL_BATCH
+from wsi_pipeline.stages.extract.tuning import plain_network
+from wsi_pipeline.stages.slides.readers import ReaderPool
+
+SECONDS = 3.0
+STORED_SIDE, FOOTPRINT, ACROSS, DOWN = 240, 1024, 8, 6
+CODECS = {
+    "JPEG": (7, partial(imagecodecs.jpeg8_encode, level=70)),
+    "JPEG 2000": (33005, partial(imagecodecs.jpeg2k_encode, level=30, codecformat="j2k")),
+}
+
+
+@dataclass(frozen=True)
+class EncoderTrial:
+    """`cosine` is the least of a few tiles', to the plain float32 network on the CPU."""
+
+    precision: str
+    cosine: float
+    tiles_per_second: float
+
+
+def try_encoder(spec: EncoderSpec, device: str, precision: str, cores: int, compiled: bool = False) -> EncoderTrial:
+    """Run the encoder as extraction does: batches queued behind each other on a GPU, a batch a core on the CPU."""
+    torch.set_num_threads(cores)
+    encoder = Encoder(partial(random_backbone, spec), device, precision, compiled)
+    wanted = native_precision(encoder.device, spec) if precision == "auto" else precision
+    if encoder.fell_back:
+        raise PipelineError(f"its {wanted} form {encoder.fell_back}, so it would run slowly, in plain float32.")
+    tiles, resized = drawn_tiles(SMALL_BATCH, PROBE_SIDE), not encoder.resizes(PROBE_SIDE)
+    inputs = resize_tiles(tiles, encoder.preprocessing)
+    with torch.inference_mode():
+        expected = plain_network(random_backbone(spec), torch.device("cpu"))(inputs)
+    batch = inputs if resized else tiles
+    if encoder.accelerated:
+        batch = batch.repeat(ACCELERATOR_BATCH // SMALL_BATCH, 1, 1, 1)
+        batch = batch.pin_memory() if encoder.device.type == "cuda" else batch
+    found = torch.from_numpy(encoder(batch, resized)).view(-1, *expected.shape)
+
+    def rate(_: int) -> float:
+        began, done, running = time.monotonic(), 1, encoder.start(batch, resized)
+        while time.monotonic() - began < SECONDS:
+            queued = encoder.start(batch, resized)
+            running()
+            running, done = queued, done + 1
+        running()
+        return done * len(batch) / (time.monotonic() - began)
+
+    with ThreadPoolExecutor(cores, initializer=partial(torch.set_num_threads, 1)) as pool:
+        speed = rate(0) if encoder.accelerated else sum(pool.map(rate, range(cores)))
+    return EncoderTrial(encoder.precision, float(torch.cosine_similarity(found, expected, -1).min()), speed)
+
+
+def reading_rate(codec: str, folder: Path, cores: int) -> float:
+    """Return the tiles a second that so many readers take from a ×40 slide, after checking their pixels."""
+    compression, encode = CODECS[codec]
+    picture, path = drawn_tiles(1, STORED_SIDE)[0].numpy(), folder / "trial.svs"
+    height, width = DOWN * FOOTPRINT, ACROSS * FOOTPRINT
+    tifffile.imwrite(
+        path,
+        repeat(bytes(encode(picture)), -(-height // STORED_SIDE) * -(-width // STORED_SIDE)),
+        shape=(height, width, 3),
+        dtype="uint8",
+        tile=(STORED_SIDE, STORED_SIDE),
+        compression=compression,
+        photometric="rgb",
+        description="Aperio Image Library v12\n|MPP = 0.25",
+        metadata=None,
+    )
+    corners = [(x * FOOTPRINT, y * FOOTPRINT) for y, x in product(range(DOWN), range(ACROSS))]
+    with closing(ReaderPool(cores, stall_seconds=300)) as readers, ThreadPoolExecutor(cores) as pool:
+        source = readers.source(path, FOOTPRINT, PROBE_SIDE, "exact")
+
+        def read(_: int) -> float:
+            # With a token of its own, no reader finds tiles that another has decoded.
+            with readers.tiles(replace(source, token=os.urandom(16)), corners) as (pixels, damaged):
+                corner = pixels[0, : STORED_SIDE // source.reduction, : STORED_SIDE // source.reduction]
+                if damaged or abs(corner.mean((0, 1)) - picture.mean((0, 1))).max() > 4:
+                    raise PipelineError(f"{codec} gives wrong pixels. Install wsi-pipeline in a new environment.")
+            return len(corners)
+
+        list(pool.map(read, range(cores)))  # Starts the readers.
+        began = time.monotonic()
+        return sum(pool.map(read, range(3 * cores))) / (time.monotonic() - began)

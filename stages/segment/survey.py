@@ -1,0 +1,82 @@
+"""From a slide's file to its outlines, and the facts about it that later stages need."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from wsi_pipeline.stages.segment.settings import SegmentSettings
+from wsi_pipeline.stages.slides.settings import SlideSettings
+
+
+@dataclass(frozen=True)
+class SlideSurvey:
+    """`fallback_mpp` is set only where the fallback was used. `empty` says why there is no tissue, if so."""
+
+    fallback_mpp: float | None
+    slide_mpp: float
+    size: tuple[int, int]
+    bounds: tuple[int, int, int, int]
+    reader: str
+    preview_extent: tuple[float, float, float, float]
+    tissue_mm2: float
+    artefact_fraction: float
+    empty: str | None
+    warnings: list[str]
+    geojson: bytes
+    preview: bytes
+
+
+def survey_slide(
+    path: Path,
+    told: SlideSettings,
+    settings: SegmentSettings,
+    regions: tuple[Path | None, Path | None],
+    threads: int,
+    alive: Callable[[], None],
+) -> SlideSurvey:
+    """Find the tissue, within the first file's regions and outside the second's."""
+    # Here, so that the process which only hands this function to a reader loads no slide library.
+    import cv2
+
+    from wsi_pipeline.stages.segment.geojson import read_regions, tissue_geojson
+    from wsi_pipeline.stages.segment.outlines import apply_regions, trace
+    from wsi_pipeline.stages.segment.preview import draw_preview
+    from wsi_pipeline.stages.segment.tissue import find_tissue
+    from wsi_pipeline.stages.slides.geometry import check_size, resolve_mpp
+    from wsi_pipeline.stages.slides.opening import open_slide
+    from wsi_pipeline.stages.slides.overview import read_overview
+
+    cv2.setNumThreads(threads)
+    with open_slide(path) as slide:
+        resolution = resolve_mpp(slide.mpp, slide.objective, told)
+        check_size(*slide.bounds[2:], resolution.mpp)
+        origin = slide.bounds[:2]
+        include, exclude = (read_regions(file, origin) if file else None for file in regions)
+        overview = read_overview(slide, resolution.mpp, settings.overview_mpp, threads, alive)
+    found = find_tissue(overview.pixels, overview.downsample * resolution.mpp, settings)
+    scale = (overview.downsample, overview.downsample)
+    detected = trace(found.mask, scale, overview.origin)
+    outlines = apply_regions(detected, include, exclude)
+
+    warnings = [resolution.warning, *found.warnings]
+    if overview.damaged:
+        warnings.append("some stored tiles are corrupt")
+    if settings.include and not include:
+        warnings.append("no --include regions for this slide" + ("; all of its tissue is used" * (include is None)))
+    height, width = overview.pixels.shape[:2]
+    why_empty = "no tissue found" if detected.is_empty else "your regions leave no tissue"
+    return SlideSurvey(
+        fallback_mpp=resolution.mpp if resolution.origin == "fallback" else None,
+        slide_mpp=resolution.mpp,
+        size=(slide.levels[0].width, slide.levels[0].height),
+        bounds=slide.bounds,
+        reader=slide.reader,
+        preview_extent=(*overview.origin, width * overview.downsample, height * overview.downsample),
+        tissue_mm2=outlines.area * resolution.mpp**2 / 1e6,
+        artefact_fraction=float(found.artefact_fraction),
+        empty=why_empty if outlines.is_empty else None,
+        warnings=[warning for warning in warnings if warning],
+        geojson=json.dumps(tissue_geojson(outlines, origin)).encode(),
+        preview=draw_preview(overview.pixels, outlines, scale, overview.origin),
+    )
