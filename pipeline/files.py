@@ -17,6 +17,8 @@ FORMAT = 1
 
 PARTIAL = ".partial"
 FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# Lustre mounted without flock; NFS with no lock daemon; some FUSE and SMB mounts; the kernel's own ENOTSUPP.
+NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, 524)
 
 Record = dict[str, Any]
 
@@ -85,8 +87,13 @@ def locked(path: Path, wait: bool = True) -> Iterator[None]:
         lock.acquire()
     except Timeout:
         raise Busy(path) from None
-    except NotImplementedError as error:
-        raise StorageError(f"The file system of {path.parent} has no flock locks. Choose another --out.") from error
+    except OSError as error:
+        if error.errno not in NO_LOCKS:
+            raise
+        raise StorageError(
+            f"The file system of {path.parent} has no flock locks ({error.strerror}). Choose another --out, or have "
+            "it mounted with them: `flock` on Lustre, a running lock service on NFS."
+        ) from error
     try:
         yield
     finally:
