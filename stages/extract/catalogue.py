@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from wsi_pipeline.stages.errors import UsageError
+from wsi_pipeline.stages.extract.timm_source import pretrained_config
 
 Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
@@ -106,15 +107,6 @@ def find_encoder(name: str) -> EncoderSpec:
     if model.startswith("hf-hub:"):
         repo = model.removeprefix("hf-hub:")
     else:
-        model = model if "." in model else _with_default_tag(model)
-        repo = f"timm/{model}"
+        model = model if "." in model else f"{model}.{pretrained_config(model).tag}"
+        repo = f"timm/{model}"  # Usually. Asking timm takes seconds, so `locate_weights` does only if it must.
     return EncoderSpec(f"timm:{model}", repo, model, None, "see its model card", pooling="own", preprocessing=None)
-
-
-def _with_default_tag(model: str) -> str:
-    import timm
-
-    config = timm.get_pretrained_cfg(model)
-    if config is None or not config.tag:
-        raise UsageError(f"timm has no pretrained model {model!r}. `timm.list_pretrained()` gives the names.")
-    return f"{model}.{config.tag}"

@@ -2,13 +2,14 @@
 
 import hashlib
 import importlib.util
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wsi_pipeline.stages.errors import UsageError
 from wsi_pipeline.stages.extract.catalogue import EncoderSpec
+from wsi_pipeline.stages.extract.timm_source import hub_source
 
-WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+WEIGHT_FILES: tuple[str, ...] = ("model.safetensors", "pytorch_model.bin")
 
 
 class WeightsNotHere(UsageError):
@@ -27,7 +28,14 @@ def locate_weights(spec: EncoderSpec, given: Path | None = None, download: bool 
     """Return the weights and their hash. The network is used only if the cache lacks them."""
     if spec.library == "transformers" and not importlib.util.find_spec("transformers"):
         raise UsageError(f"{spec.name} needs the transformers library: pip install transformers")
-    path = _local(given) if given else _cached(spec) or (_download(spec) if download else None)
+    files = WEIGHT_FILES
+    path = _local(given) if given else _cached(spec.repo, files)
+    if path is None and spec.name.startswith("timm:") and not spec.architecture.startswith("hf-hub:"):
+        repo, file = hub_source(spec.architecture)
+        spec, files = replace(spec, repo=repo), _with_safe_twin(file) if file else files
+        path = _cached(repo, files)
+    if path is None and download:
+        path = _download(spec, files)
     if path is None:
         raise WeightsNotHere(f"The weights of {spec.name} are not here yet. Run `wsi-pipeline download {spec.name}`.")
     if spec.library == "transformers" and not path.with_name("config.json").is_file():
@@ -43,23 +51,33 @@ def _local(given: Path) -> Path:
     raise UsageError(f"--weights {given}: no such file. Give the encoder's .safetensors, .bin or .pth file.")
 
 
-def _cached(spec: EncoderSpec) -> Path | None:
-    from huggingface_hub import try_to_load_from_cache
+def _with_safe_twin(file: str) -> tuple[str, ...]:
+    """Return the names to try, as timm does: open_clip_pytorch_model.bin has open_clip_model.safetensors."""
+    twin = file.replace("pytorch_model.bin", "model.bin").removesuffix(".bin") + ".safetensors"
+    return (twin, file) if file.endswith(".bin") else (file,)
 
-    found = (try_to_load_from_cache(spec.repo, name) for name in WEIGHT_FILES)
+
+def _cached(repo: str, files: tuple[str, ...]) -> Path | None:
+    """The Hub ignores case and its cache does not: TRIDENT's UNI is under MahmoodLab/uni. Our spelling goes first."""
+    from huggingface_hub import constants, try_to_load_from_cache
+
+    folders = sorted(Path(constants.HF_HUB_CACHE).glob("models--*"))
+    held = [folder.name.removeprefix("models--").replace("--", "/") for folder in folders]
+    spellings = [repo, *(other for other in held if other.lower() == repo.lower())]
+    found = (try_to_load_from_cache(spelling, name) for spelling in spellings for name in files)
     return next((Path(path) for path in found if isinstance(path, str)), None)
 
 
-def _download(spec: EncoderSpec) -> Path:
+def _download(spec: EncoderSpec, files: tuple[str, ...]) -> Path:
     from huggingface_hub import errors, hf_hub_download
 
     try:
         if spec.library == "transformers" or spec.architecture.startswith("hf-hub:"):
             hf_hub_download(spec.repo, "config.json")
         try:
-            return Path(hf_hub_download(spec.repo, WEIGHT_FILES[0]))
+            return Path(hf_hub_download(spec.repo, files[0]))
         except errors.RemoteEntryNotFoundError:
-            return Path(hf_hub_download(spec.repo, WEIGHT_FILES[1]))
+            return Path(hf_hub_download(spec.repo, files[-1]))
     except errors.GatedRepoError as error:
         raise _unavailable(spec, "your account has no access to them") from error
     except (errors.RepositoryNotFoundError, errors.RemoteEntryNotFoundError, errors.HFValidationError) as error:
