@@ -7,15 +7,23 @@ RUN apt-get update \
     && apt-get install --yes --no-install-recommends gcc libc6-dev \
     && rm -rf /var/lib/apt/lists/*
 
-COPY pyproject.toml constraints.txt README.md /src/
+# The default torch is a CUDA 13 build. For another, give the --index-url that
+# https://pytorch.org/get-started/locally/ shows for it: --build-arg TORCH_INDEX=URL
+ARG TORCH_INDEX=""
+COPY constraints.txt /src/
+RUN pip install --no-cache-dir --constraint /src/constraints.txt ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} \
+    torch torchvision
+
+COPY pyproject.toml README.md /src/
 COPY pipeline /src/pipeline
 COPY stages /src/stages
 COPY workflows /src/workflows
 RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[gpu,transformers]" \
-    && useradd --create-home --uid 1000 pathologist \
-    && install --directory --owner=1000 /cache /data
+    && useradd --no-create-home --uid 1000 pathologist \
+    && install --directory --mode=1777 /cache /data
 
-ENV HF_HOME=/cache NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# Under --user, HOME would be /, where Triton and the CUDA driver cannot keep their compiled kernels.
+ENV HOME=/tmp HF_HOME=/cache NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 1000
 WORKDIR /data
 ENTRYPOINT ["wsi-pipeline"]
