@@ -2,70 +2,84 @@
 
 import logging
 import os
-import queue
-import shutil
-import subprocess
-import threading
 import time
-import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
-from pathlib import Path
+from contextlib import ExitStack, closing
 from typing import Any
 
 import dask.config
 import distributed
 
+from wsi_pipeline.engines.dispatch import Dispatch
 from wsi_pipeline.engines.engine import AnyTask, Engine
-from wsi_pipeline.engines.hardware import usable_cores, usable_memory
-from wsi_pipeline.engines.worker import Crash, Event, Task, Worker, run_task
+from wsi_pipeline.engines.hardware import usable_cores
+from wsi_pipeline.engines.shares import Member
+from wsi_pipeline.engines.slurm import SlurmJobs, job_script, slurm_cluster
+from wsi_pipeline.engines.worker import Event
 from wsi_pipeline.settings import Settings
-from wsi_pipeline.stages.errors import PipelineError, UsageError
+from wsi_pipeline.stages.errors import UsageError
 
-POLL_SECONDS, NOTICE_SECONDS = 1.0, 10.0
-_one_task_a_process = threading.Lock()
+NOTICE_SECONDS, REMINDER_SECONDS = 15.0, 300.0
+# Starting on a slow disk can silence a worker for minutes, and dask would give it up. Our watchdog sees real hangs.
+PATIENCE = {"distributed.scheduler.worker-ttl": None, "distributed.deploy.lost-worker-timeout": "365d"}
 
 
 class ClusterEngine(Engine):
     def __init__(self, settings: Settings, local_workers: int | None) -> None:
-        self._device, self._sharers = settings.jobs.device, local_workers or 1
+        self._device = settings.jobs.device
+        self._expected = self._together = local_workers or 1
+        self._members: dict[str, Member] = {}
+        self._slurm: SlurmJobs | None = None
         with ExitStack() as stack:
             stack.callback(_restore_environment, dict(os.environ))  # dask's nannies set thread limits in ours
             if settings.jobs.scheduler:
                 self._client = stack.enter_context(_join(settings.jobs.scheduler))
             else:
-                # Importing torch from a slow disk can silence a worker for minutes. Our own watchdog sees real hangs.
-                stack.enter_context(dask.config.set({"distributed.scheduler.worker-ttl": None}))
-                cluster = _local_cluster(local_workers) if local_workers else _slurm_cluster(dict(settings.slurm or {}))
-                stack.enter_context(cluster)
+                stack.enter_context(dask.config.set(PATIENCE))
+                if local_workers:
+                    cluster = stack.enter_context(_local_cluster(local_workers))
+                else:
+                    cluster = self._start_slurm(dict(settings.slurm or {}), stack)
                 self._client = stack.enter_context(distributed.Client(cluster, set_as_default=False))
                 if local_workers:
                     stack.callback(self._kill_local_workers, cluster)
             self._stack = stack.pop_all()
 
     def map(self, tasks: Sequence[AnyTask], on_event: Callable[[Event], None]) -> Iterator[tuple[AnyTask, Any]]:
-        topic, waiting = f"wsi-pipeline-{uuid.uuid4().hex}", list(tasks)[::-1]
-        self._client.subscribe_topic(topic, lambda stamped: on_event(stamped[1]))
-        running: dict[distributed.Future, AnyTask] = {}
-        ended: queue.SimpleQueue[distributed.Future] = queue.SimpleQueue()
-        notice: float | None = time.monotonic() + NOTICE_SECONDS
-        while waiting or running:
-            workers = len(self._client.nthreads())
-            if not workers and notice and time.monotonic() > notice:
-                on_event({"message": "Waiting for workers to join the cluster."})
-                notice = None
-            # One task a worker keeps the order, and keeps a death from counting against tasks queued behind it.
-            while waiting and len(running) < max(workers, 1):
-                task = waiting.pop()
-                future = self._client.submit(_on_worker, task, topic, self._device, self._sharers, pure=False)
-                running[future] = task
-                future.add_done_callback(ended.put)
-            with suppress(queue.Empty):
-                future = ended.get(timeout=POLL_SECONDS)
-                yield running.pop(future), _result(future)
+        notice = time.monotonic() + NOTICE_SECONDS
+        with closing(Dispatch(self._client, self._members, tasks, on_event)) as dispatch:
+            while dispatch.placement.unfinished:
+                yield from dispatch.call_the_roll()
+                dispatch.start_tasks(self._device, self._expected, self._together)
+                if self._slurm:
+                    for warning in self._slurm.tend([member.name for member in self._members.values()]):
+                        on_event({"warning": warning})
+                if dispatch.open_workers:
+                    notice = time.monotonic() + NOTICE_SECONDS
+                elif time.monotonic() >= notice:
+                    on_event({"message": self._why_waiting()})
+                    notice = time.monotonic() + REMINDER_SECONDS
+                yield from dispatch.results()
 
     def close(self) -> None:
         self._stack.close()
+
+    def _start_slurm(self, options: dict[str, Any], stack: ExitStack) -> Any:
+        jobs = options.pop("jobs", 1)
+        if not isinstance(jobs, int) or jobs < 1:
+            raise UsageError(f"[slurm] has jobs = {jobs!r}. Give the number of Slurm jobs to keep alive, 1 or more.")
+        cluster = stack.enter_context(slurm_cluster(options))
+        self._together = options.get("processes", 1)
+        self._expected = jobs * self._together
+        self._slurm = stack.enter_context(closing(SlurmJobs(job_script(cluster), jobs, options.get("log_directory"))))
+        return cluster
+
+    def _why_waiting(self) -> str:
+        if self._members:
+            return "Waiting: dask has paused every worker. Start them with --memory-limit 0."
+        if self._slurm:
+            return f"Waiting for workers to join the cluster: {self._slurm.summary()}."
+        return f"Waiting for workers to join the cluster: {self._client.scheduler.address} has none."
 
     @staticmethod
     def _kill_local_workers(cluster: distributed.LocalCluster) -> None:
@@ -74,34 +88,6 @@ class ClusterEngine(Engine):
             nanny.status = distributed.Status.closing_gracefully
             if nanny.process and nanny.process.process:
                 nanny.process.process.kill()
-
-
-def _result(future: distributed.Future) -> Any:
-    try:
-        return future.result()
-    except distributed.KilledWorker as error:
-        return Crash(f"crashed, hung or ran out of memory {error.allowed_failures + 1} times")
-    except distributed.CancelledError as error:
-        raise PipelineError("The dask scheduler went away. Finished work is kept: run the command again.") from error
-
-
-def _on_worker(task: Task, topic: str, device: str, sharers: int) -> Any:
-    host, key = distributed.get_worker(), distributed.worker.thread_state.key
-
-    def send(event: Event) -> None:
-        state = host.state.tasks.get(key)
-        if state is None or state.state == "cancelled":
-            raise Cancelled
-        host.log_event(topic, event)
-
-    index = host.name if isinstance(host.name, int) else 0
-    worker = Worker(min(host.state.nthreads, usable_cores()), usable_memory() // sharers, device, index, send)
-    with _one_task_a_process:  # A task uses all of the worker's threads itself.
-        return run_task(task, worker)
-
-
-class Cancelled(PipelineError):
-    """The job that asked for this task has ended."""
 
 
 def _join(address: str) -> distributed.Client:
@@ -124,31 +110,6 @@ def _local_cluster(workers: int) -> distributed.LocalCluster:
         memory_limit=0,
         silence_logs=logging.CRITICAL,
     )
-
-
-def _slurm_cluster(options: dict[str, Any]) -> Any:
-    from dask_jobqueue import SLURMCluster
-
-    jobs = int(options.pop("jobs", 1))
-    scheduler = {"dashboard_address": None, **options.pop("scheduler_options", {})}
-    defaults: dict[str, Any] = {"processes": 1, "security": True, "shared_temp_directory": str(Path.cwd())}
-    try:
-        cluster = SLURMCluster(**defaults | options, scheduler_options=scheduler)
-    except (TypeError, ValueError) as error:
-        raise UsageError(f"The [slurm] section is not what dask-jobqueue's SLURMCluster takes: {error}") from error
-    if refusal := _sbatch_refusal(cluster.job_script()):
-        cluster.close()
-        raise UsageError(f"Slurm would not take the workers' job: {refusal}. Check the [slurm] section.")
-    cluster.adapt(minimum_jobs=jobs, maximum_jobs=jobs)  # Replaces the workers that reach their time limit.
-    return cluster
-
-
-def _sbatch_refusal(script: str) -> str | None:
-    """Ask first: dask-jobqueue only logs a refused job, and the run would wait for its workers for ever."""
-    if not shutil.which("sbatch"):
-        return "there is no sbatch command here"
-    trial = subprocess.run(["sbatch", "--test-only"], input=script, capture_output=True, text=True)
-    return " ".join(trial.stderr.split()) if trial.returncode else None
 
 
 def _restore_environment(saved: dict[str, str]) -> None:
