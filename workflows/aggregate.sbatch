@@ -6,6 +6,8 @@
 
 #SBATCH --job-name=wsi-aggregate
 #SBATCH --output=%x-%j.log
+# A requeued job adds to its log.
+#SBATCH --open-mode=append
 #SBATCH --gres=gpu:1
 #SBATCH --cpus-per-task=4
 # Bags stay in memory while they fit in half of this, and are streamed when they don't.

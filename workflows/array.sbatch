@@ -10,6 +10,8 @@
 
 #SBATCH --job-name=wsi-extract
 #SBATCH --output=%x-%A-%a.log
+# A requeued job adds to its log.
+#SBATCH --open-mode=append
 #SBATCH --array=0-9
 #SBATCH --gres=gpu:1
 #SBATCH --cpus-per-task=16

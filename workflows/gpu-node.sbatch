@@ -9,6 +9,8 @@
 
 #SBATCH --job-name=wsi-pipeline
 #SBATCH --output=%x-%j.log
+# A requeued job adds to its log.
+#SBATCH --open-mode=append
 #SBATCH --gres=gpu:1
 # Decoding feeds the GPU, so cores decide the speed.
 #SBATCH --cpus-per-task=16
