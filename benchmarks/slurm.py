@@ -153,7 +153,8 @@ def next_store() -> None:
 def requeue(job: str) -> None:
     call("scontrol", "requeue", job)
     wait_for(lambda: job in queued("--states=PENDING"), "the job to be requeued")
-    call("scontrol", "update", f"JobId={job}", "StartTime=now")  # Slurm would hold it for two minutes.
+    # Slurm would hold it for two minutes, but refuses its credential if it starts again at once.
+    call("scontrol", "update", f"JobId={job}", "StartTime=now+12")
 
 
 @contextmanager

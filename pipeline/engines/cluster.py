@@ -9,6 +9,7 @@ from typing import Any
 
 import dask.config
 import distributed
+from distributed.utils import silence_logging_cmgr
 
 from wsi_pipeline.engines.dispatch import Dispatch
 from wsi_pipeline.engines.engine import AnyTask, Engine
@@ -62,7 +63,8 @@ class ClusterEngine(Engine):
                 yield from dispatch.results()
 
     def close(self) -> None:
-        self._stack.close()
+        with silence_logging_cmgr(logging.CRITICAL):  # A client that has lost its scheduler logs a traceback.
+            self._stack.close()
 
     def _start_slurm(self, options: dict[str, Any], stack: ExitStack) -> Any:
         jobs = options.pop("jobs", 1)
@@ -79,7 +81,7 @@ class ClusterEngine(Engine):
             return "Waiting: dask has paused every worker. Start them with --memory-limit 0."
         if self._slurm:
             return f"Waiting for workers to join the cluster: {self._slurm.summary()}."
-        return f"Waiting for workers to join the cluster: {self._client.scheduler.address} has none."
+        return "Waiting for workers to join the cluster: the scheduler has none."
 
     @staticmethod
     def _kill_local_workers(cluster: distributed.LocalCluster) -> None:

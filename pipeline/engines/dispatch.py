@@ -19,6 +19,8 @@ from wsi_pipeline.stages.errors import PipelineError, UsageError
 POLL_SECONDS = 0.5
 SCHEDULER_GONE = "The dask scheduler went away. Finished work is kept: run the command again."
 
+Fetch = concurrent.futures.Future[Any]
+
 
 class Attempt(NamedTuple):
     ticket: Ticket
@@ -38,10 +40,11 @@ class Dispatch:
     ) -> None:
         self.placement = Placement(tasks)
         self.open_workers: list[str] = []
-        self._client, self._members, self._on_event = client, members, on_event
+        self._client: Any = client
+        self._members, self._on_event = members, on_event
         self._topic = f"wsi-pipeline-{uuid.uuid4().hex}"
-        self._running: dict[concurrent.futures.Future[Any], Attempt] = {}
-        self._ended: queue.SimpleQueue[concurrent.futures.Future[Any]] = queue.SimpleQueue()
+        self._running: dict[Fetch, Attempt] = {}
+        self._ended: queue.SimpleQueue[Fetch] = queue.SimpleQueue()
         client.subscribe_topic(self._topic, lambda stamped: on_event(stamped[1]))
 
     def call_the_roll(self) -> Iterator[tuple[Any, Crash]]:
@@ -75,7 +78,7 @@ class Dispatch:
 
     def results(self) -> Iterator[tuple[Any, Any]]:
         """Wait a moment for a task to end, and yield all that have."""
-        ended = []
+        ended: list[Fetch] = []
         with suppress(queue.Empty):
             while True:
                 ended.append(self._ended.get(timeout=0 if ended else POLL_SECONDS))
@@ -119,6 +122,6 @@ class Dispatch:
         for ticket in self.placement.lose(address):
             yield ticket.task, Crash(f"crashed, hung or ran out of memory {ticket.deaths} times")
 
-    def _forget(self, fetch: concurrent.futures.Future[Any]) -> None:
+    def _forget(self, fetch: Fetch) -> None:
         fetch.cancel()
         self._running.pop(fetch).future.release()

@@ -43,7 +43,10 @@ def slurm_cluster(options: dict[str, Any]) -> Any:
         scheduler = {"dashboard_address": None, **options.get("scheduler_options", {})}
         arguments = options.get("worker_extra_args", dask.config.get("jobqueue.slurm.worker-extra-args", None) or [])
         # dask pauses a worker at 80% of a limit until it spills, and ours hold nothing that it can spill.
-        ours = {"scheduler_options": scheduler, "worker_extra_args": ["--memory-limit", "0", *arguments]}
+        ours: dict[str, Any] = {
+            "scheduler_options": scheduler,
+            "worker_extra_args": ["--memory-limit", "0", *arguments],
+        }
         return SLURMCluster(**defaults | options | ours)
     except (TypeError, ValueError) as error:
         raise UsageError(f"The [slurm] section is not what dask-jobqueue's SLURMCluster takes: {error}") from error

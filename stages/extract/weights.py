@@ -31,8 +31,8 @@ def locate_weights(spec: EncoderSpec, given: Path | None = None, download: bool 
     files = WEIGHT_FILES
     path = _local(given) if given else _cached(spec.repo, files)
     if path is None and spec.name.startswith("timm:") and not spec.architecture.startswith("hf-hub:"):
-        repo, file = hub_source(spec.architecture)
-        spec, files = replace(spec, repo=repo), _with_safe_twin(file) if file else files
+        repo, named = hub_source(spec.architecture)
+        spec, files = replace(spec, repo=repo), _with_safe_twin(named) if named else files
         path = _cached(repo, files)
     if path is None and download:
         path = _download(spec, files)
