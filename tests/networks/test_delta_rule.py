@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from wsi_pipeline.stages.aggregate.networks import delta_cuda
+from wsi_pipeline.stages.aggregate.networks import delta_cuda, deltamil
 from wsi_pipeline.stages.aggregate.networks.delta_rule import continue_rule, gated_delta_rule
 
 CPU = torch.device("cpu")
@@ -71,14 +71,18 @@ def test_autocast_does_not_reach_the_rule():
 def mock_fla(monkeypatch):
     """Install a kernel with the library's signature and layout, whose g passes through `fault`."""
 
-    def install(fault=lambda g: g):
+    def install(fault=lambda g: g, carry=lambda state: state):
         lengths = []
 
-        def kernel(*, q, k, v, g, beta, scale, use_qk_l2norm_in_kernel, output_final_state):
+        def kernel(*, q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel):
             assert q.dtype == k.dtype == v.dtype == torch.bfloat16 and g.dtype == torch.float32
-            assert len(q) == 1 and not use_qk_l2norm_in_kernel and not output_final_state
+            assert len(q) == 1 and not use_qk_l2norm_in_kernel and output_final_state
+            if initial_state is not None:
+                assert initial_state.shape == (1, *k.shape[2:], v.shape[3]) and initial_state.dtype == torch.float32
+                initial_state = carry(initial_state[0])
             lengths.append(q.shape[1])
-            return gated_delta_rule(q[0], k[0], v[0], fault(g)[0], beta[0], scale=scale)[None].bfloat16(), None
+            out, state = continue_rule(q[0], k[0], v[0], fault(g)[0], beta[0], initial_state, scale=scale)
+            return out[None].bfloat16(), state[None]
 
         monkeypatch.setitem(sys.modules, "fla.ops.gated_delta_rule", SimpleNamespace(chunk_gated_delta_rule=kernel))
         # Treat the CPU as a GPU would be treated.
@@ -108,7 +112,7 @@ def test_a_sound_kernel_is_probed_once_and_serves_the_same_weights(build, mock_f
     lengths, random_state = mock_fla(), torch.get_rng_state()
     with torch.inference_mode():
         torch.testing.assert_close(network(features).embedding, expected, atol=5e-3, rtol=0)
-    assert network.backend == "fla" and len(lengths) == 2
+    assert network.backend == "fla" and lengths == [130, 70, 70]
     assert torch.equal(torch.get_rng_state(), random_state)
     assert build("deltamil", delta=False).backend == "torch"
 
@@ -139,11 +143,19 @@ def test_a_missing_library_names_the_extra(mock_fla, caplog, monkeypatch):
     assert "wsi-pipeline[gpu]" in caplog.text
 
 
-def test_the_kernel_sees_few_lengths(mock_fla):
-    lengths = mock_fla()
-    for tiles in range(1025, 2048, 100):
-        assert len(delta_cuda.fla_delta_rule(*draw(tiles), scale=1)) == tiles
-    assert set(lengths) == {1280, 1536, 1792, 2048}
+@pytest.mark.parametrize("carry", [torch.zeros_like, torch.Tensor.detach, lambda state: state.mT])
+def test_a_kernel_that_loses_the_state_or_its_gradient_is_not_used(carry, mock_fla):
+    mock_fla(carry=carry)
+    assert not delta_cuda.probe(CPU, 6, 64, 64)
+
+
+def test_the_kernel_gets_unpadded_segments_and_carries_the_state(mock_fla, assert_same, monkeypatch):
+    memory, tiles = deltamil.Memory(gated=True, delta=True), torch.randn(135, 128, requires_grad=True)
+    expected, lengths = memory(tiles), mock_fla()
+    monkeypatch.setattr(deltamil, "SEGMENT", 67)
+    got = memory(tiles)
+    assert lengths[2:] == [67, 67, 1]
+    assert_same(got, expected, [tiles, *memory.parameters()], 2e-2)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

@@ -1,7 +1,7 @@
 """The gated delta rule through flash-linear-attention's Triton kernel, where it proves itself.
 
 Some pairs of Triton and GPU give a wrong backward pass, so the kernel is used only after it
-has matched the torch path on this device, in its output and in all five gradients.
+has matched the torch path on this device, in its output and in all five gradients, over two segments.
 """
 
 import logging
@@ -15,34 +15,32 @@ from wsi_pipeline.stages.aggregate.networks.delta_rule import gated_delta_rule
 
 log = logging.getLogger(__name__)
 
-PROBE_TILES = 130  # two of the kernel's chunks and part of a third
+PROBE_TILES, PROBE_SEGMENT = 200, 130  # the first segment is two of the kernel's chunks and part of a third
 TOLERANCE = 2e-2  # relative RMS error; the kernel works in bfloat16
 
 
-def fla_delta_rule(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, *, scale: float) -> Tensor:
-    """As `gated_delta_rule`, by the kernel."""
+def fla_continue_rule(
+    q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, state: Tensor | None, *, scale: float
+) -> tuple[Tensor, Tensor]:
+    """As `continue_rule`, by the kernel. The state stays in float32 from one segment to the next."""
     from fla.ops.gated_delta_rule import chunk_gated_delta_rule
 
-    # The kernel may retune for a new length, so lengths are rounded up to four an octave.
-    # Padding comes last and so changes no earlier output.
-    tiles = len(q)
-    padding = -tiles % max(64, 1 << max(tiles.bit_length() - 3, 0))
-
     def batch(x: Tensor, dtype: torch.dtype = torch.bfloat16) -> Tensor:
-        return F.pad(x.to(dtype), (0, 0) * (x.dim() - 1) + (0, padding)).contiguous()[None]
+        return x.to(dtype).contiguous()[None]
 
     # Keywords only: the library's functions differ in the order of g and beta.
-    out, _ = chunk_gated_delta_rule(
+    out, last = chunk_gated_delta_rule(
         q=batch(q),
         k=batch(k),
         v=batch(v),
         g=batch(g, torch.float32),
         beta=batch(beta),
         scale=scale,
+        initial_state=None if state is None else batch(state, torch.float32),
+        output_final_state=True,
         use_qk_l2norm_in_kernel=False,
-        output_final_state=False,
     )
-    return out[0, :tiles].to(v.dtype)
+    return out[0].to(v.dtype), last[0]
 
 
 def use_fla(device: torch.device, heads: int, key_dim: int, value_dim: int) -> bool:
@@ -75,10 +73,15 @@ def _compare_with_torch(device: torch.device, heads: int, key_dim: int, value_di
     q, k = F.normalize(noise(key_dim), dim=-1), F.normalize(noise(key_dim), dim=-1)
     inputs = [x.requires_grad_() for x in (q, k, noise(value_dim), F.logsigmoid(noise() + 4), noise().sigmoid())]
     upstream = noise(value_dim)
-    results = []
-    for rule in (fla_delta_rule, gated_delta_rule):
-        out = rule(*inputs, scale=key_dim**-0.5)
-        results.append([out.detach(), *torch.autograd.grad(out, inputs, upstream)])
+    scale = key_dim**-0.5
+    outputs, state = [], None
+    for q, k, v, g, beta in zip(*(x.split(PROBE_SEGMENT) for x in inputs), strict=True):
+        out, state = fla_continue_rule(q, k, v, g, beta, state, scale=scale)
+        outputs.append(out)
+    results = [
+        [out.detach(), *torch.autograd.grad(out, inputs, upstream)]
+        for out in (torch.cat(outputs), gated_delta_rule(*inputs, scale=scale))
+    ]
     names = ["output", *(f"gradient of {name}" for name in ("q", "k", "v", "g", "beta"))]
     for name, got, expected in zip(names, *results, strict=True):
         error = float((got - expected).norm() / expected.norm())

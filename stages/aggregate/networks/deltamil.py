@@ -67,9 +67,10 @@ class Memory(nn.Module):
         return self.delta and delta_cuda.use_fla(self.qkv.weight.device, HEADS, KEY_DIM, VALUE_DIM)
 
     def forward(self, tiles: Tensor) -> Tensor:
-        if self.uses_fla:
-            return self._read_out(delta_cuda.fla_delta_rule(*self._rule_inputs(tiles), scale=SCALE))
+        uses_fla = self.uses_fla  # The kernel's first check must not run inside a checkpoint, which would record it.
         if len(tiles) <= SEGMENT:
+            if uses_fla:
+                return self._segment(None, tiles, None)[0]
             return self._read_out(gated_delta_rule(*self._rule_inputs(tiles), scale=SCALE, delta=self.delta))
         outputs, state, before = [], None, tiles[:0]
         for segment in tiles.split(SEGMENT):
@@ -80,10 +81,13 @@ class Memory(nn.Module):
             before = segment[1 - TAPS :]
         return torch.cat(outputs)
 
-    def _segment(self, before: Tensor, tiles: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
+    def _segment(self, before: Tensor | None, tiles: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
         """Go on from `state`. The tiles `before` the segment feed only its causal convolution."""
         inputs = self._rule_inputs(tiles, before)
-        out, state = continue_rule(*inputs, state, scale=SCALE, delta=self.delta)
+        if self.uses_fla:
+            out, state = delta_cuda.fla_continue_rule(*inputs, state, scale=SCALE)
+        else:
+            out, state = continue_rule(*inputs, state, scale=SCALE, delta=self.delta)
         return self._read_out(out), state
 
     def _rule_inputs(
