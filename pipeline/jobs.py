@@ -25,7 +25,7 @@ from wsi_pipeline.training.feature_sets import FeatureSet, choose_set, open_set
 from wsi_pipeline.training.new_cohort import new_cohort
 from wsi_pipeline.training.prediction import predict_set
 from wsi_pipeline.training.saved_model import SavedModel
-from wsi_pipeline.training.trainer import folds_left, train_experiments
+from wsi_pipeline.training.trainer import folds_left, raise_failures, train_experiments
 
 UPSTREAM = ("slides.", "segment.", "tile.", "extract.extractor", "extract.read")
 OWN_TO_SLIDES = ("segment.include", "segment.exclude")
@@ -49,7 +49,9 @@ def run_slides(
             features = open_set(job.folder, name, done)
             with job.after_slides():
                 experiments = plan_experiments(features, {variant: settings})
-            job.finish(*train_experiments(job.folder, experiments, features, job.result.slides, job.engines))
+            trained, failures = train_experiments(job.folder, experiments, features, job.result.slides, job.engines)
+            raise_failures(failures)
+            job.finish(*trained)
         if until == "extract" and done and not training:
             words = ["--out", str(settings.out), "--features", runner.plan.feature_sets[0]]
             say(f"Next: wsi-pipeline train {shlex.join(words)} --labels LABELS.csv --target COLUMN")
@@ -71,11 +73,15 @@ def train_stored(settings: Settings, comparing: bool) -> Result:
         features = open_set(job.folder, choose_set(job.folder, settings))
         job.result.features.append(job.folder.feature_set(features.name))
         experiments = plan_experiments(features, {run: each for runs in models.values() for run, each in runs.items()})
-        trained = train_experiments(job.folder, experiments, features, _left_behind(job.folder, features), job.engines)
+        states = _left_behind(job.folder, features)
+        trained, failures = train_experiments(job.folder, experiments, features, states, job.engines)
         runs = {run.name: run for run in trained}
-        members = {model: [runs[run] for run in planned] for model, planned in models.items()}
-        job.finish(publish_comparison(job.folder, name, members) if comparing else runs[name])
+        # A model that lacks one of its seeds cannot be paired with the others.
+        whole = {model: planned for model, planned in models.items() if planned.keys() <= runs.keys()}
+        if members := {model: [runs[run] for run in planned] for model, planned in whole.items()}:
+            job.finish(publish_comparison(job.folder, name, members) if comparing else runs[name])
         job.result.runs += [run.path for run in trained if comparing]
+        raise_failures(failures)
         return job.result
 
 

@@ -11,6 +11,7 @@ from wsi_pipeline.engines.worker import Worker
 from wsi_pipeline.files import FORMAT, Busy, Record, check_format, digest, disk_errors, write_atomic, write_record
 from wsi_pipeline.folder import OutputFolder
 from wsi_pipeline.stages.aggregate.stopping import has_fitted
+from wsi_pipeline.stages.gpu_errors import is_out_of_memory
 from wsi_pipeline.training.experiment import Experiment
 from wsi_pipeline.training.fold_files import fold_is_done, result_file, signatures_file, trained_run, weights_file
 from wsi_pipeline.training.threads import use_threads
@@ -19,6 +20,13 @@ if TYPE_CHECKING:
     from wsi_pipeline.stages.aggregate.training import FoldTrainer
 
 NEVER_FITTED = "A low score does not rule out a signal in a few tiles: compare other aggregators, or raise --epochs."
+
+
+@dataclass(frozen=True)
+class OutOfMemory:
+    """The result of a fold for which a bag did not fit on the device."""
+
+    device: str
 
 
 @dataclass(frozen=True)
@@ -36,7 +44,7 @@ class FoldTask:
     def root(self) -> Path:
         return self.folder.checkpoints(self.experiment.model_key)
 
-    def __call__(self, worker: Worker) -> str | Busy:
+    def __call__(self, worker: Worker) -> str | Busy | OutOfMemory:
         key, folds = self.experiment.model_key, len(self.experiment.splits)
         try:
             with disk_errors(self.folder.root), self.folder.lock("fold", key, str(self.fold), wait=self.wait):
@@ -46,6 +54,11 @@ class FoldTask:
                 return self._train(worker)
         except Busy as busy:
             return busy
+        except (MemoryError, RuntimeError) as error:
+            # torch reports a failed allocation on the CPU as a plain RuntimeError.
+            if isinstance(error, MemoryError) or is_out_of_memory(error) or "DefaultCPUAllocator" in str(error):
+                return OutOfMemory(worker.device)
+            raise
 
     def _train(self, worker: Worker) -> str:
         import safetensors.torch

@@ -14,7 +14,7 @@ from wsi_pipeline.training.experiment import Experiment
 from wsi_pipeline.training.feature_sets import FeatureSet
 from wsi_pipeline.training.flow import cohort_flow
 from wsi_pipeline.training.fold_files import fold_is_done, trained_run
-from wsi_pipeline.training.fold_task import FoldTask
+from wsi_pipeline.training.fold_task import FoldTask, OutOfMemory
 from wsi_pipeline.training.results import write_results
 from wsi_pipeline.training.runs import Run, cached_run, publishing
 
@@ -36,19 +36,46 @@ def train_experiments(
     features: FeatureSet,
     states: Sequence[SlideState],
     engines: Engines,
-) -> list[Run]:
+) -> tuple[list[Run], list[str]]:
+    """Return the runs that were finished, and why the others were not. One model's failure stops no other."""
+    failures: dict[str, str] = {}
+    computed = 0
     if tasks := folds_left(folder, experiments):
         with ProgressDisplay("Folds", len(tasks)) as display:
             for task, outcome in engines.share(tasks, display.event):
-                if isinstance(outcome, Crash):
-                    raise PipelineError(
-                        f"The worker training {task.label} {outcome.cause}. Finished epochs are kept. "
-                        "If memory is short, lower --set train.memory_share and run the command again."
-                    )
-                display.finish(task.label, outcome)
-    total = sum(len(experiment.splits) for experiment in experiments)
-    say(f"Folds: {len(tasks)} computed, {total - len(tasks)} cached.")
-    return [_publish(folder, experiment, features, states) for experiment in experiments]
+                if isinstance(outcome, Crash | OutOfMemory):
+                    failures.setdefault(task.experiment.model_key, _failure(task, outcome, features))
+                    display.finish(task.label, "failed", failed=True)
+                else:
+                    computed += 1
+                    display.finish(task.label, outcome)
+    total, failed = sum(len(experiment.splits) for experiment in experiments), len(tasks) - computed
+    say(f"Folds: {computed} computed, {total - len(tasks)} cached{f', {failed} failed' if failed else ''}.")
+    finished = [experiment for experiment in experiments if experiment.model_key not in failures]
+    return [_publish(folder, experiment, features, states) for experiment in finished], list(failures.values())
+
+
+def raise_failures(failures: Sequence[str]) -> None:
+    if failures:
+        raise PipelineError("\n".join(failures))
+
+
+def _failure(task: FoldTask, outcome: Crash | OutOfMemory, features: FeatureSet) -> str:
+    if isinstance(outcome, Crash):
+        return (
+            f"The worker training {task.label} {outcome.cause}. Finished epochs are kept. "
+            "If memory is short, lower --set train.memory_share and run the command again."
+        )
+    tiles, name = max(
+        (sum(features.stores[slide]["tiles"] for slide in sample.slides), sample.id)
+        for sample in task.experiment.cohort.samples
+    )
+    remedy = "lower --set train.memory_share" if outcome.device == "cpu" else "use --device cpu"
+    return (
+        f"{task.label} ran out of memory on {outcome.device}, so {task.experiment.name} has no result. The largest "
+        f"bag is {name}, with {tiles} tiles. Finished epochs are kept: run the command again with more free memory, "
+        f"or {remedy}."
+    )
 
 
 def finish_run(folder: OutputFolder, run: Run) -> None:

@@ -1,0 +1,46 @@
+import os
+from pathlib import Path
+
+import pytest
+from support import cli, rows
+
+COMPARE = ["compare", "--labels", "labels.csv", "--target", "label", "--folds", 2, "--epochs", 1, "--device", "cpu"]
+FAULT = """
+import torch
+from wsi_pipeline.stages.aggregate.networks.layers import GatedAttentionPool
+
+def fail(*_):
+    raise {error}
+
+GatedAttentionPool.forward = fail
+"""
+
+
+def with_failing_abmil(error):
+    """Return an environment in which every process's ABMIL raises this error."""
+    Path("fault").mkdir()
+    Path("fault/sitecustomize.py").write_text(FAULT.format(error=error))
+    return os.environ | {"PYTHONPATH": str(Path("fault").absolute())}
+
+
+def compared():
+    return [row["model"] for row in rows("wsi-out/runs/compare/comparison.csv") if row["metric"] == "auc"]
+
+
+def test_a_model_that_runs_out_of_memory_fails_alone_and_joins_later(project):
+    env = with_failing_abmil('torch.OutOfMemoryError("CUDA out of memory")')
+    done = cli(*COMPARE, "--aggregators", "abmil,mean,max", env=env, status=1)
+    assert "abmil fold 0 ran out of memory on cpu, so abmil has no result. The largest bag is s" in done.stderr
+    assert "4 computed, 0 cached, 2 failed" in done.stderr and "minus mean" in done.stdout
+    assert compared() == ["mean", "max"] and not Path("wsi-out/runs/abmil").exists()
+    assert "2 computed, 4 cached" in cli(*COMPARE, "--aggregators", "abmil,mean,max").stderr
+    assert compared() == ["abmil", "mean", "max"]
+
+
+@pytest.mark.parametrize(("cause", "is_memory"), [("CUBLAS_STATUS_ALLOC_FAILED", True), ("a bug", False)])
+def test_only_a_lack_of_memory_is_called_one(project, cause, is_memory):
+    errors = cli(
+        *COMPARE, "--aggregators", "abmil", env=with_failing_abmil(f"RuntimeError({cause!r})"), status=1
+    ).stderr
+    assert ("ran out of memory" in errors) == is_memory
+    assert not Path("wsi-out/runs/compare").exists()
