@@ -22,7 +22,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from wsi_pipeline.stages.aggregate.networks import deltamil, querent
-from wsi_pipeline.stages.aggregate.networks.base import Aggregator, Output, output
+from wsi_pipeline.stages.aggregate.networks.contract import Network
 from wsi_pipeline.stages.aggregate.networks.grid import square_side
 from wsi_pipeline.stages.aggregate.networks.layers import AttentionPool, stem
 from wsi_pipeline.stages.aggregate.networks.registry import build_network
@@ -39,33 +39,31 @@ class Cost(NamedTuple):
     gigabytes: float
 
 
-class FullAttention(Aggregator):
+class FullAttention(nn.Module):
     """Querent's layout with every tile attending to every other, by torch's fused kernel."""
 
-    def __init__(self, width: int) -> None:
-        settings = NetworkSettings()
-        super().__init__(settings)
-        self.stem = stem(FEATURES, width, nn.GELU(), settings.dropout)
+    def __init__(self, in_dim: int, width: int) -> None:
+        super().__init__()
+        settings, self.width = NetworkSettings(), width
+        self.stem = stem(in_dim, width, nn.GELU(), settings.dropout)
         self.qkv = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
         self.out = nn.Linear(width, width)
         self.mlp = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 512), nn.GELU(), nn.Linear(512, width))
         self.dropout = nn.Dropout(settings.dropout)
         self.norm = nn.LayerNorm(width)
         self.pool = AttentionPool(width)
-        self.head = nn.Linear(width, CLASSES)
 
-    def aggregate(self, features: Tensor, cells: Tensor | None, label: int | None) -> Output:
+    def forward(self, features: Tensor, cells: Tensor | None) -> tuple[Tensor, Tensor]:
         tiles = self.stem(features)
         q, k, v = self.qkv(tiles).view(1, len(tiles), 3, -1, HEAD_DIM).permute(2, 0, 3, 1, 4).contiguous()
         tiles = tiles + self.dropout(self.out(F.scaled_dot_product_attention(q, k, v)[0].transpose(0, 1).flatten(1)))
         tiles = tiles + self.dropout(self.mlp(tiles))
-        embedding, attention = self.pool(self.norm(tiles))
-        return output(embedding, self.head(embedding), attention)
+        return self.pool(self.norm(tiles))
 
 
-def build(model: str) -> Aggregator:
+def build(model: str) -> Network:
     if model.startswith("full-"):
-        return FullAttention(int(model.removeprefix("full-")))
+        return Network(FullAttention, {"width": int(model.removeprefix("full-"))}, FEATURES, CLASSES)
     return build_network(NetworkSettings(aggregator=model), FEATURES, CLASSES)
 
 
@@ -76,7 +74,7 @@ def make_bag(tiles: int, device: torch.device) -> tuple[Tensor, Tensor]:
     return torch.randn(tiles, FEATURES, device=device), torch.stack([index % side, index // side], dim=1).to(device)
 
 
-def step(network: Aggregator, optimiser: torch.optim.Optimizer, features: Tensor, cells: Tensor) -> tuple[float, float]:
+def step(network: Network, optimiser: torch.optim.Optimizer, features: Tensor, cells: Tensor) -> tuple[float, float]:
     """Take one step, and return its wall and CPU seconds."""
     wall, cpu = time.perf_counter(), time.process_time()
     optimiser.zero_grad()

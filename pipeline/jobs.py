@@ -16,13 +16,13 @@ from wsi_pipeline.slidework.runner import SlideRunner
 from wsi_pipeline.slidework.sources import SlideFile, find_slides, shard_of
 from wsi_pipeline.slidework.state import SlideState
 from wsi_pipeline.slidework.survey import planned_slides
-from wsi_pipeline.stages.aggregate.cohort.splits import make_splits
+from wsi_pipeline.stages.cohort.splits import make_splits
 from wsi_pipeline.stages.errors import UsageError
 from wsi_pipeline.stages.extract.weights import WeightsNotHere
+from wsi_pipeline.stages.tasks.catalogue import TASKS
 from wsi_pipeline.training.comparison import plan_comparison, publish_comparison
 from wsi_pipeline.training.experiment import load_cohort, plan_experiments
 from wsi_pipeline.training.feature_sets import FeatureSet, choose_set, open_set
-from wsi_pipeline.training.new_cohort import new_cohort
 from wsi_pipeline.training.prediction import predict_set
 from wsi_pipeline.training.saved_model import SavedModel
 from wsi_pipeline.training.trainer import folds_left, raise_failures, train_experiments
@@ -39,7 +39,8 @@ def run_slides(
     if training:
         _refuse_shard(settings)
         OutputFolder(settings.out).run(settings.name or settings.network.aggregator)
-        make_splits(load_cohort(settings, [slide.id for slide in slides]), settings.split, settings.train.seed)
+        cohort = load_cohort(settings, [slide.id for slide in slides])
+        make_splits(TASKS[cohort.task], cohort, settings.split, settings.train.seed)
     if dry_run:
         return _dry_run(slides, settings, training)
     with open_job(settings, "run" if may_train else until) as job:
@@ -102,7 +103,7 @@ def apply_model(sources: Sequence[PathLike], path: Path, configured: Values, giv
             job.finish(predict_set(job.folder, model, features, settings, states, job.engines))
             return job.result
     slides = find_slides(sources)
-    new_cohort(model, settings, [slide.id for slide in slides])
+    model.cohort(settings.labels, [slide.id for slide in slides])
     runner = SlideRunner.of(OutputFolder(settings.out.absolute()), settings, "extract", download=not dry_run)
     for weights in runner.weights:
         model.check_features(feature_identity(settings, weights), "this call")

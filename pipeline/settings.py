@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
-from wsi_pipeline.stages.aggregate.cohort.settings import LabelSettings, SplitSettings
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
-from wsi_pipeline.stages.explain.settings import EvidenceSettings
+from wsi_pipeline.stages.cohort.settings import LabelSettings, SplitSettings
+from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.extract.settings import ExtractSettings
 from wsi_pipeline.stages.segment.settings import SegmentSettings
 from wsi_pipeline.stages.settings import StageSettings

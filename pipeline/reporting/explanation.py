@@ -1,7 +1,7 @@
 """`explain`: attention files for a run's slides, and the experiments on whether attention matters."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -12,26 +12,30 @@ from wsi_pipeline.engines.hardware import choose_device
 from wsi_pipeline.files import Record, disk_errors, write_atomic
 from wsi_pipeline.folder import OutputFolder
 from wsi_pipeline.job import open_job, shown
-from wsi_pipeline.reporting.attending import Attender, SlideAttention
-from wsi_pipeline.reporting.charts import annotation_chart, picture, retention_chart
+from wsi_pipeline.reporting.attending import Attender
 from wsi_pipeline.reporting.report import write_report
-from wsi_pipeline.reporting.retention import retention_rows
 from wsi_pipeline.reporting.scenes import Scene
 from wsi_pipeline.result import Result
 from wsi_pipeline.settings import Settings
 from wsi_pipeline.slidework.roster import read_roster
 from wsi_pipeline.slidework.state import SlideState
-from wsi_pipeline.stages.aggregate.cohort.identifiers import match_slides
-from wsi_pipeline.stages.aggregate.cohort.samples import Sample
-from wsi_pipeline.stages.aggregate.metrics import HEADLINE
+from wsi_pipeline.stages.cohort.identifiers import match_slides
+from wsi_pipeline.stages.cohort.samples import Sample
 from wsi_pipeline.stages.errors import SlideError, UsageError, listing
-from wsi_pipeline.stages.explain.attention import attention_geojson, tiles_in
+from wsi_pipeline.stages.evaluate.drawing import picture
+from wsi_pipeline.stages.evaluate.predictions import Part
+from wsi_pipeline.stages.explain.annotations import score_regions
+from wsi_pipeline.stages.explain.attending import SlideAttention
+from wsi_pipeline.stages.explain.attention import attention_geojson
+from wsi_pipeline.stages.explain.charts import annotation_chart, retention_chart
 from wsi_pipeline.stages.explain.heatmap import heatmap_figure, side_by_side
+from wsi_pipeline.stages.explain.retention import retention_rows
+from wsi_pipeline.stages.explain.verdicts import verdict
 from wsi_pipeline.stages.extract.store import DamagedStore
 from wsi_pipeline.stages.segment.geojson import read_regions
 from wsi_pipeline.stages.tables import write_csv
 from wsi_pipeline.stores import store_attributes
-from wsi_pipeline.training.runs import Part, Run, member_runs, open_run
+from wsi_pipeline.training.runs import Run, member_runs, open_run
 
 
 def explain_run(settings: Settings, ids: list[str], annotations: Path | None, retention: bool | None) -> Result:
@@ -90,7 +94,8 @@ class Explainer:
             maps = {}
             for model, each in attended.items():
                 member, attention = self.attenders[model].run, each.slides[position]
-                self._write_files(member, scene, attention, regions, f"{slide}: {_verdict(member, part, each.output)}")
+                title = f"{slide}: {verdict(member.task, part, each.output, member.classes)}"
+                self._write_files(member, scene, attention, regions, title)
                 if regions is not None:
                     self._score_regions(model, scene, attention, regions)
                 if self.run.record["kind"] == "compare" and (tiles := scene.tile_map(attention)):
@@ -120,8 +125,8 @@ class Explainer:
             if asked:
                 warn("The retention experiment needs labels to score against, and this run has none.")
         elif not (self.run.path / "retention.csv").exists():
-            rows = [row for model, attender in self.attenders.items() for row in retention_rows(attender, model)]
-            write_atomic(self.run.path / "retention.png", picture(retention_chart(rows, HEADLINE[self.run.task])))
+            rows = [row for model, attender in self.attenders.items() for row in _retention(attender, model)]
+            write_atomic(self.run.path / "retention.png", picture(retention_chart(rows, self.run.task.headline)))
             write_atomic(self.run.path / "retention.csv", write_csv(rows))
 
     def _write_files(
@@ -163,33 +168,23 @@ class Explainer:
             write_atomic(path(".csv"), write_csv(rows))
 
     def _score_regions(self, model: str, scene: Scene, attention: SlideAttention, regions: shapely.Geometry) -> None:
-        coords, side = attention.coords, attention.footprint
-        if (
-            coords is None
-            or not side
-            or not scene.in_slide_pixels
-            or not (inside := tiles_in(regions, coords, side)).any()
-        ):
+        if scene.in_slide_pixels and (score := score_regions(attention, regions)):
+            self.annotation_rows.append({"model": model, "slide_id": scene.id, **asdict(score)})
+        else:
             self.notes.setdefault("The marked regions lie on no tile, and are not scored", []).append(scene.id)
-            return
-        x, y = coords[attention.weights.argmax()]
-        self.annotation_rows.append(
-            {
-                "model": model,
-                "slide_id": scene.id,
-                "tiles_inside": int(inside.sum()),
-                "share_of_tiles": float(inside.mean()),
-                "mean_percentile": float(attention.ranks[inside].mean()),
-                "top_tile_touches": int(regions.intersects(shapely.box(x, y, x + side, y + side))),
-            }
+
+
+def _retention(attender: Attender, model: str) -> list[Record]:
+    run = attender.run
+    with ProgressDisplay("Retention", sum(len(part.scored_rows) for part in run.parts), quiet=True) as display:
+        rows = retention_rows(
+            run.task,
+            run.predictions,
+            attender.models,
+            attender.slides,
+            lambda sample: display.finish(sample.id, "predicted again"),
         )
-
-
-def _verdict(run: Run, part: Part, output: np.ndarray) -> str:
-    by = "the ensemble" if part.fold is None else f"fold {part.name}, which held it out"
-    if run.task == "classification":
-        return f"{run.classes[int(output.argmax())]} (p = {output.max():.3f}), by {by}"
-    return f"{'risk' if run.task == 'survival' else 'predicted'} {float(output):.3g}, by {by}"
+    return [{"model": model} | row for row in rows]
 
 
 def _chosen(run: Run, ids: list[str]) -> list[tuple[Part, Sample]]:

@@ -1,24 +1,25 @@
 """report.html: one file that shows a run's cohort, scores, evidence and settings, offline."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 from matplotlib.figure import Figure
 
 from wsi_pipeline.config import flatten
 from wsi_pipeline.files import Record, disk_errors, write_atomic
 from wsi_pipeline.folder import OutputFolder
-from wsi_pipeline.reporting import charts
-from wsi_pipeline.reporting.methods import methods_paragraph
 from wsi_pipeline.reporting.mistakes import mistake_heatmaps
 from wsi_pipeline.reporting.pages import data_uri, render
 from wsi_pipeline.settings import Settings
-from wsi_pipeline.stages.aggregate.metrics import HEADLINE
-from wsi_pipeline.stages.explain.survival import by_patient
-from wsi_pipeline.training.comparison import comparison_cells
-from wsi_pipeline.training.results import calibration_of, high_risk, prediction_rows
-from wsi_pipeline.training.runs import Run, member_runs, open_run
+from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
+from wsi_pipeline.stages.aggregate.settings import TrainSettings
+from wsi_pipeline.stages.aggregate.stopping import Epoch
+from wsi_pipeline.stages.cohort.settings import SplitSettings
+from wsi_pipeline.stages.evaluate.charts import learning_charts, result_charts
+from wsi_pipeline.stages.evaluate.comparison import comparison_cells
+from wsi_pipeline.stages.evaluate.drawing import picture
+from wsi_pipeline.stages.evaluate.results import prediction_rows
+from wsi_pipeline.stages.explain.methods import CrossValidation, Method, features_text, methods_paragraph
+from wsi_pipeline.training.runs import Run, folds_by_model, member_runs, open_run
 
 MOST_ROWS = 20_000
 
@@ -32,20 +33,26 @@ def rewrite_report(settings: Settings) -> Path:
 
 
 def write_report(folder: OutputFolder, run: Run) -> Path:
+    task, metrics = run.task, run.metrics()
     record, comparing = run.record, run.record["kind"] == "compare"
-    rows = [] if comparing else prediction_rows(run)
+    rows = [] if comparing else prediction_rows(task, run.predictions)
     table = record["table"] if comparing else record.get("comparison", [])
     members = member_runs(folder, run) if comparing else {}
-    figures = _comparison_charts(run, members) if comparing else _result_charts(run)
+    if comparing:
+        figures = task.comparison_charts(folds_by_model(members), run.classes)
+    else:
+        figures = result_charts(task, run.predictions)
     explained = {name: run.path / f"{name}.png" for name in ("retention", "annotations")}
     page = render(
         "report.html",
         title=run.name,
         run=record,
-        headline=HEADLINE[run.task],
+        headline=task.headline,
         flow=_flow(record["flow"]),
-        metrics=run.metrics(),
-        comparison=[comparison_cells(row) for row in table if row["metric"] == HEADLINE[run.task]],
+        metrics=metrics,
+        confidence=task.confidence_text(metrics["confidence"], run.classes) if "confidence" in metrics else "",
+        is_wrong=task.is_wrong,
+        comparison=[comparison_cells(row) for row in table if row["metric"] == task.headline],
         charts=[_embedded(figure) for figure in figures],
         learning=[_embedded(figure) for figure in _learning_charts(run)],
         explained={name: data_uri(path.read_bytes(), "image/png") for name, path in explained.items() if path.exists()},
@@ -54,7 +61,7 @@ def write_report(folder: OutputFolder, run: Run) -> Path:
         columns_of_rows=list(dict.fromkeys(name for row in rows for name in row)),
         rows_left_out=max(0, len(rows) - MOST_ROWS),
         unfamiliar=[next(iter(row.values())) for row in rows if row.get("unfamiliar")],
-        methods=methods_paragraph(run, members),
+        methods=_methods(run, members),
         settings=flatten(record["features"]["settings"] | record["settings"], "the run"),
     )
     write_atomic(path := run.path / "report.html", page)
@@ -62,7 +69,7 @@ def write_report(folder: OutputFolder, run: Run) -> Path:
 
 
 def _embedded(figure: Figure) -> Record:
-    return {"title": figure.axes[0].get_title(), "source": data_uri(charts.picture(figure), "image/png")}
+    return {"title": figure.axes[0].get_title(), "source": data_uri(picture(figure), "image/png")}
 
 
 def _flow(flow: Record) -> dict[str, int]:
@@ -76,49 +83,31 @@ def _flow(flow: Record) -> dict[str, int]:
     return {"slides given": flow["given"], **counts, "used": flow["used"]}
 
 
-def _result_charts(run: Run) -> Iterator[Figure]:
-    parts, folds = [part for part in run.parts if part.scored_rows], run.scored()
-    if folds and run.task == "survival":
-        patients = [by_patient(fold) for fold in folds]
-        high = [high_risk(run, part, each.output) for part, each in zip(parts, patients, strict=True)]
-        # Where test sets overlap, a patient is counted once: a test on repeated patients would flatter.
-        once = np.unique(np.concatenate([each.patients for each in patients]), return_index=True)[1]
-        columns = ([each.truth for each in patients], [np.asarray(each.events) for each in patients], high)
-        yield charts.kaplan_meier_chart(*(np.concatenate(column)[once] for column in columns))
-    elif folds:
-        truth, output = np.concatenate([fold.truth for fold in folds]), np.concatenate([fold.output for fold in folds])
-        if run.task == "regression":
-            yield charts.regression_chart(truth, output)
-        else:
-            shown = list(enumerate(run.classes))[len(run.classes) == 2 : charts.MOST_CLASSES]
-            yield charts.roc_chart({name: (folds, [index]) for index, name in shown})
-            yield charts.precision_recall_chart(truth, output, run.classes)
-            yield charts.confusion_chart(truth, output, run.classes)
-            calibrated = [
-                calibration_of(run, part).probabilities(fold.output) for part, fold in zip(parts, folds, strict=True)
-            ]
-            yield charts.calibration_chart(truth, {"raw": output, "calibrated": np.concatenate(calibrated)})
-    if run.record["kind"] == "predict":
-        output, distances = run.parts[0].output, np.array(run.record["parts"][0]["columns"]["distance"])
-        label = {"classification": "Probability of the top class", "survival": "Risk", "regression": "Value"}[run.task]
-        yield charts.histogram_chart(output.max(1) if output.ndim > 1 else output, "Predictions", label)
-        yield charts.histogram_chart(distances, "Distance from the training cohort", "Beyond 1 is unfamiliar", limit=1)
+def _learning_charts(run: Run) -> list[Figure]:
+    if run.record["kind"] != "train":
+        return []
+    parts = run.record["parts"]
+    histories = [[Epoch(**epoch) for epoch in part["history"]] for part in parts]
+    return learning_charts(run.task.headline, histories, [part["best_epoch"] for part in parts])
 
 
-def _comparison_charts(run: Run, members: dict[str, list[Run]]) -> Iterator[Figure]:
-    if run.task == "classification":
-        classes = range(len(run.classes))[len(run.classes) == 2 :]
-        yield charts.roc_chart(
-            {model: ([fold for each in runs for fold in each.scored()], classes) for model, runs in members.items()}
-        )
+def _methods(run: Run, members: dict[str, list[Run]]) -> str:
+    """`members` are a comparison's runs by model: each model has settings of its own."""
 
+    def method(run: Run, name: str | None = None) -> Method:
+        settings = run.record["settings"]
+        return Method(NetworkSettings(**settings["network"]), TrainSettings(**settings["train"]), name)
 
-def _learning_charts(run: Run) -> Iterator[Figure]:
-    if run.record["kind"] == "train":
-        titles = {
-            "train_loss": "Training loss",
-            "validation_loss": "Validation loss",
-            "validation_metric": f"Validation {HEADLINE[run.task]}",
-        }
-        for field, title in titles.items():
-            yield charts.learning_chart(run.record["parts"], field, f"{title}, by fold")
+    record, features, design = run.record, run.record["features"], None
+    if record["kind"] != "predict":
+        split, by_site = SplitSettings(**record["settings"]["split"]), bool(record["settings"]["labels"]["site_column"])
+        seeds = max(map(len, members.values()), default=1)
+        design = CrossValidation(record["level"], split, record["patients_known"], by_site, seeds)
+    return methods_paragraph(
+        run.task,
+        features_text(features["width"], features["identity"], features["settings"]),
+        [method(runs[0], name) for name, runs in members.items()] or [method(run)],
+        design,
+        scored=bool(members or run.scored()),
+        version=record["versions"]["wsi-pipeline"],
+    )

@@ -12,10 +12,10 @@ from PIL import Image
 
 from wsi_pipeline.files import Record, read_record
 from wsi_pipeline.folder import OutputFolder
-from wsi_pipeline.reporting.attending import SlideAttention
 from wsi_pipeline.slidework.identity import fingerprint
 from wsi_pipeline.slidework.sources import find_slides
 from wsi_pipeline.stages.errors import PipelineError
+from wsi_pipeline.stages.explain.attending import SlideAttention
 from wsi_pipeline.stages.explain.heatmap import Backdrop, TileMap
 from wsi_pipeline.stages.slides.opening import open_slide
 from wsi_pipeline.stages.slides.overview import read_overview

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from wsi_pipeline.folder import OutputFolder
 from wsi_pipeline.stages.aggregate.bags import Bag, Bags, join_slides
-from wsi_pipeline.stages.aggregate.cohort.samples import Sample
+from wsi_pipeline.stages.cohort.samples import Sample
 from wsi_pipeline.stages.extract.store import DamagedStore, SlideFeatures
 from wsi_pipeline.stores import load_features, store_attributes
 from wsi_pipeline.training.feature_sets import stamp

@@ -2,14 +2,14 @@
 
 from wsi_pipeline.config import changed, flatten
 from wsi_pipeline.console import table
-from wsi_pipeline.files import Record, digest, write_atomic, write_record
+from wsi_pipeline.files import digest, write_atomic, write_record
 from wsi_pipeline.folder import OutputFolder, checked_name
 from wsi_pipeline.settings import Settings
-from wsi_pipeline.stages.aggregate.metrics import HEADLINE, paired_difference, summarise
 from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS
 from wsi_pipeline.stages.errors import UsageError
+from wsi_pipeline.stages.evaluate.comparison import comparison_cells, comparison_rows
 from wsi_pipeline.stages.tables import write_csv
-from wsi_pipeline.training.runs import Run, cached_run, publishing
+from wsi_pipeline.training.runs import Run, cached_run, folds_by_model, publishing
 
 
 def plan_comparison(settings: Settings) -> dict[str, dict[str, Settings]]:
@@ -56,7 +56,12 @@ def publish_comparison(folder: OutputFolder, name: str, members: dict[str, list[
                 "patients_known",
             )
         }
-        record |= {"kind": "compare", "key": key, "members": keys, "table": _rows(members)}
+        record |= {
+            "kind": "compare",
+            "key": key,
+            "members": keys,
+            "table": comparison_rows(first.task, folds_by_model(members)),
+        }
         with publishing(folder, name, record) as staged:
             write_atomic(staged.path / "comparison.csv", write_csv(record["table"]))
             write_report(folder, staged)
@@ -68,43 +73,9 @@ def publish_comparison(folder: OutputFolder, name: str, members: dict[str, list[
 
 
 def comparison_text(run: Run) -> str:
-    metric = HEADLINE[run.task]
+    metric = run.task.headline
     rows = [row for row in run.record["table"] if row["metric"] == metric]
     return table(
         ["model", f"{metric} (95% CI)", f"minus {rows[0]['model']} (95% CI)", "p"],
         [comparison_cells(row) for row in rows],
     )
-
-
-def comparison_cells(row: Record) -> list[str]:
-    def with_interval(value: str, prefix: str, sign: str) -> str:
-        low, high = row[f"{prefix}ci_low"], row[f"{prefix}ci_high"]
-        interval = "" if low is None else f" ({low:{sign}.3f} to {high:{sign}.3f})"
-        return "" if row[value] is None else f"{row[value]:{sign}.3f}{interval}"
-
-    p = "" if row["p"] is None else f"{row['p']:.3f}"
-    return [
-        row["model"],
-        with_interval("mean", "", "") or "undefined",
-        with_interval("difference", "difference_", "+"),
-        p,
-    ]
-
-
-def _rows(members: dict[str, list[Run]]) -> list[Record]:
-    """The first model is the reference. It is fixed before any score is seen, which keeps the intervals valid."""
-    task, reference = next(iter(members.values()))[0].task, next(iter(members))
-    folds = {model: [fold for run in runs for fold in run.scored()] for model, runs in members.items()}
-    rows = []
-    for model, scored in folds.items():
-        differences = {} if model == reference else paired_difference(task, scored, folds[reference])
-        for metric, summary in summarise(task, scored).items():
-            paired = differences.get(metric, {})
-            row = {"model": model, "metric": metric, "mean": summary["mean"], "std": summary["std"]}
-            row |= dict(zip(("ci_low", "ci_high"), summary["ci95"] or (None, None), strict=True))
-            row |= {"reference": reference, "difference": paired.get("mean")}
-            row |= dict(
-                zip(("difference_ci_low", "difference_ci_high"), paired.get("ci95") or (None, None), strict=True)
-            )
-            rows.append(row | {"p": paired.get("p")})
-    return rows

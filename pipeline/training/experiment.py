@@ -10,14 +10,13 @@ from wsi_pipeline.console import say, warn
 from wsi_pipeline.files import Record, digest
 from wsi_pipeline.settings import Settings
 from wsi_pipeline.slidework.plan import VERSIONS
-from wsi_pipeline.stages.aggregate.cohort.labels import read_cohort
-from wsi_pipeline.stages.aggregate.cohort.samples import Cohort, Split
-from wsi_pipeline.stages.aggregate.cohort.splits import make_splits
+from wsi_pipeline.stages.cohort.labels import describe_cohort, read_cohort
+from wsi_pipeline.stages.cohort.samples import Cohort, Split
+from wsi_pipeline.stages.cohort.splits import make_splits
 from wsi_pipeline.stages.errors import UsageError, listing
-from wsi_pipeline.stages.explain.sites import SIGNIFICANT, site_dependence
+from wsi_pipeline.stages.evaluate.sites import SIGNIFICANT, site_dependence
+from wsi_pipeline.stages.tasks.catalogue import TASKS, Task, task_for
 from wsi_pipeline.training.feature_sets import FeatureSet
-
-USES_POSITIONS = ("deltamil", "querent", "longmil")
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,10 @@ class Experiment:
     splits: tuple[Split, ...]
     typical_tiles: int
     warnings: tuple[str, ...]
+
+    @property
+    def task(self) -> Task:
+        return TASKS[self.cohort.task]
 
     @cached_property
     def model_key(self) -> str:
@@ -46,22 +49,23 @@ class Experiment:
 def load_cohort(settings: Settings, slides: Sequence[str]) -> Cohort:
     if settings.labels.file is None:
         raise UsageError("Training needs a label table. Give --labels FILE with --target, or with --time and --event.")
-    return read_cohort(settings.labels, slides, settings.split.fold_column)
+    return read_cohort(task_for(settings.labels), settings.labels, slides, settings.split.fold_column)
 
 
 def plan_experiments(features: FeatureSet, variants: dict[str, Settings]) -> list[Experiment]:
     """Read the labels once, say what was read, and draw the folds of each named variant."""
     cohort = load_cohort(next(iter(variants.values())), list(features.stores))
+    task = TASKS[cohort.task]
     slides = [slide for sample in cohort.samples for slide in sample.slides]
-    say(f"Features: {features.name}\nCohort: {cohort.describe()}")
+    say(f"Features: {features.name}\nCohort: {describe_cohort(task, cohort)}")
     shared = [*cohort_warnings(cohort), *_data_warnings(features, cohort)]
     typical = int(median(features.stores[slide]["tiles"] for slide in slides))
     unplaced = sum(not features.stores[slide]["has_coords"] for slide in slides)
     experiments = []
     for name, given in variants.items():
         settings = given.model_copy(update={"train": given.train.for_bags(typical)})
-        splits, warnings = make_splits(cohort, settings.split, settings.train.seed)
-        if unplaced and settings.network.aggregator in USES_POSITIONS:
+        splits, warnings = make_splits(task, cohort, settings.split, settings.train.seed)
+        if unplaced and settings.network.uses_positions:
             warnings.append(f"{unplaced} slides have no tile coordinates; their stored order stands in for position.")
         described, stamps = features.describe(), features.stamps(slides)
         experiments.append(
@@ -91,6 +95,6 @@ def _data_warnings(features: FeatureSet, cohort: Cohort) -> list[str]:
     warnings = []
     if copies := [" = ".join(slides.values()) for slides in owners.values() if len(slides) > 1]:
         warnings.append(f"Identical slides belong to different patients, and may leak across folds: {listing(copies)}")
-    if (p := site_dependence(cohort.task, cohort.samples)) is not None and p < SIGNIFICANT:
+    if (p := site_dependence(TASKS[cohort.task], cohort.samples)) is not None and p < SIGNIFICANT:
         warnings.append(f"The site alone predicts the label (p = {p:.2g}). A model can score by recognising the site.")
     return warnings

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from wsi_pipeline.files import Record
 from wsi_pipeline.slidework.state import SlideState
-from wsi_pipeline.stages.aggregate.cohort.samples import Cohort
+from wsi_pipeline.stages.cohort.samples import Cohort
 
 
 def cohort_flow(with_features: Iterable[str], states: Sequence[SlideState], cohort: Cohort) -> Record:

@@ -11,6 +11,7 @@ from wsi_pipeline.engines.worker import Worker
 from wsi_pipeline.files import FORMAT, Busy, Record, check_format, digest, disk_errors, write_atomic, write_record
 from wsi_pipeline.folder import OutputFolder
 from wsi_pipeline.stages.aggregate.stopping import has_fitted
+from wsi_pipeline.stages.evaluate.parts import fold_outputs
 from wsi_pipeline.stages.gpu_errors import is_out_of_memory
 from wsi_pipeline.training.experiment import Experiment
 from wsi_pipeline.training.fold_files import fold_is_done, result_file, signatures_file, trained_run, weights_file
@@ -72,7 +73,9 @@ class FoldTask:
         held_as = digest(source[1], source[2], [sample.slides for sample in source[3]])
         bags = worker.keep(held_as, lambda: open_bags(*source, worker.memory * settings.train.memory_share))
         split, checkpoint = experiment.splits[self.fold], self.root / f"fold-{self.fold}.checkpoint"
-        trainer = FoldTrainer(experiment.cohort, split, bags, settings.network, settings.train, worker.device)
+        trainer = FoldTrainer(
+            experiment.task, experiment.cohort, split, bags, settings.network, settings.train, worker.device
+        )
         if _resume(trainer, checkpoint):
             worker.send({"message": f"{self.label}: resuming after epoch {len(trainer.history)}"})
         while not trainer.finished:
@@ -94,19 +97,19 @@ class FoldTask:
         import numpy as np
         import safetensors.torch
 
-        from wsi_pipeline.stages.explain.familiarity import signature
+        from wsi_pipeline.stages.evaluate.familiarity import signature
 
         cohort, split, bags = self.experiment.cohort, self.experiment.splits[self.fold], trainer.bags
         if self.fold == 0:  # They are the same for every fold, and here the bags are at hand.
             signatures = [signature(bag.features) for bag in bags.stream(range(len(cohort.samples)))]
             np.save(buffer := io.BytesIO(), np.stack(signatures))
             write_atomic(signatures_file(self.root), buffer.getvalue())
-        parts = {"test": split.test, "validation": split.validation, "train": split.train * (cohort.task == "survival")}
+        outputs = fold_outputs(self.experiment.task, trainer.best, split, bags)
         state = {name: tensor.cpu().contiguous() for name, tensor in trainer.best.state_dict().items()}
         weights = safetensors.torch.save(state)
         result: Record = {
             "model": trainer.best.describe(),
-            "outputs": {part: trainer.best.predict(bags.stream(rows)).tolist() for part, rows in parts.items()},
+            "outputs": {part: output.tolist() for part, output in outputs.items()},
             "history": [asdict(epoch) for epoch in trainer.history],
             "best_epoch": trainer.best_epoch,
             "device": device,

@@ -14,16 +14,15 @@ from wsi_pipeline.folder import OutputFolder
 from wsi_pipeline.job_record import versions
 from wsi_pipeline.settings import Settings
 from wsi_pipeline.slidework.state import SlideState
-from wsi_pipeline.stages.aggregate.cohort.samples import Cohort, Sample
+from wsi_pipeline.stages.cohort.samples import Sample
 from wsi_pipeline.stages.errors import PipelineError, listing
-from wsi_pipeline.stages.explain.calibration import Calibration
-from wsi_pipeline.stages.explain.familiarity import signature
+from wsi_pipeline.stages.evaluate.familiarity import signature
+from wsi_pipeline.stages.evaluate.parts import ensemble_part
 from wsi_pipeline.training.bag_source import open_bags
 from wsi_pipeline.training.experiment import cohort_warnings
 from wsi_pipeline.training.feature_sets import FeatureSet
 from wsi_pipeline.training.flow import cohort_flow
-from wsi_pipeline.training.new_cohort import new_cohort
-from wsi_pipeline.training.runs import Run, cached_run, publishing
+from wsi_pipeline.training.runs import Run, cached_run, part_record, publishing
 from wsi_pipeline.training.saved_model import SavedModel
 from wsi_pipeline.training.threads import use_threads
 from wsi_pipeline.training.trainer import finish_run, update_account
@@ -60,7 +59,7 @@ def predict_set(
 ) -> Run:
     described, trained = features.describe(), model.record["features"]
     model.check_features(described["identity"], features.name)
-    cohort = new_cohort(model, settings, list(features.stores))
+    cohort = model.cohort(settings.labels, list(features.stores))
     known = set(model.record["trained_on"])
     seen = [any(features.stores[slide]["fingerprint"] in known for slide in each.slides) for each in cohort.samples]
     warnings = cohort_warnings(replace(cohort, without_label=()))
@@ -95,8 +94,14 @@ def predict_set(
             "settings": model.record["settings"] | {"evidence": settings.evidence.content()},
             "versions": versions(),
         }
-        record |= {"labelled": any(map(_is_labelled, cohort.samples)), "patients_known": cohort.patients_known}
-        record["parts"] = [_part(model, cohort, seen, result[0], result[1], settings.evidence.coverage)]
+        record |= {
+            "labelled": any(map(model.task.is_labelled, cohort.samples)),
+            "patients_known": cohort.patients_known,
+        }
+        outputs, distances = result
+        by_fold = [fold["confidence"] for fold in model.record["folds"]]
+        confidence = model.task.ensemble_confidence(by_fold, model.record.get("held_out"), settings.evidence.coverage)
+        record["parts"] = [part_record(ensemble_part(model.task, cohort.samples, outputs, confidence, distances, seen))]
         with folder.lock("runs"), publishing(folder, name, record) as staged:
             shutil.copytree(model.path, staged.path / "model")  # `explain` needs the very model.
             finish_run(folder, staged)
@@ -109,38 +114,7 @@ def predict_set(
     return run
 
 
-def _is_labelled(sample: Sample) -> bool:
-    return (sample.label, sample.value, sample.time) != (None, None, None)
-
-
 def _tissue_rules(features: Record) -> list[object]:
     segment = features["settings"].get("segment", {})
     rules = {name: bool(value) if name in ("include", "exclude") else value for name, value in segment.items()}
     return [rules, features["settings"].get("tile")]
-
-
-def _part(
-    model: SavedModel, cohort: Cohort, seen: list[bool], outputs: np.ndarray, distances: np.ndarray, coverage: float
-) -> Record:
-    if not np.isfinite(outputs).all():
-        raise PipelineError(
-            "The model's outputs are not finite for these features. Check that they are the right ones."
-        )
-    confidence = [fields for fold in model.record["folds"] for fields in fold["confidence"]]
-    if held_out := model.record.get("held_out"):
-        output, truth, patients = (np.array(held_out[name]) for name in ("output", "truth", "patients"))
-        confidence = [asdict(Calibration.fit(output, truth, patients, coverage))]
-    return {
-        "name": "ensemble",
-        "fold": None,
-        "samples": [asdict(sample) for sample in cohort.samples],
-        "output": outputs.mean(0).tolist(),
-        "fold_outputs": outputs.tolist(),
-        "scored_rows": [row for row, sample in enumerate(cohort.samples) if _is_labelled(sample) and not seen[row]],
-        "confidence": confidence,
-        "columns": {
-            "distance": distances.round(4).tolist(),
-            "unfamiliar": (distances > 1).astype(int).tolist(),
-            "seen_in_training": list(map(int, seen)),
-        },
-    }

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -12,24 +12,11 @@ import numpy as np
 from wsi_pipeline.console import say
 from wsi_pipeline.files import Record, read_record, remove, unfinished, write_record
 from wsi_pipeline.folder import OutputFolder
-from wsi_pipeline.stages.aggregate.cohort.samples import Sample, TaskName
-from wsi_pipeline.stages.aggregate.metrics import Scored
-from wsi_pipeline.stages.aggregate.scoring import scored
+from wsi_pipeline.stages.cohort.samples import Sample
 from wsi_pipeline.stages.errors import UsageError, listing
-
-
-@dataclass(frozen=True)
-class Part:
-    """The samples that one fold's model predicted. `fold` is None where the whole ensemble did."""
-
-    name: str
-    fold: int | None
-    samples: list[Sample]
-    output: np.ndarray
-    scored_rows: list[int]
-
-    def scored(self, task: TaskName, classes: list[str]) -> Scored:
-        return scored(task, classes, [self.samples[row] for row in self.scored_rows], self.output[self.scored_rows])
+from wsi_pipeline.stages.evaluate.metrics import Scored
+from wsi_pipeline.stages.evaluate.predictions import Part, Predictions
+from wsi_pipeline.stages.tasks.catalogue import TASKS, Task
 
 
 @dataclass(frozen=True)
@@ -44,8 +31,8 @@ class Run:
         return self.path.name.removesuffix(".partial")
 
     @property
-    def task(self) -> TaskName:
-        return self.record["task"]
+    def task(self) -> Task:
+        return TASKS[self.record["task"]]
 
     @property
     def classes(self) -> list[str]:
@@ -60,15 +47,42 @@ class Run:
                 [Sample(**sample | {"slides": tuple(sample["slides"])}) for sample in part["samples"]],
                 np.array(part["output"]),
                 part["scored_rows"],
+                part["confidence"],
+                np.array(part["fold_outputs"]) if "fold_outputs" in part else None,
+                part.get("columns", {}),
             )
             for part in self.record["parts"]
         ]
 
+    @property
+    def predictions(self) -> Predictions:
+        level, patients_known, labelled = (self.record[name] for name in ("level", "patients_known", "labelled"))
+        coverage = self.record["settings"]["evidence"]["coverage"]
+        return Predictions(self.parts, self.classes, level, patients_known, labelled, coverage)
+
     def scored(self) -> list[Scored]:
-        return [part.scored(self.task, self.classes) for part in self.parts if part.scored_rows]
+        return self.predictions.scored(self.task)
 
     def metrics(self) -> Record:
         return read_record(self.path / "metrics.json") or {"metrics": {}}
+
+
+def part_record(part: Part) -> Record:
+    record = {
+        "name": part.name,
+        "fold": part.fold,
+        "samples": [asdict(sample) for sample in part.samples],
+        "output": part.output.tolist(),
+        "scored_rows": part.scored_rows,
+        "confidence": part.confidence,
+    }
+    if part.fold_outputs is not None:
+        record |= {"fold_outputs": part.fold_outputs.tolist(), "columns": part.columns}
+    return record
+
+
+def folds_by_model(members: dict[str, list[Run]]) -> dict[str, list[Scored]]:
+    return {model: [fold for run in runs for fold in run.scored()] for model, runs in members.items()}
 
 
 def open_run(folder: OutputFolder, name: str | None) -> Run:

@@ -7,8 +7,12 @@ from typing import TYPE_CHECKING
 
 from wsi_pipeline.config import Values, flatten
 from wsi_pipeline.files import Record, digest, read_record
+from wsi_pipeline.stages.cohort.new_cohort import TrainedOn, new_cohort
+from wsi_pipeline.stages.cohort.samples import Cohort
+from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.errors import UsageError
-from wsi_pipeline.stages.explain.familiarity import Reference
+from wsi_pipeline.stages.evaluate.familiarity import Reference
+from wsi_pipeline.stages.tasks.catalogue import TASKS, Task, task_for
 
 if TYPE_CHECKING:
     from wsi_pipeline.stages.aggregate.model import Model
@@ -37,6 +41,18 @@ class SavedModel:
     def key(self) -> str:
         return digest(self.record)
 
+    @property
+    def task(self) -> Task:
+        return TASKS[self.record["task"]]
+
+    def cohort(self, labels: LabelSettings, slides: list[str]) -> Cohort:
+        """Return the bags that the model makes of these slides."""
+        record = self.record
+        own = LabelSettings(**record["settings"]["labels"])
+        return new_cohort(
+            TrainedOn(self.task, own, record["level"], tuple(record["classes"])), labels, slides, task_for
+        )
+
     def upstream_settings(self) -> Values:
         """Return the settings that turn a new slide into a bag like the training ones."""
         return flatten(self.record["features"]["settings"], str(self.path))
@@ -62,7 +78,7 @@ class SavedModel:
         from wsi_pipeline.stages.aggregate.model import Model
 
         weights = safetensors.torch.load_file(self.path / f"fold-{fold}.safetensors")
-        return Model.restore(self.record["folds"][fold]["model"], weights).to(device)
+        return Model.restore(self.task, self.record["folds"][fold]["model"], weights).to(device)
 
     def load_ensemble(self, device: str) -> "list[Model]":
         return [self.load_fold(fold, device) for fold in range(len(self.record["folds"]))]

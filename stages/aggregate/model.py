@@ -1,6 +1,6 @@
-"""One fold's model: a scaler, an aggregator and a task."""
+"""One fold's model: a scaler, an aggregator and a task's objective."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,30 +8,38 @@ import torch
 from torch import Tensor, nn
 
 from wsi_pipeline.stages.aggregate.bags import Bag
-from wsi_pipeline.stages.aggregate.networks.base import Output
+from wsi_pipeline.stages.aggregate.networks.contract import Output
 from wsi_pipeline.stages.aggregate.networks.registry import build_network
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
+from wsi_pipeline.stages.aggregate.objective import Objective
 from wsi_pipeline.stages.aggregate.scaler import Scaler
-from wsi_pipeline.stages.aggregate.tasks import Task, restore_task
+from wsi_pipeline.stages.aggregate.task import TrainingTask
 
 
 class Model(nn.Module):
-    def __init__(self, settings: NetworkSettings, task: Task, width: int) -> None:
+    def __init__(self, settings: NetworkSettings, objective: Objective, width: int) -> None:
         super().__init__()
-        self.settings, self.task = settings, task
+        self.settings, self.objective = settings, objective
         self.scaler = Scaler(width)
-        self.network = build_network(settings, width, task.outputs)
+        self.network = build_network(settings, width, objective.outputs, objective.make_head)
 
     @classmethod
-    def restore(cls, description: dict[str, Any], weights: dict[str, Tensor]) -> "Model":
+    def restore(cls, task: TrainingTask, description: Mapping[str, Any], weights: Mapping[str, Tensor]) -> "Model":
         """Rebuild a model from `describe()` and `state_dict()`."""
-        settings, task = NetworkSettings(**description["network"]), restore_task(description["task"])
-        model = cls(settings, task, len(weights["scaler.mean"]))
-        model.load_state_dict(weights)
+        kinds, fields = {kind.kind: kind for kind in task.objectives()}, dict(description["task"])
+        objective = kinds[fields.pop("kind")](**fields)
+        model = cls(NetworkSettings(**description["network"]), objective, len(weights["scaler.mean"]))
+        model.load_weights(weights)
         return model.eval()
 
+    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
+        """Load a `state_dict()`. Earlier releases named the aggregator's layers as the network's own."""
+        own = self.state_dict().keys()
+        moved = {name: name.replace("network.", "network.aggregator.", 1) for name in weights if name not in own}
+        self.load_state_dict({moved.get(name, name): tensor for name, tensor in weights.items()})
+
     def describe(self) -> dict[str, Any]:
-        return {"network": self.settings.content(), "task": self.task.describe()}
+        return {"network": self.settings.content(), "task": self.objective.describe()}
 
     def inputs(self, bag: Bag) -> tuple[Tensor, Tensor | None]:
         """Return the bag on the model's device, scaled. It crosses to a GPU in its stored precision."""
@@ -47,15 +55,15 @@ class Model(nn.Module):
         """Evaluate bags: [bags, outputs], on the CPU."""
         self.eval()
         rows = [self(bag).logits for bag in bags]
-        return torch.stack(rows).float().cpu() if rows else torch.empty(0, self.task.outputs)
+        return torch.stack(rows).float().cpu() if rows else torch.empty(0, self.objective.outputs)
 
     def predict(self, bags: Iterable[Bag]) -> np.ndarray:
         """Return probabilities [bags, classes], or one value or risk a bag."""
-        return self.task.predict(self.logits(bags)).double().numpy()
+        return self.objective.predict(self.logits(bags)).double().numpy()
 
     @torch.no_grad()
     def attend(self, bag: Bag) -> tuple[np.ndarray, np.ndarray]:
         """Return one bag's prediction and per-tile attention, from the same pass."""
         output = self.eval()(bag)
-        prediction = self.task.predict(output.logits[None].float().cpu())[0]
+        prediction = self.objective.predict(output.logits[None].float().cpu())[0]
         return prediction.double().numpy(), output.attention.double().cpu().numpy()

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import torch
 
 from wsi_pipeline.stages.aggregate.bags import Bag
-from wsi_pipeline.stages.aggregate.cohort.samples import Sample
 from wsi_pipeline.stages.aggregate.model import Model
-from wsi_pipeline.stages.aggregate.networks.base import Output
+from wsi_pipeline.stages.aggregate.networks.contract import Output
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
-from wsi_pipeline.stages.aggregate.tasks import DiscreteSurvival
+from wsi_pipeline.stages.cohort.samples import Sample
 
 FEWEST_TILES = 4
 
@@ -25,18 +24,18 @@ def accumulate_gradients(
     def forward(position: int) -> Output:
         return _augmented(model, bags[position], samples[position], seeds[position], settings)
 
-    positions, task = range(len(bags)), model.task
-    if not task.couples_samples:
+    positions, objective = range(len(bags)), model.objective
+    if not objective.couples_samples:
         losses = []
         for position in positions:
             output = forward(position)
-            loss = task.loss(output.logits[None], [samples[position]])
+            loss = objective.loss(output.logits[None], [samples[position]])
             ((loss + output.aux_loss) / len(bags)).backward()
             losses.append(loss.detach())
         return float(torch.stack(losses).mean())
     with torch.no_grad():
         logits = torch.stack([forward(position).logits for position in positions])
-    loss = task.loss(logits.requires_grad_(), samples)
+    loss = objective.loss(logits.requires_grad_(), samples)
     (slopes,) = torch.autograd.grad(loss, logits)
     for position in positions:
         output = forward(position)
@@ -53,10 +52,5 @@ def _augmented(model: Model, bag: Bag, sample: Sample, seed: int, settings: Trai
     if keep < tiles:
         rows = torch.randperm(tiles)[:keep].sort().values.numpy()
         bag = Bag(bag.features[rows], None if bag.cells is None else bag.cells[rows])
-    output = model.network(*model.inputs(bag), model.task.class_index(sample))
-    # Without the penalty a network memorises its few hundred bags by growing its logits without end.
-    penalty = settings.logit_penalty * output.logits.square().mean()
-    if isinstance(model.task, DiscreteSurvival):
-        # One shift for all time bins lets every event inform it, where a bin alone has a quarter of them.
-        penalty = penalty + settings.proportional_pull * output.logits.var()
-    return output._replace(aux_loss=output.aux_loss + penalty)
+    output = model.network(*model.inputs(bag), model.objective.class_index(sample))
+    return output._replace(aux_loss=output.aux_loss + model.objective.penalty(output.logits, settings))

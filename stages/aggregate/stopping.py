@@ -4,13 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from wsi_pipeline.stages.aggregate.cohort.samples import TaskName
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
 
 PATIENT_EPOCHS, PATIENT_BAGS, SLOW_START_EPOCHS = 2, 400, 10
 WORTHWHILE_GAIN = 0.01
 FITTING = 0.8  # of the loss of a network that knows nothing
-NEAR_CHANCE: dict[TaskName, float] = {"classification": 0.65, "survival": 0.55, "regression": 0.05}
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,11 @@ def has_fitted(history: Sequence[Epoch], chance_loss: float) -> bool:
 
 
 def should_stop(
-    history: Sequence[Epoch], settings: TrainSettings, task: TaskName, training_bags: int, chance_loss: float = math.inf
+    history: Sequence[Epoch],
+    settings: TrainSettings,
+    near_chance: float,
+    training_bags: int,
+    chance_loss: float = math.inf,
 ) -> bool:
     """With `patience` set, wait that many epochs for any gain. Without, wait as long as the cohort needs."""
     done = len(history)
@@ -51,7 +53,7 @@ def should_stop(
     if settings.patience:
         return done - best_epoch(history, settings) >= patience
     metrics = [epoch.validation_metric for epoch in history if epoch.validation_metric is not None]
-    if done < SLOW_START_EPOCHS and metrics and max(metrics) < NEAR_CHANCE[task]:
+    if done < SLOW_START_EPOCHS and metrics and max(metrics) < near_chance:
         return False  # A signal in a few of many tiles takes some epochs to find.
     if done <= patience:
         return False

@@ -10,17 +10,16 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from wsi_pipeline.stages.aggregate.bags import Bags
-from wsi_pipeline.stages.aggregate.cohort.samples import Cohort, Sample, Split
-from wsi_pipeline.stages.aggregate.metrics import HEADLINE, score
 from wsi_pipeline.stages.aggregate.model import Model
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
-from wsi_pipeline.stages.aggregate.scoring import scored
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.aggregate.steps import accumulate_gradients
 from wsi_pipeline.stages.aggregate.stopping import Epoch, best_epoch, should_stop
-from wsi_pipeline.stages.aggregate.tasks import fit_task
+from wsi_pipeline.stages.aggregate.task import TrainingTask
+from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
 from wsi_pipeline.stages.errors import UsageError
 
 UPDATES_PER_EPOCH = 40
@@ -31,28 +30,35 @@ class FoldTrainer:
     """Trains one fold an epoch at a time. An epoch depends only on the state before it and on the seed."""
 
     def __init__(
-        self, cohort: Cohort, split: Split, bags: Bags, network: NetworkSettings, settings: TrainSettings, device: str
+        self,
+        task: TrainingTask,
+        cohort: Cohort,
+        split: Split,
+        bags: Bags,
+        network: NetworkSettings,
+        settings: TrainSettings,
+        device: str,
     ) -> None:
-        self.cohort, self.bags, self.settings = cohort, bags, settings
+        self.task, self.cohort, self.bags, self.settings = task, cohort, bags, settings
         self.training, self.validation = split.train, split.validation
         self.seed = [settings.seed, *split.name.encode()]
         self.history: list[Epoch] = []
         self.updates = 0
 
-        task = fit_task(cohort, [cohort.samples[index] for index in self.training], settings)
+        objective = task.fit_objective(cohort.classes, [cohort.samples[index] for index in self.training], settings)
         width = next(bags.stream(self.training[:1])).features.shape[1]
         torch.manual_seed(int(np.random.default_rng(self.seed).integers(2**62)))
-        self.model = Model(network, task, width).to(device)
+        self.model = Model(network, objective, width).to(device)
         if settings.standardise:
             self.model.scaler.fit(bags.stream(self.training))
-        for parameter in (*self.model.network.branch_end_parameters(), *self.model.network.head.parameters()):
+        for parameter in (*self.model.network.branch_end_parameters(), *self.model.network.head_parameters()):
             parameter.data *= settings.branch_gain
         self.averaged = copy.deepcopy(self.model) if settings.averaging else self.model
         self.best = copy.deepcopy(self.model)
         self.optimiser = _optimiser(self.model, settings)
         # Small cohorts step on every bag; large ones can afford steadier gradients.
         automatic = min(max(len(self.training) // UPDATES_PER_EPOCH, 1), LARGEST_WINDOW)
-        self.window = settings.cox_window if task.couples_samples else settings.accumulate or automatic
+        self.window = objective.window(settings) or automatic
         self.chance_loss = self._chance_loss()
 
     @property
@@ -61,7 +67,7 @@ class FoldTrainer:
 
     @property
     def finished(self) -> bool:
-        return should_stop(self.history, self.settings, self.cohort.task, len(self.training), self.chance_loss)
+        return should_stop(self.history, self.settings, self.task.near_chance, len(self.training), self.chance_loss)
 
     def run_epoch(self) -> None:
         rng = np.random.default_rng([*self.seed, 256 + len(self.history)])
@@ -70,7 +76,7 @@ class FoldTrainer:
         self.model.train()
         for samples in self._windows(order):
             bags, seeds = list(islice(stream, len(samples))), rng.integers(2**62, size=len(samples)).tolist()
-            if self.model.task.couples_samples and not any(sample.event for sample in samples):
+            if not self.model.objective.learns_from(samples):
                 continue
             losses.append(accumulate_gradients(self.model, bags, samples, seeds, self.settings))
             self._update()
@@ -96,7 +102,7 @@ class FoldTrainer:
             part, name = key.split("/", 1)
             states.setdefault(part, {})[name] = tensor
         for part in ("model", "averaged", "best"):
-            getattr(self, part).load_state_dict(states.pop(part))
+            getattr(self, part).load_weights(states.pop(part))
         moments = {int(part): state for part, state in states.items()}
         self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": moments})
         self.updates, self.history = facts["updates"], [Epoch(**epoch) for epoch in facts["history"]]
@@ -111,14 +117,14 @@ class FoldTrainer:
 
     def _chance_loss(self) -> float:
         """Return the training loss of zero logits. It is taken by window, since Cox's grows with the window."""
-        task, windows = self.model.task, self._windows(self._order(np.random.default_rng(self.seed)))
-        losses = [float(task.loss(torch.zeros(len(samples), task.outputs), samples)) for samples in windows]
-        return float(np.mean([loss for loss in losses if loss or not task.couples_samples] or [0.0]))
+        objective, windows = self.model.objective, self._windows(self._order(np.random.default_rng(self.seed)))
+        losses = [float(objective.loss(torch.zeros(len(samples), objective.outputs), samples)) for samples in windows]
+        return float(np.mean([loss for loss in losses if loss or not objective.couples_samples] or [0.0]))
 
     def _order(self, rng: np.random.Generator) -> np.ndarray:
         if self.settings.balance != "sampling":
             return rng.permutation(self.training)
-        strata = [self.model.task.stratum(self.cohort.samples[index]) for index in self.training]
+        strata = [self.model.objective.stratum(self.cohort.samples[index]) for index in self.training]
         sizes = Counter(strata)
         return rng.choice(self.training, len(strata), p=[1 / sizes[stratum] / len(sizes) for stratum in strata])
 
@@ -133,19 +139,17 @@ class FoldTrainer:
         if self.settings.averaging:
             # Early on the average reaches back over half of the updates so far, forgetting the random start.
             share = 1 / min(self.settings.averaging, (self.updates + 1) / 2)
-            for mean, parameter in zip(self.averaged.parameters(), parameters, strict=True):
-                mean.lerp_(parameter, share)
+            get_ema_multi_avg_fn(1 - share)(list(self.averaged.parameters()), parameters, None)
 
     def _validate(self) -> tuple[float | None, float | None]:
         if not self.validation:
             return None, None
-        samples, task = [self.cohort.samples[index] for index in self.validation], self.model.task
+        samples, objective = [self.cohort.samples[index] for index in self.validation], self.model.objective
         logits = self.averaged.logits(self.bags.stream(self.validation))
-        loss = float(task.loss(logits, samples))
+        loss = float(objective.loss(logits, samples))
         if not math.isfinite(loss):
             return loss, None
-        rows = scored(self.cohort.task, self.cohort.classes, samples, task.predict(logits).double().numpy())
-        return loss, score(self.cohort.task, rows)[HEADLINE[self.cohort.task]]
+        return loss, self.task.headline_score(self.cohort.classes, samples, objective.predict(logits).double().numpy())
 
 
 def _optimiser(model: Model, settings: TrainSettings) -> torch.optim.Optimizer:

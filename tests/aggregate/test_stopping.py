@@ -10,7 +10,7 @@ LARGE, SMALL = TrainSettings().for_bags(2000), TrainSettings().for_bags(30)
 
 def stopped(history, settings, bags=400):
     ends = range(1, len(history) + 1)
-    return history[: next(end for end in ends if should_stop(history[:end], settings, "classification", bags, CHANCE))]
+    return history[: next(end for end in ends if should_stop(history[:end], settings, 0.65, bags, CHANCE))]
 
 
 @pytest.mark.parametrize("lucky_auc", [0.5, 0.8])

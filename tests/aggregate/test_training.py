@@ -6,18 +6,17 @@ import torch
 
 from wsi_pipeline.stages.aggregate import steps
 from wsi_pipeline.stages.aggregate.bags import Bag, Bags, join_slides
-from wsi_pipeline.stages.aggregate.cohort.samples import Cohort, Sample, Split
 from wsi_pipeline.stages.aggregate.grid import grid_cells
-from wsi_pipeline.stages.aggregate.metrics import HEADLINE, score
 from wsi_pipeline.stages.aggregate.model import Model
 from wsi_pipeline.stages.aggregate.networks.registry import build_network
 from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS, NetworkSettings
-from wsi_pipeline.stages.aggregate.scoring import scored
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
-from wsi_pipeline.stages.aggregate.tasks import Cox, DiscreteSurvival, fit_task
 from wsi_pipeline.stages.aggregate.training import FoldTrainer
+from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
 from wsi_pipeline.stages.errors import UsageError
 from wsi_pipeline.stages.extract.store import SlideFeatures
+from wsi_pipeline.stages.tasks.catalogue import TASKS
+from wsi_pipeline.stages.tasks.survival.objective import Cox, DiscreteSurvival, fit_objective
 
 SPLIT = Split("0", tuple(range(48)), tuple(range(48, 60)), tuple(range(60, 90)))
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -48,7 +47,13 @@ def planted(task):
 def trainer(cohort, bags, aggregator="abmil", budget=np.inf, device="cpu", **settings):
     network = NetworkSettings(aggregator=aggregator)
     return FoldTrainer(
-        cohort, SPLIT, Bags(bags.__getitem__, budget), network, TrainSettings(**{"epochs": 3} | settings), device
+        TASKS[cohort.task],
+        cohort,
+        SPLIT,
+        Bags(bags.__getitem__, budget),
+        network,
+        TrainSettings(**{"epochs": 3} | settings),
+        device,
     )
 
 
@@ -76,10 +81,12 @@ def same_weights(a, b):
 def test_every_task_learns_a_planted_signal_and_reloads_on_the_cpu(task, settings, least, device):
     cohort, bags = planted(task)
     model = finish(trainer(cohort, bags, device=device, epochs=6, **settings))
-    reloaded = Model.restore(model.describe(), {name: value.cpu() for name, value in model.state_dict().items()})
+    reloaded = Model.restore(
+        TASKS[task], model.describe(), {name: value.cpu() for name, value in model.state_dict().items()}
+    )
     output = reloaded.predict(bags[60:])
     np.testing.assert_allclose(output, model.predict(bags[60:]), atol=0 if device == "cpu" else 1e-2)
-    assert score(task, scored(task, cohort.classes, cohort.samples[60:], output))[HEADLINE[task]] > least
+    assert TASKS[task].headline_score(cohort.classes, cohort.samples[60:], output) > least
 
 
 @pytest.mark.parametrize("task", ["classification", "regression", "survival"])
@@ -100,6 +107,16 @@ def test_resuming_and_streaming_give_the_unbroken_result(aggregator):
     second.resume(*first.snapshot())
     assert same_weights(finish(first), finish(second))
     assert first.history == second.history
+
+
+@pytest.mark.parametrize("aggregator", ["deltamil", "clam", "dsmil"])
+def test_a_checkpoint_with_the_released_names_resumes_to_the_unbroken_result(aggregator):
+    cohort, bags = planted("classification")
+    first, second = (trainer(cohort, bags, aggregator, epochs=2) for _ in range(2))
+    first.run_epoch()
+    tensors, facts = first.snapshot()
+    second.resume({name.replace(".aggregator.", "."): tensor for name, tensor in tensors.items()}, facts)
+    assert same_weights(finish(first), finish(second))
 
 
 def test_another_seed_gives_another_model():
@@ -135,10 +152,10 @@ def test_the_chance_loss_is_that_of_a_network_that_learns_nothing(task, settings
 @pytest.mark.parametrize("aggregator", AGGREGATORS)
 def test_each_pattern_of_branch_ends_names_a_layer(aggregator):
     network = build_network(NetworkSettings(aggregator=aggregator), 4, 2)
-    for pattern in type(network).branch_ends:
-        network.branch_ends = (pattern,)
+    for pattern in getattr(network.aggregator, "branch_ends", ()):
+        network.aggregator.branch_ends = (pattern,)
         assert network.branch_end_parameters()
-    assert isinstance(network.head, torch.nn.Linear)
+    assert [len(parameter) for parameter in network.head_parameters()] == [2, 2]
 
 
 def test_the_cox_replay_equals_joint_backpropagation():
@@ -172,15 +189,14 @@ def test_the_discrete_likelihood_and_its_left_closed_bins():
 
 
 def test_bins_are_the_quartiles_of_uncensored_times_with_duplicates_merged():
-    cohort = Cohort("survival", "patient", ())
-    assert fit_task(cohort, timed(*[(t, True) for t in (1, 2, 3, 4, 5)], (900, False)), TrainSettings()).edges == [
+    assert fit_objective(timed(*[(t, True) for t in (1, 2, 3, 4, 5)], (900, False)), TrainSettings()).edges == [
         2,
         3,
         4,
     ]
-    assert fit_task(cohort, timed((7, True), (7, True)), TrainSettings()).edges == [7]
+    assert fit_objective(timed((7, True), (7, True)), TrainSettings()).edges == [7]
     with pytest.raises(UsageError, match="no event"):
-        fit_task(cohort, timed((7, False)), TrainSettings())
+        fit_objective(timed((7, False)), TrainSettings())
 
 
 @pytest.mark.parametrize(("budget", "loads"), [(np.inf, 10), (0, 20), (5 * 8, 15)])

@@ -2,10 +2,11 @@ import itertools
 
 import pytest
 
-from wsi_pipeline.stages.aggregate.cohort.labels import read_cohort
-from wsi_pipeline.stages.aggregate.cohort.settings import LabelSettings
+from wsi_pipeline.stages.cohort.labels import describe_cohort, read_cohort
+from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.errors import UsageError
 from wsi_pipeline.stages.tables import read_table
+from wsi_pipeline.stages.tasks.catalogue import TASKS, task_for
 
 TCGA = ["TCGA-AA-0001-01Z-00-DX1.ab", "TCGA-AA-0001-01Z-00-DX2.cd", "TCGA-AA-0002-01Z-00-DX1.ef"]
 
@@ -17,9 +18,14 @@ def read(tmp_path):
     def read(text, slides="abcd", fold_column=None, **settings):
         (tmp_path / "t.csv").write_text(text.replace("|", "\n"), encoding="utf-8")
         outcome = {} if "time" in settings else {"target": "y"}
-        return read_cohort(LabelSettings(file=tmp_path / "t.csv", **outcome | settings), list(slides), fold_column)
+        labels = LabelSettings(file=tmp_path / "t.csv", **outcome | settings)
+        return read_cohort(task_for(labels), labels, list(slides), fold_column)
 
     return read
+
+
+def described(cohort):
+    return describe_cohort(TASKS[cohort.task], cohort)
 
 
 def field(cohort, name):
@@ -49,7 +55,7 @@ def test_row_order_and_spelling_change_nothing(read):
     rows = ["a,P1,Tumour", "b,p1,tumour.", "c,P2,normal", "a.svs,P1,Tumour"]
     cohorts = {read("|".join(["slide_id,case_id,y", *order])) for order in itertools.permutations(rows)}
     (cohort,) = cohorts
-    assert cohort.describe() == "3 slides of 2 patients: normal (1), Tumour (2)"
+    assert described(cohort) == "3 slides of 2 patients: normal (1), Tumour (2)"
     assert "'tumour.' as 'Tumour'" in cohort.warnings[0]
 
 
@@ -98,7 +104,7 @@ def test_events(read, flag, event, no_event):
     text = f"slide_id,case_id,t,e|a,1,3,{event}|b,1,3,{event}|c,2,4,{no_event}|d,3,5,Not Reported"
     cohort = read(text, time="t", **{flag: "e"})
     assert (field(cohort, "event"), cohort.without_label) == ({"1": True, "2": False}, ("d",))
-    assert cohort.describe() == "3 slides of 2 patients: 1 events, 1 censored"
+    assert described(cohort) == "3 slides of 2 patients: 1 events, 1 censored"
 
 
 def test_a_suggestive_name_warns_but_never_flips_the_flag(read):
@@ -133,6 +139,7 @@ SURVIVAL = {"time": "t", "event": "e"}
         ("slide_id,file,y|x,a.svs,p", {}, "try --slide-column 'file'"),
         ("slide_id,y|a,p", {"patient_column": "case_id"}, "--patient-column.*no column 'case_id'"),
         ("name,y|a,p", {}, "--slide-column"),
+        ("slide_id,y|a,1", {"task": "survival"}, "--task takes classification or regression"),
         ("slide_id,y|a,", {}, "has a value in 'y'"),
         ("slide_id,t,e|a,1,1", {"time": "t"}, "exactly one of --event"),
         ("slide_id,t,e|a,1,1", SURVIVAL | {"censored": "e"}, "exactly one of --event"),
@@ -183,4 +190,5 @@ def test_real_tables(data, name, key, settings, summary):
     path = data / "tables" / name
     suffix = "" if key == "slide_id" else "-01Z-00-DX1"
     slides = [cell.removesuffix(".svs") + suffix for cell in read_table(path, [key]).column(key)]
-    assert summary in read_cohort(LabelSettings(file=path, **settings), slides).describe()
+    labels = LabelSettings(file=path, **settings)
+    assert summary in described(read_cohort(task_for(labels), labels, slides))

@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from wsi_pipeline.stages.aggregate.cohort.labels import read_cohort
-from wsi_pipeline.stages.aggregate.cohort.samples import Cohort, Sample, Split
-from wsi_pipeline.stages.aggregate.cohort.settings import LabelSettings, SplitSettings
-from wsi_pipeline.stages.aggregate.cohort.splits import make_splits
+from wsi_pipeline.stages.cohort.labels import describe_cohort, read_cohort
+from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
+from wsi_pipeline.stages.cohort.settings import LabelSettings, SplitSettings
+from wsi_pipeline.stages.cohort.splits import make_splits
 from wsi_pipeline.stages.errors import UsageError
 from wsi_pipeline.stages.tables import read_table
+from wsi_pipeline.stages.tasks.catalogue import TASKS, task_for
 
 
 def cohort_of(task="classification", **columns):
@@ -23,7 +24,7 @@ def cohort_of(task="classification", **columns):
 
 
 def split(cohort, seed=0, **settings):
-    return make_splits(cohort, SplitSettings(**settings), seed)
+    return make_splits(TASKS[cohort.task], cohort, SplitSettings(**settings), seed)
 
 
 def values(cohort, part, name):
@@ -194,7 +195,8 @@ def test_unusable_split_files(tmp_path, name, text, message):
 
 
 def real_cohort(path, **settings):
-    return read_cohort(LabelSettings(file=path, **settings), read_table(path, ["slide_id"]).column("slide_id"))
+    labels = LabelSettings(file=path, **settings)
+    return read_cohort(task_for(labels), labels, read_table(path, ["slide_id"]).column("slide_id"))
 
 
 def test_the_published_nsclc_split_leaks(data):
@@ -208,7 +210,7 @@ def test_the_published_nsclc_split_leaks(data):
 def test_the_published_kirc_splits_report_their_validation_part(data):
     cohort = real_cohort(data / "tcga/labels/kirc_survival.csv", time="survival_months", censored="censorship")
     splits, _ = split(cohort, file=data / "tables/mambamil-kirc-splits")
-    assert "164 events" in cohort.describe()
+    assert "164 events" in describe_cohort(TASKS[cohort.task], cohort)
     assert sorted(index for fold in splits for index in fold.test) == list(range(479))
     assert all(fold.validation for fold in splits)
 

@@ -8,16 +8,18 @@ from lifelines.statistics import multivariate_logrank_test
 from PIL import Image
 from sklearn.metrics import precision_recall_curve, roc_auc_score
 
-from wsi_pipeline.reporting.charts import picture
-from wsi_pipeline.stages.aggregate.cohort.samples import Sample
-from wsi_pipeline.stages.aggregate.metrics import Scored
+from wsi_pipeline.stages.cohort.samples import Sample
+from wsi_pipeline.stages.evaluate.drawing import picture
+from wsi_pipeline.stages.evaluate.familiarity import Reference
+from wsi_pipeline.stages.evaluate.metrics import Scored
+from wsi_pipeline.stages.evaluate.sites import site_dependence
 from wsi_pipeline.stages.explain.attention import attention_geojson, percentiles, retained, tiles_in
-from wsi_pipeline.stages.explain.calibration import Calibration, calibration_error
-from wsi_pipeline.stages.explain.curves import mean_roc, precision_recall
-from wsi_pipeline.stages.explain.familiarity import Reference
 from wsi_pipeline.stages.explain.heatmap import Backdrop, TileMap, single_heatmap
-from wsi_pipeline.stages.explain.sites import site_dependence
-from wsi_pipeline.stages.explain.survival import RiskModel, kaplan_meier, log_rank
+from wsi_pipeline.stages.tasks.catalogue import TASKS
+from wsi_pipeline.stages.tasks.classification.calibration import Calibration, calibration_error
+from wsi_pipeline.stages.tasks.classification.charts import mean_roc, precision_recall_chart
+from wsi_pipeline.stages.tasks.survival.charts import kaplan_meier_chart
+from wsi_pipeline.stages.tasks.survival.risks import RiskModel, log_rank
 
 
 def overconfident(rng, rows, classes=3):
@@ -56,7 +58,7 @@ def test_kaplan_meier_and_log_rank_match_lifelines_with_ties(groups):
     rng = np.random.default_rng(groups)
     group, events = rng.integers(groups, size=120), rng.random(120) < 0.6
     times = np.ceil(rng.exponential(5 + group))
-    steps, shares = kaplan_meier(times, events)
+    steps, shares = kaplan_meier_chart(times, events, np.zeros(120, bool)).axes[0].lines[0].get_data()
     np.testing.assert_allclose(shares, lifelines.KaplanMeierFitter().fit(times, events).predict(steps))
     assert log_rank(times, events, group) == pytest.approx(multivariate_logrank_test(times, group, events).p_value)
     assert log_rank(times, events, group * 0) is None
@@ -82,7 +84,8 @@ def test_curves_match_scikit_learn():
     assert np.trapezoid(hits, rates) == pytest.approx(roc_auc_score(truth, scores), abs=0.003)
     precision, recall, _ = precision_recall_curve(truth, scores)
     np.testing.assert_allclose(
-        np.array(precision_recall(truth == 1, scores))[:, 1:], [recall[-2::-1], precision[-2::-1]]
+        precision_recall_chart(truth, np.c_[-scores, scores], "ab").axes[0].lines[1].get_xydata().T[:, 1:],
+        [recall[-2::-1], precision[-2::-1]],
     )
 
 
@@ -101,7 +104,12 @@ def test_a_site_that_gives_the_label_away_is_noticed(task):
             for i in range(60)
         ]
 
-    assert site_dependence(task, cohort(lambda i: i % 4)) < 0.01 < 0.2 < site_dependence(task, cohort(lambda i: i % 3))
+    assert (
+        site_dependence(TASKS[task], cohort(lambda i: i % 4))
+        < 0.01
+        < 0.2
+        < site_dependence(TASKS[task], cohort(lambda i: i % 3))
+    )
 
 
 def test_ranks_and_retained_tiles():

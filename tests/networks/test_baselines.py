@@ -63,8 +63,10 @@ def test_mambamil_scans_in_strides_of_five_and_restores_the_order():
 
 def test_mamba2mil_gives_each_tile_the_attention_of_all_its_copies(build):
     network, features = build("mamba2mil").eval(), torch.randn(7, 8)
-    network.stacks = torch.nn.ModuleList(torch.nn.Identity() for _ in range(3))
-    weights = network.pool(network.norm(network.stem(features)))[1] * torch.tensor([2, 2, 1, 1, 1, 1, 1])
+    network.aggregator.stacks = torch.nn.ModuleList(torch.nn.Identity() for _ in range(3))
+    weights = network.aggregator.pool(network.aggregator.norm(network.aggregator.stem(features)))[1] * torch.tensor(
+        [2, 2, 1, 1, 1, 1, 1]
+    )
     torch.testing.assert_close(network(features).attention, weights / weights.sum())
 
 
@@ -145,7 +147,7 @@ def test_wikg_follows_its_equations(tiles, assert_same, monkeypatch):
 def test_clams_instance_loss(tiles, sampled, build):
     network, features = build("clam").eval(), torch.randn(tiles, 8)
     result = network(features, None, 1)
-    logits = network.instance_heads(network.stem(features)).view(tiles, 3, 2)
+    logits = network.aggregator.instance_heads(network.aggregator.stem(features)).view(tiles, 3, 2)
     most, least = result.attention.topk(sampled).indices, (-result.attention).topk(sampled).indices
     negative = torch.zeros(sampled, dtype=torch.int64)
     loss = F.cross_entropy(logits[torch.cat([most, least]), 1], torch.cat([negative + 1, negative]))
@@ -157,7 +159,7 @@ def test_clams_instance_loss(tiles, sampled, build):
 def test_dsmils_tile_classifier_learns_without_class_labels(build):
     network = build("dsmil", outputs=1)
     network(torch.randn(9, 8)).logits.sum().backward()
-    assert network.instance_head.weight.grad.all()
+    assert network.aggregator.instance_head.weight.grad.all()
 
 
 def test_a_mamba2_layer_equals_its_recurrence_when_checkpointed(assert_same, monkeypatch):

@@ -1,14 +1,17 @@
 """What every aggregator owes its caller."""
 
+import inspect
 import subprocess
 import sys
+from importlib import import_module
 
 import pytest
 import safetensors.torch
 import torch
 from pydantic import ValidationError
 
-from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS, NetworkSettings
+from wsi_pipeline.stages.aggregate.networks.contract import Network
+from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS, DECLARATIONS, NetworkSettings
 
 every_aggregator = pytest.mark.parametrize("name", AGGREGATORS)
 
@@ -26,6 +29,45 @@ def assert_trains(network, features, cells):
     assert all(p.grad.sum().isfinite() for p in network.parameters() if p.grad is not None)
     assert result.attention.shape == (len(features),) and result.attention.min() >= 0
     assert result.attention.sum().item() == pytest.approx(1, abs=1e-5)
+
+
+@every_aggregator
+def test_it_is_a_plain_module_whose_declaration_is_its_signature(name):
+    kind = import_module(f"wsi_pipeline.stages.aggregate.networks.{name}").AGGREGATOR
+    pool, declared = kind(8), DECLARATIONS[name]
+    embedding, attention, *_ = pool(torch.randn(5, 8), None)
+    assert (embedding.shape, attention.shape) == ((pool.width,), (5,))
+    keywords = [each for each in inspect.signature(kind).parameters.values() if each.kind is each.KEYWORD_ONLY]
+    assert {each.name: each.default for each in keywords} == {
+        key: value for key, (_, value) in declared.options.items()
+    }
+    assert declared.uses_positions == getattr(kind, "uses_positions", False)
+
+
+def test_a_module_that_knows_nothing_of_us_gets_a_head_and_sorted_tiles():
+    class First(torch.nn.Module):
+        def __init__(self, in_dim, gain):
+            super().__init__()
+            self.width, self.gain = in_dim, gain
+
+        def forward(self, features, cells):
+            return self.gain * features[0], torch.eye(len(features))[0]
+
+    features, cells = torch.randn(3, 8), torch.tensor([[0, 1], [5, 0], [1, 1]])
+    result = Network(First, {"gain": 2}, 8, 3)(features, cells)
+    assert torch.equal(result.embedding, 2 * features[1]) and result.attention.tolist() == [0, 1, 0]
+    assert result.logits.shape == (3,) and result.aux_loss == 0
+
+
+@pytest.mark.parametrize("option", [{"top_k": 0}, {"dropout": 1}, {"selection": "best"}, {"local": 3}, {"topk": 1}])
+def test_declared_options_are_checked(option):
+    with pytest.raises(ValidationError, match=next(iter(option))):
+        NetworkSettings(**option)
+
+
+def test_an_option_that_another_switches_off_is_left_out_of_the_key():
+    assert "metadata" in NetworkSettings(aggregator="querent").content()
+    assert "metadata" not in NetworkSettings(aggregator="querent", selection="fixed").content()
 
 
 @every_aggregator

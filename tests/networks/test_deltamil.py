@@ -19,7 +19,7 @@ def test_every_weight_learns_under_every_switch(local, gated, delta, build):
     network = build("deltamil", local=local, gated=gated, delta=delta, dropout=0)
     network(torch.randn(20, 8)).logits.sum().backward()
     # The pooling score's bias cancels in the softmax.
-    assert {key for key, p in network.named_parameters() if not p.grad.all()} <= {"pool.score.2.bias"}
+    assert {key for key, p in network.named_parameters() if not p.grad.all()} <= {"aggregator.pool.score.2.bias"}
 
 
 def test_heads_start_with_spans_from_16_to_16384_tiles():

@@ -7,7 +7,8 @@ from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 
 
 def layer(**settings):
-    return querent.SparseAttention(NetworkSettings(**settings)).double().eval()
+    chosen = NetworkSettings(**settings)
+    return querent.SparseAttention(chosen.selection, chosen.metadata, chosen.top_k).double().eval()
 
 
 def draw(tiles):

@@ -3,6 +3,7 @@
 import inspect
 import json
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,16 @@ from wsi_pipeline.stages.aggregate.bags import Bag
 from wsi_pipeline.stages.aggregate.grid import square_cells
 from wsi_pipeline.stages.aggregate.model import Model
 from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS, NetworkSettings
-from wsi_pipeline.stages.aggregate.tasks import Classification
+
+if (Path(wsi_pipeline.stages.__file__).parent / "tasks").is_dir():
+    from wsi_pipeline.stages.tasks.catalogue import TASKS
+    from wsi_pipeline.stages.tasks.classification.objective import CrossEntropy
+
+    restore = partial(Model.restore, TASKS["classification"])
+else:  # a release from before the tasks had a package
+    from wsi_pipeline.stages.aggregate.tasks import Classification as CrossEntropy
+
+    restore = Model.restore
 
 TILES, WIDTH = 300, 16
 
@@ -36,12 +46,12 @@ def logits(aggregator, folder):
     weights, description = folder / f"{aggregator}.safetensors", folder / f"{aggregator}.json"
     if not weights.exists():
         torch.manual_seed(0)
-        model = Model(NetworkSettings(aggregator=aggregator), Classification(["a", "b"], [1.0, 1.0]), WIDTH)
+        model = Model(NetworkSettings(aggregator=aggregator), CrossEntropy(["a", "b"], [1.0, 1.0]), WIDTH)
         for parameter in model.parameters():
             parameter.data += 0.02 * torch.randn_like(parameter)  # A weight that starts at zero would hide its path.
         safetensors.torch.save_file({name: each.contiguous() for name, each in model.state_dict().items()}, weights)
         description.write_text(json.dumps(model.describe()))
-    model = Model.restore(json.loads(description.read_text()), safetensors.torch.load_file(weights))
+    model = restore(json.loads(description.read_text()), safetensors.torch.load_file(weights))
     bag = Bag(np.random.default_rng(0).normal(size=(TILES, WIDTH)).astype(np.float32), square_cells(TILES))
     return model.logits([bag]).tolist()
 

@@ -1,1 +1,1 @@
-"""Aggregators: networks from one bag of tile features to a slide's logits and attention."""
+"""Aggregators: networks from one bag of tile features to an embedding and attention."""

@@ -2,23 +2,22 @@
 
 from torch import Tensor, nn
 
-from wsi_pipeline.stages.aggregate.networks.base import Aggregator, Output, output
+from wsi_pipeline.stages.aggregate.networks.declarations import Rate
 from wsi_pipeline.stages.aggregate.networks.layers import GatedAttentionPool, stem
-from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 
 WIDTH, HIDDEN = 512, 128
 
 
-class ABMIL(Aggregator):
-    def __init__(self, settings: NetworkSettings, in_dim: int, outputs: int) -> None:
-        super().__init__(settings)
-        self.stem = stem(in_dim, WIDTH, nn.ReLU(), settings.dropout)
+class ABMIL(nn.Module):
+    width = WIDTH
+
+    def __init__(self, in_dim: int, *, dropout: Rate = 0.4) -> None:
+        super().__init__()
+        self.stem = stem(in_dim, WIDTH, nn.ReLU(), dropout)
         self.pool = GatedAttentionPool(WIDTH, HIDDEN)
-        self.head = nn.Linear(WIDTH, outputs)
 
-    def aggregate(self, features: Tensor, cells: Tensor | None, label: int | None) -> Output:
-        embedding, attention = self.pool(self.stem(features))
-        return output(embedding, self.head(embedding), attention)
+    def forward(self, features: Tensor, cells: Tensor | None) -> tuple[Tensor, Tensor]:
+        return self.pool(self.stem(features))
 
 
-NETWORK = ABMIL
+AGGREGATOR = ABMIL

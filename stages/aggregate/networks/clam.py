@@ -8,30 +8,32 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from wsi_pipeline.stages.aggregate.networks.base import Aggregator, Output, output
+from wsi_pipeline.stages.aggregate.networks.contract import MakeHead, Output, OwnLogits, output
+from wsi_pipeline.stages.aggregate.networks.declarations import Rate
 from wsi_pipeline.stages.aggregate.networks.layers import GatedAttentionPool, stem
-from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 
 WIDTH, HIDDEN, SAMPLED = 512, 256, 8
 INSTANCE_WEIGHT = 0.3 / 0.7  # relative to the task's loss
 
 
-class CLAM(Aggregator):
-    def __init__(self, settings: NetworkSettings, in_dim: int, outputs: int) -> None:
-        super().__init__(settings)
-        self.stem = stem(in_dim, WIDTH, nn.ReLU(), settings.dropout)
-        self.pool = GatedAttentionPool(WIDTH, HIDDEN, settings.dropout)
-        self.head = nn.Linear(WIDTH, outputs)
+class CLAM(OwnLogits):
+    width = WIDTH
+
+    def __init__(self, in_dim: int, outputs: int = 1, make_head: MakeHead = nn.Linear, *, dropout: Rate = 0.4) -> None:
+        super().__init__()
+        self.stem = stem(in_dim, WIDTH, nn.ReLU(), dropout)
+        self.pool = GatedAttentionPool(WIDTH, HIDDEN, dropout)
+        self.head = make_head(WIDTH, outputs)
         self.instance_heads = nn.Linear(WIDTH, 2 * outputs)
 
-    def aggregate(self, features: Tensor, cells: Tensor | None, label: int | None) -> Output:
+    def with_logits(self, features: Tensor, cells: Tensor | None, label: int | None) -> Output:
         tiles = self.stem(features)
         embedding, attention = self.pool(tiles)
         loss = None if label is None or len(tiles) == 1 else self._instance_loss(tiles, attention, label)
         return output(embedding, self.head(embedding), attention, loss)
 
     def _instance_loss(self, tiles: Tensor, attention: Tensor, label: int) -> Tensor:
-        count, classes = min(SAMPLED, len(tiles) // 2), self.head.out_features
+        count, classes = min(SAMPLED, len(tiles) // 2), self.instance_heads.out_features // 2
         ranked = attention.detach().argsort(descending=True, stable=True)
         sampled = tiles.index_select(0, torch.cat([ranked[:count], ranked[-count:]]))
         log_p = F.log_softmax(self.instance_heads(sampled).view(2, count, classes, 2), dim=3)
@@ -43,4 +45,4 @@ class CLAM(Aggregator):
         return (log_p * weights).sum() * (-INSTANCE_WEIGHT / (count * classes))
 
 
-NETWORK = CLAM
+AGGREGATOR = CLAM

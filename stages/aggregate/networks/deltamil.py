@@ -15,13 +15,12 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from wsi_pipeline.stages.aggregate.networks import delta_cuda
-from wsi_pipeline.stages.aggregate.networks.base import Aggregator, Output, output
 from wsi_pipeline.stages.aggregate.networks.causal_conv import TAPS, CausalConv
+from wsi_pipeline.stages.aggregate.networks.declarations import Count, Rate
 from wsi_pipeline.stages.aggregate.networks.delta_rule import continue_rule, gated_delta_rule
 from wsi_pipeline.stages.aggregate.networks.grid import neighbour_table, square_neighbour_table
 from wsi_pipeline.stages.aggregate.networks.layers import AttentionPool, Dropout, stem
 from wsi_pipeline.stages.aggregate.networks.norms import RMSNorm, unit_length
-from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 
 WIDTH, HIDDEN = 128, 512
 HEADS, KEY_DIM, VALUE_DIM = 6, 64, 128
@@ -135,15 +134,15 @@ class FusedMixer(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, settings: NetworkSettings) -> None:
+    def __init__(self, dropout: float, local: bool, gated: bool, delta: bool) -> None:
         super().__init__()
-        memory = Memory(settings.gated, settings.delta)
+        memory = Memory(gated, delta)
         self.mixer_norm = RMSNorm(WIDTH)
-        self.mixer = FusedMixer(memory) if settings.local else memory
+        self.mixer = FusedMixer(memory) if local else memory
         self.mlp_norm = RMSNorm(WIDTH)
         self.mlp_in = nn.Linear(WIDTH, 2 * HIDDEN, bias=False)
         self.mlp_out = nn.Linear(HIDDEN, WIDTH, bias=False)
-        self.dropout = Dropout(settings.dropout)
+        self.dropout = Dropout(dropout)
 
     def forward(self, tiles: Tensor, neighbours: Tensor | None) -> Tensor:
         normed = self.mixer_norm(tiles)
@@ -157,32 +156,41 @@ class Block(nn.Module):
         return self.mlp_out(F.silu(gate) * content)
 
 
-class DeltaMIL(Aggregator):
-    """Input layer, `layers` blocks, RMSNorm, attention pooling, linear head."""
+class DeltaMIL(nn.Module):
+    """Input layer, `layers` blocks, RMSNorm, attention pooling."""
 
+    width = WIDTH
+    uses_positions = True
     branch_ends = ("blocks.*.out", "blocks.*.local_out", "blocks.*.mlp_out")
 
-    def __init__(self, settings: NetworkSettings, in_dim: int, outputs: int) -> None:
-        super().__init__(settings)
-        self.local = settings.local
-        self.stem = stem(in_dim, WIDTH, nn.GELU(), settings.dropout)
-        self.blocks = nn.ModuleList(Block(settings) for _ in range(settings.layers))
+    def __init__(
+        self,
+        in_dim: int,
+        *,
+        dropout: Rate = 0.4,
+        local: bool = True,
+        gated: bool = True,
+        delta: bool = True,
+        layers: Count = 1,
+    ) -> None:
+        super().__init__()
+        self.local = local
+        self.stem = stem(in_dim, WIDTH, nn.GELU(), dropout)
+        self.blocks = nn.ModuleList(Block(dropout, local, gated, delta) for _ in range(layers))
         self.norm = RMSNorm(WIDTH)
         self.pool = AttentionPool(WIDTH)
-        self.head = nn.Linear(WIDTH, outputs)
 
     @property
     def backend(self) -> str:
         return "fla" if any(isinstance(module, Memory) and module.uses_fla for module in self.modules()) else "torch"
 
-    def aggregate(self, features: Tensor, cells: Tensor | None, label: int | None) -> Output:
+    def forward(self, features: Tensor, cells: Tensor | None) -> tuple[Tensor, Tensor]:
         tiles, neighbours = self.stem(features), None
         if self.local:
             neighbours = square_neighbour_table(len(tiles), tiles.device) if cells is None else neighbour_table(cells)
         for block in self.blocks:
             tiles = block(tiles, neighbours)
-        embedding, attention = self.pool(self.norm(tiles))
-        return output(embedding, self.head(embedding), attention)
+        return self.pool(self.norm(tiles))
 
 
-NETWORK = DeltaMIL
+AGGREGATOR = DeltaMIL

@@ -10,20 +10,20 @@ Averaging the two streams trains the tile classifier under any task, also one wi
 
 from torch import Tensor, nn
 
-from wsi_pipeline.stages.aggregate.networks.base import Aggregator, Output, output
-from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
+from wsi_pipeline.stages.aggregate.networks.contract import MakeHead, Output, OwnLogits, output
 
 QUERY_DIM = 128
 
 
-class DSMIL(Aggregator):
-    def __init__(self, settings: NetworkSettings, in_dim: int, outputs: int) -> None:
-        super().__init__(settings)
+class DSMIL(OwnLogits):
+    def __init__(self, in_dim: int, outputs: int = 1, make_head: MakeHead = nn.Linear) -> None:
+        super().__init__()
         self.instance_head = nn.Linear(in_dim, outputs)
         self.query = nn.Sequential(nn.Linear(in_dim, QUERY_DIM), nn.ReLU(), nn.Linear(QUERY_DIM, QUERY_DIM), nn.Tanh())
-        self.head = nn.Linear(outputs * in_dim, outputs)
+        self.width = outputs * in_dim
+        self.head = make_head(self.width, outputs)
 
-    def aggregate(self, features: Tensor, cells: Tensor | None, label: int | None) -> Output:
+    def with_logits(self, features: Tensor, cells: Tensor | None, label: int | None) -> Output:
         critical_logits, critical = self.instance_head(features).max(0)
         queries = self.query(features)
         attention = (queries.index_select(0, critical) @ queries.T * QUERY_DIM**-0.5).softmax(1)
@@ -33,4 +33,4 @@ class DSMIL(Aggregator):
         return output(embedding, logits, attention[logits.argmax()], loss)
 
 
-NETWORK = DSMIL
+AGGREGATOR = DSMIL

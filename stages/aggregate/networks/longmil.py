@@ -9,9 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-from wsi_pipeline.stages.aggregate.networks.base import Aggregator, Output, output
 from wsi_pipeline.stages.aggregate.networks.grid import square_cells
-from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 
 WIDTH, HEADS, HIDDEN, ATTENTION_DROPOUT = 384, 4, 1536, 0.05
 RADIUS, FAR = 10, 100.0
@@ -67,23 +65,24 @@ class Block(nn.Module):
         return torch.cat(outputs), received
 
 
-class LongMIL(Aggregator):
+class LongMIL(nn.Module):
+    width = WIDTH
+    uses_positions = True
     branch_ends = ("blocks.*.out", "blocks.*.mlp.3")
 
-    def __init__(self, settings: NetworkSettings, in_dim: int, outputs: int) -> None:
-        super().__init__(settings)
+    def __init__(self, in_dim: int) -> None:
+        super().__init__()
         self.stem = nn.Sequential(nn.Linear(in_dim, WIDTH), nn.ReLU())
         self.blocks = nn.ModuleList(Block(local) for local in (True, True, False))
         self.norm = nn.LayerNorm(WIDTH)
-        self.head = nn.Linear(WIDTH, outputs)
 
-    def aggregate(self, features: Tensor, cells: Tensor | None, label: int | None) -> Output:
+    def forward(self, features: Tensor, cells: Tensor | None) -> tuple[Tensor, Tensor]:
         tiles = self.stem(features)
         cells = square_cells(len(tiles), tiles.device) if cells is None else cells
         for block in self.blocks:
             tiles, attention = block(tiles, cells)
         embedding = self.norm(tiles.mean(0))
-        return output(embedding, self.head(embedding), attention)
+        return embedding, attention
 
 
-NETWORK = LongMIL
+AGGREGATOR = LongMIL

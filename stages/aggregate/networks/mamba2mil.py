@@ -9,13 +9,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-from wsi_pipeline.stages.aggregate.networks.base import Aggregator, Output, output
 from wsi_pipeline.stages.aggregate.networks.causal_conv import CausalConv
+from wsi_pipeline.stages.aggregate.networks.declarations import Rate
 from wsi_pipeline.stages.aggregate.networks.delta_rule import gated_delta_rule
 from wsi_pipeline.stages.aggregate.networks.grid import fill_square, fold_square, square_side
 from wsi_pipeline.stages.aggregate.networks.layers import AttentionPool, stem, step_bias
 from wsi_pipeline.stages.aggregate.networks.norms import RMSNorm
-from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 
 WIDTH, INNER, HEADS, STATE, DEPTH = 512, 1024, 16, 64, 2
 LONGEST_KEPT = 4096  # beyond this, only one layer's activations exist at a time
@@ -52,24 +51,24 @@ def _by_columns(square: Tensor) -> Tensor:
     return square.unflatten(0, (square_side(len(square)), -1)).transpose(0, 1).flatten(0, 1)
 
 
-class Mamba2MIL(Aggregator):
+class Mamba2MIL(nn.Module):
+    width = WIDTH
     branch_ends = ("stacks.*.out",)
 
-    def __init__(self, settings: NetworkSettings, in_dim: int, outputs: int) -> None:
-        super().__init__(settings)
-        self.stem = stem(in_dim, WIDTH, nn.GELU(), settings.dropout)
+    def __init__(self, in_dim: int, *, dropout: Rate = 0.4) -> None:
+        super().__init__()
+        self.stem = stem(in_dim, WIDTH, nn.GELU(), dropout)
         self.stacks = nn.ModuleList(nn.Sequential(*(Mamba2Layer() for _ in range(DEPTH))) for _ in range(3))
         self.norm = nn.LayerNorm(WIDTH)
         self.pool = AttentionPool(WIDTH)
-        self.head = nn.Linear(WIDTH, outputs)
 
-    def aggregate(self, features: Tensor, cells: Tensor | None, label: int | None) -> Output:
+    def forward(self, features: Tensor, cells: Tensor | None) -> tuple[Tensor, Tensor]:
         square = fill_square(self.stem(features))
         readings = zip(self.stacks, (square, square.flip(0), _by_columns(square)), strict=True)
         embedding, weights = self.pool(self.norm(torch.cat([stack(tiles) for stack, tiles in readings])))
         forwards, backwards, columns = weights.detach().chunk(3)
         attention = fold_square(forwards + backwards.flip(0) + _by_columns(columns), len(features))
-        return output(embedding, self.head(embedding), attention)
+        return embedding, attention
 
 
-NETWORK = Mamba2MIL
+AGGREGATOR = Mamba2MIL

@@ -7,11 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from wsi_pipeline.stages.aggregate.networks.base import Aggregator, Output, output
 from wsi_pipeline.stages.aggregate.networks.causal_conv import CausalConv
+from wsi_pipeline.stages.aggregate.networks.declarations import Rate
 from wsi_pipeline.stages.aggregate.networks.layers import AttentionPool, stem, step_bias
 from wsi_pipeline.stages.aggregate.networks.selective_scan import selective_scan
-from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 
 WIDTH, INNER, STATE, STEP_RANK, STRIDE, BLOCKS = 512, 1024, 16, 32, 5, 2
 
@@ -51,20 +50,19 @@ class Block(nn.Module):
         return tiles + self.out((self.ordered(x) + restored) * F.silu(z))
 
 
-class MambaMIL(Aggregator):
+class MambaMIL(nn.Module):
+    width = WIDTH
     branch_ends = ("blocks.*.out",)
 
-    def __init__(self, settings: NetworkSettings, in_dim: int, outputs: int) -> None:
-        super().__init__(settings)
-        self.stem = stem(in_dim, WIDTH, nn.GELU(), settings.dropout)
+    def __init__(self, in_dim: int, *, dropout: Rate = 0.4) -> None:
+        super().__init__()
+        self.stem = stem(in_dim, WIDTH, nn.GELU(), dropout)
         self.blocks = nn.Sequential(*(Block() for _ in range(BLOCKS)))
         self.norm = nn.LayerNorm(WIDTH)
         self.pool = AttentionPool(WIDTH)
-        self.head = nn.Linear(WIDTH, outputs)
 
-    def aggregate(self, features: Tensor, cells: Tensor | None, label: int | None) -> Output:
-        embedding, attention = self.pool(self.norm(self.blocks(self.stem(features))))
-        return output(embedding, self.head(embedding), attention)
+    def forward(self, features: Tensor, cells: Tensor | None) -> tuple[Tensor, Tensor]:
+        return self.pool(self.norm(self.blocks(self.stem(features))))
 
 
-NETWORK = MambaMIL
+AGGREGATOR = MambaMIL

@@ -2,23 +2,25 @@
 
 from torch import Tensor, nn
 
-from wsi_pipeline.stages.aggregate.networks.base import Aggregator, Output, output
+from wsi_pipeline.stages.aggregate.networks.contract import MakeHead, Output, OwnLogits, output
+from wsi_pipeline.stages.aggregate.networks.declarations import Rate
 from wsi_pipeline.stages.aggregate.networks.layers import stem
-from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 
 WIDTH = 512
 
 
-class MaxPooling(Aggregator):
-    def __init__(self, settings: NetworkSettings, in_dim: int, outputs: int) -> None:
-        super().__init__(settings)
-        self.stem = stem(in_dim, WIDTH, nn.ReLU(), settings.dropout)
-        self.head = nn.Linear(WIDTH, outputs)
+class MaxPooling(OwnLogits):
+    width = WIDTH
 
-    def aggregate(self, features: Tensor, cells: Tensor | None, label: int | None) -> Output:
+    def __init__(self, in_dim: int, outputs: int = 1, make_head: MakeHead = nn.Linear, *, dropout: Rate = 0.4) -> None:
+        super().__init__()
+        self.stem = stem(in_dim, WIDTH, nn.ReLU(), dropout)
+        self.head = make_head(WIDTH, outputs)
+
+    def with_logits(self, features: Tensor, cells: Tensor | None, label: int | None) -> Output:
         tiles = self.stem(features)
         logits = self.head(tiles)
         return output(tiles.amax(0), logits.amax(0), logits.amax(1).softmax(0))
 
 
-NETWORK = MaxPooling
+AGGREGATOR = MaxPooling

@@ -2,22 +2,22 @@
 
 from torch import Tensor, nn
 
-from wsi_pipeline.stages.aggregate.networks.base import Aggregator, Output, output
+from wsi_pipeline.stages.aggregate.networks.declarations import Rate
 from wsi_pipeline.stages.aggregate.networks.layers import stem
-from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 
 WIDTH = 512
 
 
-class MeanPooling(Aggregator):
-    def __init__(self, settings: NetworkSettings, in_dim: int, outputs: int) -> None:
-        super().__init__(settings)
-        self.stem = stem(in_dim, WIDTH, nn.ReLU(), settings.dropout)
-        self.head = nn.Linear(WIDTH, outputs)
+class MeanPooling(nn.Module):
+    width = WIDTH
 
-    def aggregate(self, features: Tensor, cells: Tensor | None, label: int | None) -> Output:
+    def __init__(self, in_dim: int, *, dropout: Rate = 0.4) -> None:
+        super().__init__()
+        self.stem = stem(in_dim, WIDTH, nn.ReLU(), dropout)
+
+    def forward(self, features: Tensor, cells: Tensor | None) -> tuple[Tensor, Tensor]:
         embedding = self.stem(features).mean(0)  # the head is linear, so it may come after the mean
-        return output(embedding, self.head(embedding), features.new_full((len(features),), 1 / len(features)))
+        return embedding, features.new_full((len(features),), 1 / len(features))
 
 
-NETWORK = MeanPooling
+AGGREGATOR = MeanPooling

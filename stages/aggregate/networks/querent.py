@@ -8,15 +8,16 @@ and lo, hi [M,256] its channel-wise extremes in each region, tile i scores regio
 A hard choice passes no gradient, so the scorer learns to predict full attention's mass in each region.
 """
 
+from typing import ClassVar, Literal
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from wsi_pipeline.stages.aggregate.networks.base import Aggregator, Output, output
+from wsi_pipeline.stages.aggregate.networks.declarations import Count, Rate
 from wsi_pipeline.stages.aggregate.networks.grid import hilbert_order
 from wsi_pipeline.stages.aggregate.networks.layers import AttentionPool, Dropout, stem, top_indices
 from wsi_pipeline.stages.aggregate.networks.region_attention import REGION, region_attention, region_count
-from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 
 WIDTH, HEADS, HIDDEN, SCORE_DIM = 256, 4, 512, 64
 QUERY_CHUNK = 256  # queries whose scores over all regions exist at one time
@@ -51,12 +52,12 @@ class RegionScorer(nn.Module):
 class SparseAttention(nn.Module):
     """Maps Z [N,256] to the attention's output [N,256] and, in training, the scorer's loss."""
 
-    def __init__(self, settings: NetworkSettings) -> None:
+    def __init__(self, selection: str, metadata: str, top_k: int) -> None:
         super().__init__()
-        self.selection, self.top_k = settings.selection, settings.top_k
+        self.selection, self.top_k = selection, top_k
         self.qkv = nn.Linear(WIDTH, 3 * WIDTH)
         self.out = nn.Linear(WIDTH, WIDTH)
-        self.scorer = RegionScorer(settings.metadata == "minmax") if settings.selection == "query" else None
+        self.scorer = RegionScorer(metadata == "minmax") if selection == "query" else None
 
     def forward(self, tiles: Tensor) -> tuple[Tensor, Tensor | None]:
         q, k, v = (x.transpose(0, 1) for x in self.qkv(tiles).view(len(tiles), 3, HEADS, -1).unbind(1))
@@ -109,32 +110,42 @@ def _distillation_loss(scorer: RegionScorer, tiles: Tensor, q: Tensor, k: Tensor
     return DISTILLATION_WEIGHT * F.kl_div(predicted, region_mass(q[:, sample], k), reduction="batchmean")
 
 
-class Querent(Aggregator):
-    """Input layer, one pre-norm block of sparse attention and MLP, LayerNorm, attention pooling, linear head."""
+class Querent(nn.Module):
+    """Input layer, one pre-norm block of sparse attention and MLP, LayerNorm, attention pooling."""
 
+    width = WIDTH
+    uses_positions = True
     branch_ends = ("attention.out", "mlp.3")
+    only_with: ClassVar = {"metadata": {"selection": "query"}}
 
-    def __init__(self, settings: NetworkSettings, in_dim: int, outputs: int) -> None:
-        super().__init__(settings)
-        self.stem = stem(in_dim, WIDTH, nn.GELU(), settings.dropout)
+    def __init__(
+        self,
+        in_dim: int,
+        *,
+        dropout: Rate = 0.4,
+        selection: Literal["query", "fixed", "random"] = "query",
+        metadata: Literal["minmax", "max"] = "minmax",
+        top_k: Count = 5,
+    ) -> None:
+        super().__init__()
+        self.stem = stem(in_dim, WIDTH, nn.GELU(), dropout)
         self.attention_norm = nn.LayerNorm(WIDTH)
-        self.attention = SparseAttention(settings)
+        self.attention = SparseAttention(selection, metadata, top_k)
         self.mlp = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, HIDDEN), nn.GELU(), nn.Linear(HIDDEN, WIDTH))
-        self.dropout = Dropout(settings.dropout)
+        self.dropout = Dropout(dropout)
         self.norm = nn.LayerNorm(WIDTH)
         self.pool = AttentionPool(WIDTH)
-        self.head = nn.Linear(WIDTH, outputs)
 
     def order(self, cells: Tensor) -> Tensor:
         return hilbert_order(cells)
 
-    def aggregate(self, features: Tensor, cells: Tensor | None, label: int | None) -> Output:
+    def forward(self, features: Tensor, cells: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
         tiles = self.stem(features)
         attended, scorer_loss = self.attention(self.attention_norm(tiles))
         tiles = tiles + self.dropout(attended)
         tiles = tiles + self.dropout(self.mlp(tiles))
         embedding, attention = self.pool(self.norm(tiles))
-        return output(embedding, self.head(embedding), attention, scorer_loss)
+        return embedding, attention, scorer_loss
 
 
-NETWORK = Querent
+AGGREGATOR = Querent

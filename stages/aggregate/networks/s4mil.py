@@ -11,10 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from wsi_pipeline.stages.aggregate.networks.base import Aggregator, Output, output
+from wsi_pipeline.stages.aggregate.networks.declarations import Rate
 from wsi_pipeline.stages.aggregate.networks.grid import square_side
 from wsi_pipeline.stages.aggregate.networks.layers import log_uniform_steps, stem
-from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 
 WIDTH, MODES = 512, 16
 NEGLIGIBLE = -40.0  # exponents stop here, before their products become slow subnormal numbers
@@ -57,19 +56,20 @@ class S4D(nn.Module):
         return x * self.skip + torch.fft.irfft(spectrum, n=size)[:, :length].T
 
 
-class S4MIL(Aggregator):
-    def __init__(self, settings: NetworkSettings, in_dim: int, outputs: int) -> None:
-        super().__init__(settings)
-        self.stem = stem(in_dim, WIDTH, nn.ReLU(), settings.dropout)
+class S4MIL(nn.Module):
+    width = WIDTH
+
+    def __init__(self, in_dim: int, *, dropout: Rate = 0.4) -> None:
+        super().__init__()
+        self.stem = stem(in_dim, WIDTH, nn.ReLU(), dropout)
         self.norm = nn.LayerNorm(WIDTH)
         self.s4 = S4D()
         self.mix = nn.Linear(WIDTH, 2 * WIDTH)
-        self.head = nn.Linear(WIDTH, outputs)
 
-    def aggregate(self, features: Tensor, cells: Tensor | None, label: int | None) -> Output:
+    def forward(self, features: Tensor, cells: Tensor | None) -> tuple[Tensor, Tensor]:
         tiles = F.glu(self.mix(F.gelu(self.s4(self.norm(self.stem(features))))))
         embedding, winners = tiles.max(0)
-        return output(embedding, self.head(embedding), torch.bincount(winners, minlength=len(tiles)) / WIDTH)
+        return embedding, torch.bincount(winners, minlength=len(tiles)) / WIDTH
 
 
-NETWORK = S4MIL
+AGGREGATOR = S4MIL

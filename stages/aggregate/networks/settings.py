@@ -1,47 +1,50 @@
 """Which aggregator to build, and how. Importing this does not import torch."""
 
-from typing import Any, Literal
+from importlib import resources
+from typing import Any
 
-from pydantic import Field, field_validator
+from pydantic import create_model, field_validator
 
+from wsi_pipeline.stages.aggregate.networks.declarations import read_declaration
 from wsi_pipeline.stages.settings import StageSettings
 
-# The settings that each aggregator reads, besides `zscore`. The network lives in the module of the same name.
-SETTINGS_USED: dict[str, tuple[str, ...]] = {
-    "deltamil": ("dropout", "local", "gated", "delta", "layers"),
-    "querent": ("dropout", "selection", "metadata", "top_k"),
-    "max": ("dropout",),
-    "mean": ("dropout",),
-    "abmil": ("dropout",),
-    "clam": ("dropout",),
-    "dsmil": (),
-    "transmil": ("dropout",),
-    "s4mil": ("dropout",),
-    "mambamil": ("dropout",),
-    "mamba2mil": ("dropout",),
-    "longmil": (),
-    "wikg": (),
+# Each lives in the module of its name.
+AGGREGATORS = (
+    "deltamil",
+    "querent",
+    "max",
+    "mean",
+    "abmil",
+    "clam",
+    "dsmil",
+    "transmil",
+    "s4mil",
+    "mambamil",
+    "mamba2mil",
+    "longmil",
+    "wikg",
+)
+DECLARATIONS = {
+    name: read_declaration((resources.files(__package__) / f"{name}.py").read_text("utf-8")) for name in AGGREGATORS
 }
-AGGREGATORS = tuple(SETTINGS_USED)
 
 
-class NetworkSettings(StageSettings):
-    """The aggregator and its switches. Switches of other aggregators have no effect."""
+def _all_options() -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    for aggregator, declaration in DECLARATIONS.items():
+        for name, option in declaration.options.items():
+            if options.setdefault(name, option) != option:
+                raise TypeError(f"{aggregator} gives the shared option {name} another type or default.")
+    return options
 
-    aggregator: str = "deltamil"
-    dropout: float = Field(default=0.4, ge=0, lt=1)
-    zscore: bool = False
 
-    # DeltaMIL
-    local: bool = True
-    gated: bool = True
-    delta: bool = True
-    layers: int = Field(default=1, ge=1)
+_Fields: Any = create_model(
+    "_Fields", __base__=StageSettings, aggregator=(str, "deltamil"), zscore=(bool, False), **_all_options()
+)
 
-    # Querent
-    selection: Literal["query", "fixed", "random"] = "query"
-    metadata: Literal["minmax", "max"] = "minmax"
-    top_k: int = Field(default=5, ge=1)
+
+class NetworkSettings(_Fields):
+    """The aggregator, `zscore`, and every aggregator's options. Those of other aggregators have no effect."""
 
     @field_validator("aggregator")
     @classmethod
@@ -50,9 +53,18 @@ class NetworkSettings(StageSettings):
             raise ValueError(f"unknown aggregator {name!r}; choose one of {', '.join(AGGREGATORS)}")
         return name
 
+    @property
+    def uses_positions(self) -> bool:
+        return DECLARATIONS[self.aggregator].uses_positions
+
+    def options(self) -> dict[str, Any]:
+        """Return the options that have an effect on the chosen aggregator."""
+        declared = DECLARATIONS[self.aggregator]
+        return {
+            name: getattr(self, name)
+            for name in declared.options
+            if all(getattr(self, other) == value for other, value in declared.only_with.get(name, {}).items())
+        }
+
     def content(self) -> dict[str, Any]:
-        """Return only the settings that the chosen aggregator reads."""
-        used = {"aggregator", "zscore", *SETTINGS_USED[self.aggregator]}
-        if self.selection != "query":
-            used.discard("metadata")
-        return self.model_dump(mode="json", include=used)
+        return self.model_dump(mode="json", include={"aggregator", "zscore", *self.options()})

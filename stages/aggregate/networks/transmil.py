@@ -10,11 +10,10 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
-from wsi_pipeline.stages.aggregate.networks.base import Aggregator, Output, output
+from wsi_pipeline.stages.aggregate.networks.declarations import Rate
 from wsi_pipeline.stages.aggregate.networks.grid import fill_square, fold_square, square_side
 from wsi_pipeline.stages.aggregate.networks.layers import stem
 from wsi_pipeline.stages.aggregate.networks.nystrom import NystromAttention
-from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 
 WIDTH, ATTENTION_DROPOUT = 512, 0.1
 LARGEST_QUICK_SIDE = 16  # the gain fades on larger squares
@@ -57,27 +56,27 @@ class PositionLayer(nn.Module):
         return tiles + spread.permute(0, 2, 3, 1).reshape(-1, WIDTH) + bias
 
 
-class TransMIL(Aggregator):
+class TransMIL(nn.Module):
+    width = WIDTH
     branch_ends = ("first.out", "second.out", "position")
 
-    def __init__(self, settings: NetworkSettings, in_dim: int, outputs: int) -> None:
-        super().__init__(settings)
-        self.stem = stem(in_dim, WIDTH, nn.ReLU(), settings.dropout)
+    def __init__(self, in_dim: int, *, dropout: Rate = 0.4) -> None:
+        super().__init__()
+        self.stem = stem(in_dim, WIDTH, nn.ReLU(), dropout)
         self.class_token = nn.Parameter(torch.randn(1, WIDTH))
         self.first_norm, self.first = nn.LayerNorm(WIDTH), NystromAttention(WIDTH, ATTENTION_DROPOUT)
         self.position = PositionLayer()
         self.second_norm, self.second = nn.LayerNorm(WIDTH), NystromAttention(WIDTH, ATTENTION_DROPOUT)
         self.norm = nn.LayerNorm(WIDTH)
-        self.head = nn.Linear(WIDTH, outputs)
 
-    def aggregate(self, features: Tensor, cells: Tensor | None, label: int | None) -> Output:
+    def forward(self, features: Tensor, cells: Tensor | None) -> tuple[Tensor, Tensor]:
         tokens = torch.cat([self.class_token, fill_square(self.stem(features))])
         token, tiles = (tokens + self.first(self.first_norm(tokens))).split([1, len(tokens) - 1])
         attended, rows = self.second.first_token(self.second_norm(torch.cat([token, self.position(tiles)])))
         embedding = self.norm(token[0] + attended)
         # The approximation can go negative. The floor leaves something to normalise even if all of it does.
         attention = fold_square(rows.detach().mean(0)[1:].clamp(min=1e-30), len(features))
-        return output(embedding, self.head(embedding), attention / attention.sum())
+        return embedding, attention / attention.sum()
 
 
-NETWORK = TransMIL
+AGGREGATOR = TransMIL

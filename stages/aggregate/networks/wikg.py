@@ -11,9 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from wsi_pipeline.stages.aggregate.networks.base import Aggregator, Output, output
 from wsi_pipeline.stages.aggregate.networks.layers import AttentionPool, Dropout, top_indices
-from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 
 WIDTH, POOL_HIDDEN, NEIGHBOURS, DROPOUT = 512, 256, 6, 0.3
 QUERY_CHUNK = 256
@@ -37,25 +35,26 @@ def gather_neighbours(heads: Tensor, tails: Tensor) -> Tensor:
     return ((near * gate).sum(2, keepdim=True).softmax(1) * near).sum(1)
 
 
-class WiKG(Aggregator):
-    def __init__(self, settings: NetworkSettings, in_dim: int, outputs: int) -> None:
-        super().__init__(settings)
+class WiKG(nn.Module):
+    width = WIDTH
+
+    def __init__(self, in_dim: int) -> None:
+        super().__init__()
         self.stem = nn.Sequential(nn.Linear(in_dim, WIDTH), nn.LeakyReLU())
         self.ends = nn.Linear(WIDTH, 2 * WIDTH)
         self.of_sum, self.of_product = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH)
         self.dropout = Dropout(DROPOUT)
         self.pool = AttentionPool(WIDTH, POOL_HIDDEN, nn.LeakyReLU())
         self.norm = nn.LayerNorm(WIDTH)
-        self.head = nn.Linear(WIDTH, outputs)
 
-    def aggregate(self, features: Tensor, cells: Tensor | None, label: int | None) -> Output:
+    def forward(self, features: Tensor, cells: Tensor | None) -> tuple[Tensor, Tensor]:
         tiles = self.stem(features)
         heads, tails = self.ends((tiles + tiles.mean(0)) / 2).chunk(2, dim=1)
         gathered = gather_neighbours(heads, tails)
         tiles = F.leaky_relu(self.of_sum(heads + gathered)) + F.leaky_relu(self.of_product(heads * gathered))
         pooled, attention = self.pool(self.dropout(tiles))
         embedding = self.norm(pooled)
-        return output(embedding, self.head(embedding), attention)
+        return embedding, attention
 
 
-NETWORK = WiKG
+AGGREGATOR = WiKG

@@ -1,0 +1,30 @@
+"""What training asks of a task. Importing this does not import torch."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from wsi_pipeline.stages.aggregate.settings import TrainSettings
+from wsi_pipeline.stages.cohort.samples import Sample
+
+if TYPE_CHECKING:
+    from wsi_pipeline.stages.aggregate.objective import Objective
+
+
+class TrainingTask(ABC):
+    near_chance: ClassVar[float]
+    """The validation score below which a network has found nothing yet."""
+
+    @abstractmethod
+    def fit_objective(self, classes: Sequence[str], training: Sequence[Sample], settings: TrainSettings) -> "Objective":
+        """Choose the loss, and fit its class weights, scale or bins."""
+
+    @abstractmethod
+    def objectives(self) -> "Sequence[type[Objective]]":
+        """Return every kind of objective that a saved model of this task may have."""
+
+    @abstractmethod
+    def headline_score(self, classes: Sequence[str], samples: Sequence[Sample], output: np.ndarray) -> float | None:
+        """Return the score that validation follows. Higher is better."""

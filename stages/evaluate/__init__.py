@@ -1,0 +1,1 @@
+"""Predictions to scores, confidence, tables and charts."""

@@ -1,0 +1,59 @@
+"""A model's predictions, as values."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from wsi_pipeline.stages.cohort.samples import Level, Sample
+from wsi_pipeline.stages.evaluate.metrics import Scored, ScoringTask
+
+Row = dict[str, Any]
+Confidence = list[dict[str, Any]]
+"""What a task fitted to say how sure its predictions are. It fits in JSON, and only the task reads it."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """The samples that one fold's model predicted. `fold` is None where the whole ensemble did.
+
+    The ensemble's part has each model's output in `fold_outputs`. `columns` go into the table as they are.
+    """
+
+    name: str
+    fold: int | None
+    samples: Sequence[Sample]
+    output: np.ndarray
+    scored_rows: list[int]
+    confidence: Confidence
+    fold_outputs: np.ndarray | None = None
+    columns: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+
+    def scored(self, task: ScoringTask, classes: Sequence[str]) -> Scored:
+        return task.scored(classes, [self.samples[row] for row in self.scored_rows], self.output[self.scored_rows])
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A part for each fold, or the ensemble's one. `coverage` is what the parts' confidence was fitted for."""
+
+    parts: Sequence[Part]
+    classes: Sequence[str]
+    level: Level
+    patients_known: bool
+    labelled: bool
+    coverage: float
+
+    @property
+    def scored_parts(self) -> list[Part]:
+        return [part for part in self.parts if part.scored_rows]
+
+    def scored(self, task: ScoringTask) -> list[Scored]:
+        return [part.scored(task, self.classes) for part in self.scored_parts]
+
+    def names(self, part: Part, sample: Sample) -> Row:
+        """Return the columns that say whose row this is."""
+        slide = {"slide_id": sample.id} if self.level == "slide" else {}
+        patient = {"case_id": sample.patient} if self.patients_known or not slide else {}
+        return slide | patient | {"fold": None if part.fold is None else part.name}

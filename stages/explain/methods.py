@@ -1,0 +1,123 @@
+"""The methods paragraph: what was done, in words for a paper."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
+from wsi_pipeline.stages.aggregate.settings import TrainSettings
+from wsi_pipeline.stages.cohort.samples import Level
+from wsi_pipeline.stages.cohort.settings import SplitSettings
+from wsi_pipeline.stages.explain.task import ExplanationTask
+
+
+@dataclass(frozen=True)
+class Method:
+    """One model. `name` is what a comparison calls it."""
+
+    network: NetworkSettings
+    train: TrainSettings
+    name: str | None = None
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    level: Level
+    split: SplitSettings
+    patients_known: bool
+    by_site: bool
+    seeds: int = 1
+
+
+def methods_paragraph(
+    task: ExplanationTask,
+    features: str,
+    methods: Sequence[Method],
+    design: CrossValidation | None,
+    scored: bool,
+    version: str,
+) -> str:
+    """`features` is from `features_text`. With no `design`, the one method is a saved model's, used on new slides."""
+    sentences = [features]
+    if design is None:
+        model = _model(methods[0])
+        sentences.append(
+            f"Predictions are the mean output of the cross-validation models of a previously trained {model}."
+        )
+    else:
+        sentences += [*_aggregation(task, methods, design.level), _folds(design)]
+        if design.seeds > 1:
+            sentences.append(f"This was repeated with {design.seeds} seeds, and the scores were averaged.")
+    if scored:
+        sentences.append("Intervals are 95% percentile intervals from 1,000 bootstrap resamples of patients.")
+    return " ".join([*sentences, f"The analysis used wsi-pipeline {version}."])
+
+
+def features_text(width: int, identity: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
+    """Say how features were made, from the identity and the settings that their stores hold."""
+    if "imported_from" in identity:
+        return f"Tile features of {width} values were computed elsewhere (encoder: {identity['encoder']})."
+    segment = settings["segment"]
+    area = "The whole scanned area was" if segment["method"] == "all" else "Tissue was segmented by optical density and"
+    regions = ", within the supplied regions" if segment["include"] or segment["exclude"] else ""
+    fast = ", read from a lower pyramid level where there was one," if identity["read"] == "fast" else ""
+    return (
+        f"{area} cut into non-overlapping tiles of {identity['tile_size']} pixels at {identity['mpp']:g} µm per pixel"
+        f"{regions}; tiles with at least {settings['tile']['min_tissue']:.0%} tissue were kept. Each tile{fast} was "
+        f"resized and encoded to {width} values by {identity['extractor']}, with frozen weights."
+    )
+
+
+def _model(method: Method) -> str:
+    """Name the network with every switch that is not at its default, so that an ablation never passes for the whole."""
+    network, name = method.network.content(), method.name
+    aggregator, defaults = network.pop("aggregator"), NetworkSettings().model_dump()
+    details = [f"{key} = {str(value).lower()}" for key, value in network.items() if value != defaults[key]]
+    if name and name != aggregator:
+        details.insert(0, aggregator)
+    return (name or aggregator) + (f" ({', '.join(details)})" if details else "")
+
+
+def _aggregation(task: ExplanationTask, methods: Sequence[Method], level: Level) -> list[str]:
+    models_by_training = defaultdict(list)
+    for method in methods:
+        models_by_training[_training(task, method.train)].append(_model(method))
+    return [
+        f"One bag per {level} was aggregated by {', '.join(models)}, {training}."
+        for training, models in models_by_training.items()
+    ]
+
+
+def _training(task: ExplanationTask, train: TrainSettings) -> str:
+    loss, penalty, gain = task.loss_text(train), task.penalty_text(train), train.branch_gain
+    measures = {
+        "standardised features": train.standardise,
+        "balanced sampling": train.balance == "sampling",
+        f"{train.tile_dropout:.0%} tile dropout": train.tile_dropout,
+        f"a squared-logit penalty of {train.logit_penalty:g}": train.logit_penalty,
+        f"any residual branches' initial scale and learning rate multiplied by {gain:g}": gain < 1,
+        penalty: penalty,
+        "a moving average of the weights": train.averaging,
+    }
+    used = ", ".join(name for name, on in measures.items() if on)
+    optimiser = {"adam": "Adam", "adamw": "AdamW"}[train.optimiser]
+    return (
+        f"trained on {loss} with {optimiser} (learning rate {train.learning_rate:g}, weight decay "
+        f"{train.weight_decay:g}) for at most {train.epochs} epochs{f', with {used}' if used else ''}"
+    )
+
+
+def _folds(design: CrossValidation) -> str:
+    split, site = design.split, design.by_site
+    unit = "patient" if design.patients_known else "slide (patients were not known)"
+    if split.file or split.fold_column:
+        folds = "Folds were supplied" + (
+            ", and patients were allowed on both sides" if split.allow_patient_overlap else ""
+        )
+    else:
+        folds = f"We used {split.folds}-fold stratified cross-validation grouped by {'site' if site else unit}"
+    stopping = "The last epoch was kept"
+    if split.validation_share:
+        stopping = "The epoch was chosen on a validation part held out from each fold's training data"
+    return f"{folds}. {stopping}; each test fold was scored once, and scores are means over folds."

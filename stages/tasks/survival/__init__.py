@@ -1,0 +1,1 @@
+"""Predicting the risk of an event from follow-up that may be censored."""

@@ -1,0 +1,53 @@
+"""Tasks stay in their own package."""
+
+import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from wsi_pipeline.stages.tasks.catalogue import TASKS
+
+ROOT = Path(__file__).parents[2]
+OUTSIDE = [
+    path
+    for folder in ("pipeline", "stages")
+    for path in sorted((ROOT / folder).rglob("*"))
+    if not path.is_relative_to(ROOT / "stages/tasks")
+]
+QUPATH_KEY = ("stages/segment/geojson.py", "classification")
+
+
+def named_in(source):
+    """Return the tasks that some code names: in a string of its own, or by importing from the task's package."""
+    nodes = list(ast.walk(ast.parse(source)))
+    words = {node.value for node in nodes if isinstance(node, ast.Constant)}
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom) and "tasks" in (node.module or ""):
+            words |= {*node.module.split("."), *(alias.name.lower() for alias in node.names)}
+    return words & set(TASKS)
+
+
+@pytest.mark.parametrize(
+    "source", ['task == "survival"', '{"survival": 1}[task]', "from wsi_pipeline.stages.tasks.survival.task import x"]
+)
+def test_the_search_finds_a_named_task(source):
+    assert named_in(source) == {"survival"}
+
+
+def test_no_code_outside_the_tasks_names_one():
+    files = [path for path in OUTSIDE if path.suffix == ".py"]
+    found = {(path.relative_to(ROOT).as_posix(), name) for path in files for name in named_in(path.read_text("utf-8"))}
+    assert files and found <= {QUPATH_KEY}
+
+
+def test_no_template_names_a_task():
+    pages, quoted = [path for path in OUTSIDE if path.suffix in (".html", ".js")], f"[\"']({'|'.join(TASKS)})[\"']"
+    assert pages and [path.name for path in pages if re.search(quoted, path.read_text("utf-8"))] == []
+
+
+def test_planning_a_job_loads_no_heavy_library():
+    code = "import sys, wsi_pipeline.jobs; print(*{'torch', 'matplotlib', 'scipy', 'sklearn'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split() == []
