@@ -175,7 +175,7 @@ def _check_complete(source: LabelTable, records: dict[str, Record]) -> None:
                 f"{source.table.path}, column '{source.columns[field]}', {lines_text(blank)}: no value. "
                 f"Give every labelled slide a {field}, or leave out --{field}-column."
             )
-    faults = defaultdict(list)
+    faults: dict[tuple[str, str], list[int]] = defaultdict(list)
     for record in records.values():
         if fault := source.task.fault(record.values):
             faults[fault] += record.lines

@@ -1,7 +1,7 @@
 """Which aggregator to build, and how. Importing this does not import torch."""
 
 from importlib import resources
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import create_model, field_validator
 
@@ -38,12 +38,18 @@ def _all_options() -> dict[str, Any]:
     return options
 
 
-_Fields: Any = create_model(
-    "_Fields", __base__=StageSettings, aggregator=(str, "deltamil"), zscore=(bool, False), **_all_options()
-)
+class _Choice(StageSettings):
+    aggregator: str = "deltamil"
+    zscore: bool = False
 
 
-class NetworkSettings(_Fields):
+if TYPE_CHECKING:
+    _WithOptions = _Choice
+else:
+    _WithOptions = create_model("_WithOptions", __base__=_Choice, **_all_options())
+
+
+class NetworkSettings(_WithOptions):
     """The aggregator, `zscore`, and every aggregator's options. Those of other aggregators have no effect."""
 
     @field_validator("aggregator")
