@@ -103,8 +103,9 @@ def _encoder(name: str, settings: Settings) -> tuple[str, Figures]:
 
 def _aggregator(name: str, settings: Settings) -> tuple[str, Figures]:
     from wsi_pipeline.stages.aggregate.trial import TILES, try_aggregator
+    from wsi_pipeline.stages.tasks.classification.objective import CrossEntropy
 
-    trial = try_aggregator(name, choose_device(settings.jobs.device))
+    trial = try_aggregator(name, CrossEntropy(["a", "b"], [1.0, 1.0]), choose_device(settings.jobs.device))
     detail = (
         f"a step on {TILES} tiles takes {trial.step_seconds:.2f} s through {trial.backend}; cosine to the plain "
         f"network {trial.output_cosine:.5f} forward, {trial.gradient_cosine:.5f} backward"

@@ -12,7 +12,7 @@ from wsi_pipeline.stages.aggregate.bags import Bag
 from wsi_pipeline.stages.aggregate.grid import square_cells
 from wsi_pipeline.stages.aggregate.model import Model
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
-from wsi_pipeline.stages.aggregate.tasks import Classification
+from wsi_pipeline.stages.aggregate.objective import Objective
 
 TILES, WIDTH = 2500, 1024  # More than two of DeltaMIL's segments, and not a whole number of them.
 
@@ -27,9 +27,9 @@ class AggregatorTrial:
     step_seconds: float
 
 
-def try_aggregator(name: str, device: str) -> AggregatorTrial:
+def try_aggregator(name: str, objective: Objective, device: str) -> AggregatorTrial:
     torch.manual_seed(0)
-    plain = Model(NetworkSettings(aggregator=name), Classification(["a", "b"], [1.0, 1.0]), WIDTH).eval()
+    plain = Model(NetworkSettings(aggregator=name), objective, WIDTH).eval()
     for parameter in plain.parameters():
         parameter.data += 0.02 * torch.randn_like(parameter)  # A weight that starts at zero would hide its path.
     bag = Bag(np.random.default_rng(0).normal(size=(TILES, WIDTH)).astype(np.float32), square_cells(TILES))

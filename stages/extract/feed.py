@@ -19,9 +19,8 @@ from wsi_pipeline.stages.extract.settings import ExtractSettings
 from wsi_pipeline.stages.extract.weights import Weights
 from wsi_pipeline.stages.slides.readers import ReaderPool, TileSource
 
-PIECE = 8  # tiles that one reader reads at a time; also the CPU's batch
-ACCELERATOR_BATCH = 64
-SMALL_SLIDE, SMALL_BATCH = 128, 4  # Smaller batches keep every core busy to the end.
+CPU_BATCH, ACCELERATOR_BATCH = 8, 64
+PIECE = 8  # tiles of an accelerator's batch that one reader reads at a time
 
 Form = Preprocessing | None
 """How tiles are handed to an encoder: resized for it, or as they were read."""
@@ -66,13 +65,13 @@ class Feed:
     """
 
     def __init__(self, encoders: Sequence[Encoder], readers: ReaderPool, cores: int, batch_size: int | None) -> None:
-        self.encoders, self.readers, self._batch_size = encoders, readers, batch_size
-        self.accelerated = encoders[0].accelerated
+        self.encoders, self.readers, self.accelerated = encoders, readers, encoders[0].accelerated
+        self._batch_size = batch_size or (ACCELERATOR_BATCH if self.accelerated else CPU_BATCH)
         self._dispatcher, self._launcher, self._collector, self._lanes = (
             ThreadPoolExecutor(threads, initializer=self._prepare_thread) for threads in (1, 1, 1, cores)
         )
         # Enough buffers for every reader to have work, while one batch is computed and the next is queued.
-        pieces = -(-(batch_size or ACCELERATOR_BATCH) // PIECE) if self.accelerated else 1
+        pieces = -(-self._batch_size // PIECE) if self.accelerated else 1
         self._free: queue.SimpleQueue[dict[Form, Tensor]] = queue.SimpleQueue()
         for _ in range(-(-2 * cores // pieces) + 3 * self.accelerated):
             self._free.put({})
@@ -87,8 +86,7 @@ class Feed:
         """
         ahead: queue.SimpleQueue[Future[Batch] | None] = queue.SimpleQueue()
         abandoned = threading.Event()
-        usual = ACCELERATOR_BATCH if self.accelerated else PIECE if len(coords) > SMALL_SLIDE else SMALL_BATCH
-        size = self._batch_size or usual
+        size = self._batch_size
 
         def dispatch() -> None:
             try:

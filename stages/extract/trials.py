@@ -18,11 +18,11 @@ from wsi_pipeline.stages.extract.backbones import random_backbone
 from wsi_pipeline.stages.extract.catalogue import EncoderSpec
 from wsi_pipeline.stages.extract.drawn_tiles import drawn_tiles
 from wsi_pipeline.stages.extract.encoder import PROBE_SIDE, Encoder, native_precision, resize_tiles
-from wsi_pipeline.stages.extract.feed import ACCELERATOR_BATCH, SMALL_BATCH
+from wsi_pipeline.stages.extract.feed import ACCELERATOR_BATCH
 from wsi_pipeline.stages.extract.tuning import plain_network
 from wsi_pipeline.stages.slides.readers import ReaderPool
 
-SECONDS = 3.0
+SECONDS, CHECKED_TILES = 3.0, 4
 STORED_SIDE, FOOTPRINT, ACROSS, DOWN = 240, 1024, 8, 6
 CODECS = {
     "JPEG": (7, partial(imagecodecs.jpeg8_encode, level=70)),
@@ -46,13 +46,13 @@ def try_encoder(spec: EncoderSpec, device: str, precision: str, cores: int, comp
     wanted = native_precision(encoder.device, spec) if precision == "auto" else precision
     if encoder.fell_back:
         raise PipelineError(f"its {wanted} form {encoder.fell_back}, so it would run slowly, in plain float32.")
-    tiles, resized = drawn_tiles(SMALL_BATCH, PROBE_SIDE), not encoder.resizes(PROBE_SIDE)
+    tiles, resized = drawn_tiles(CHECKED_TILES, PROBE_SIDE), not encoder.resizes(PROBE_SIDE)
     inputs = resize_tiles(tiles, encoder.preprocessing)
     with torch.inference_mode():
         expected = plain_network(random_backbone(spec), torch.device("cpu"))(inputs)
     batch = inputs if resized else tiles
     if encoder.accelerated:
-        batch = batch.repeat(ACCELERATOR_BATCH // SMALL_BATCH, 1, 1, 1)
+        batch = batch.repeat(ACCELERATOR_BATCH // CHECKED_TILES, 1, 1, 1)
         batch = batch.pin_memory() if encoder.device.type == "cuda" else batch
     found = torch.from_numpy(encoder(batch, resized)).view(-1, *expected.shape)
 
