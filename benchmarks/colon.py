@@ -48,7 +48,8 @@ def main() -> None:
             figures[f"AUC from the {row['strategy']} 10% of tiles"] = float(row["auc"])
 
     new = [fresh / "slides", data_folder() / "slides/luna-1065626.svs"]
-    scored = wsi_pipeline.predict(new, model=run / "model", labels=fresh / "labels.csv", out=fresh / "out")
+    others = {"labels": fresh / "labels.csv", "out": fresh / "out", "match_ids": False}  # Both cohorts count from 0.
+    scored = wsi_pipeline.predict(new, model=run / "model", **others)
     *colon, luna = rows(scored.runs[0] / "predictions.csv")
     figures["Share of the fresh cohort flagged as unfamiliar"] = sum(int(r["unfamiliar"]) for r in colon) / len(colon)
     figures["Distance of an IHC slide (flagged above 1)"] = float(luna["distance"])
@@ -60,9 +61,7 @@ def main() -> None:
         table = ["| Aggregator | Held-out AUC | AUC of the saved model on the fresh cohort |", "|---|--:|--:|"]
         for run in runs:
             held_out = json.loads((run / "metrics.json").read_text())["metrics"]
-            reloaded = wsi_pipeline.predict(
-                fresh / "slides", model=run / "model", labels=fresh / "labels.csv", out=fresh / "out", name=run.name
-            )
+            reloaded = wsi_pipeline.predict(fresh / "slides", model=run / "model", name=run.name, **others)
             table.append(f"| `{run.name}` | {held_out['auc']['mean']:.3f} | {reloaded.metrics['auc']['mean']:.3f} |")
         print("\n".join(table))
 

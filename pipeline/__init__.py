@@ -8,25 +8,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from wsi_pipeline.api import (
-        clean,
-        compare,
-        download,
-        explain,
-        export_features,
-        extract,
-        import_features,
-        predict,
-        report,
-        run,
-        segment,
-        status,
-        tile,
-        train,
-    )
-    from wsi_pipeline.demo_job import demo
-    from wsi_pipeline.diagnosis import doctor
-    from wsi_pipeline.result import Result
+    from wsi_pipeline.commands.clean import clean
+    from wsi_pipeline.commands.compare import compare
+    from wsi_pipeline.commands.demo import demo
+    from wsi_pipeline.commands.doctor import doctor
+    from wsi_pipeline.commands.download import download
+    from wsi_pipeline.commands.explain import explain, report
+    from wsi_pipeline.commands.export_features import export_features
+    from wsi_pipeline.commands.import_features import import_features
+    from wsi_pipeline.commands.predict import predict
+    from wsi_pipeline.commands.result import Result
+    from wsi_pipeline.commands.run import extract, run, segment, tile
+    from wsi_pipeline.commands.status import status
+    from wsi_pipeline.commands.train import train
     from wsi_pipeline.stages.errors import PipelineError, UsageError
 
 __all__ = [
@@ -50,12 +44,12 @@ __all__ = [
     "tile",
     "train",
 ]
+# Any other name lives in the command's module of that name.
 _HOMES = {
-    "demo": "demo_job",
-    "doctor": "diagnosis",
-    "Result": "result",
-    "PipelineError": "stages.errors",
-    "UsageError": "stages.errors",
+    **dict.fromkeys(("segment", "tile", "extract"), "commands.run"),
+    **dict.fromkeys(("PipelineError", "UsageError"), "stages.errors"),
+    "report": "commands.explain",
+    "Result": "commands.result",
 }
 
 
@@ -63,7 +57,7 @@ def __getattr__(name: str) -> Any:
     # On first use, so that a worker or a script that wants one stage does not load all the rest.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, f'commands.{name}')}"), name)
 
 
 def __dir__() -> list[str]:

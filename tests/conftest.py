@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 from fixtures import tiny_encoder_flags, write_small_cohort
-from support import cli
+from support import InlineEngine, cli
 
+from wsi_pipeline.runner.engines.choice import Engines
 from wsi_pipeline.stages.extract.catalogue import find_encoder
 from wsi_pipeline.stages.extract.weights import locate_weights
 
@@ -71,3 +72,14 @@ def project(finished, tmp_path, monkeypatch):
     shutil.copytree(finished, tmp_path / "project")
     monkeypatch.chdir(tmp_path / "project")
     return tmp_path / "project"
+
+
+@pytest.fixture
+def inline(monkeypatch):
+    """Run tasks in this process, which has torch loaded, for tests to which a worker process would add nothing."""
+    monkeypatch.setattr(Engines, "started", lambda _: InlineEngine())
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

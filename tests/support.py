@@ -1,14 +1,24 @@
-"""Driving the real command line."""
+"""Driving the real command line, and making and harming files."""
 
 import csv
 import json
+import os
 import subprocess
 import time
 from pathlib import Path
 
+import h5py
+import numpy as np
 import tifffile
 import zarr
 from measuring import PIPELINE
+
+from wsi_pipeline.runner.engines.worker import Worker, run_task
+
+
+class InlineEngine:
+    def map(self, tasks, on_event):
+        return ((task, run_task(task, Worker(1, 1 << 30, "cpu", 0, on_event))) for task in tasks)
 
 
 def cli(*arguments, status=0, prefix=PIPELINE, **options):
@@ -56,3 +66,31 @@ def corrupt(path, indices, page=0, how="zeros"):
         for offset, size in spans:
             file.seek(offset if how == "zeros" else offset + size * 2 // 3)
             file.write(bytes(size) if how == "zeros" else b"\xff\xd9" * 8)
+
+
+def write_bag(path, features, step=None):
+    """Write a bag as CLAM does, with its tiles `step` pixels apart."""
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with h5py.File(path, "w") as h5:
+        h5["features"] = features
+        if step:
+            h5["coords"] = np.c_[np.arange(len(features)) * step, np.zeros(len(features), int)]
+
+
+def write_bags(folder, count, seed=0, prefix="s", step=None):
+    """Write bags and FOLDER.csv, and return the bags. Every other one is shifted."""
+    rng = np.random.default_rng(seed)
+    bags = {f"{prefix}{i:02}": (rng.normal(size=(6, 32)) + i % 2).astype(np.float32) for i in range(count)}
+    for name, features in bags.items():
+        write_bag(f"{folder}/{name}.h5", features, step)
+    lines = [f"{name},patient-{name},{'ab'[i % 2]},{40 - 20 * (i % 2) + i},1" for i, name in enumerate(bags)]
+    Path(f"{folder}.csv").write_text("\n".join(["slide_id,case_id,label,months,event", *lines]))
+    return bags
+
+
+def rot(path, at=0.5):
+    """Flip one bit and keep the file's size and date, as a failing disk does."""
+    before, content = Path(path).stat(), bytearray(Path(path).read_bytes())
+    content[int(at * (len(content) - 1))] ^= 1
+    Path(path).write_bytes(content)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))

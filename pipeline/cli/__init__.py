@@ -7,7 +7,7 @@ import traceback
 from types import FrameType
 
 from wsi_pipeline.cli.commands import app
-from wsi_pipeline.console import say
+from wsi_pipeline.runner.console import say
 from wsi_pipeline.stages.errors import PipelineError, UsageError
 
 

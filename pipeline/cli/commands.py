@@ -12,10 +12,9 @@ from typer import Argument, Option
 import wsi_pipeline
 from wsi_pipeline.cli import listings
 from wsi_pipeline.cli.flags import with_flags
-from wsi_pipeline.config import load_settings
-from wsi_pipeline.console import table
-from wsi_pipeline.folder import OutputFolder
-from wsi_pipeline.result import Result
+from wsi_pipeline.records.config import load_settings
+from wsi_pipeline.runner.console import table
+from wsi_pipeline.runner.folder import OutputFolder
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -26,7 +25,7 @@ StoredExtractor = Annotated[str | None, Option(metavar="NAME", help="Use this en
 TRAINING = ("Labels", "Training", "Run", "Confidence", "Jobs")
 
 
-def _exit_with(result: Result) -> None:
+def _exit_with(result: "wsi_pipeline.Result") -> None:
     raise typer.Exit(1 if result.failed else 0)
 
 

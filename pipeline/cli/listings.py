@@ -6,14 +6,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import get_args
 
-from wsi_pipeline.config import flatten, recipes
-from wsi_pipeline.console import duration, printable, size, table
-from wsi_pipeline.files import read_record
-from wsi_pipeline.folder import OutputFolder
-from wsi_pipeline.job_record import running_jobs
-from wsi_pipeline.settings import Settings
-from wsi_pipeline.slidework.state import SlideState, Status
+from wsi_pipeline.records.config import flatten, recipes
+from wsi_pipeline.records.jobs import Pace
+from wsi_pipeline.records.settings import Settings
+from wsi_pipeline.records.slides import Progress
+from wsi_pipeline.runner.console import duration, printable, size, table
+from wsi_pipeline.runner.files import read_record
+from wsi_pipeline.runner.folder import OutputFolder
+from wsi_pipeline.runner.job import running_jobs
 from wsi_pipeline.stages.extract.catalogue import ENCODERS
+from wsi_pipeline.steps.slide_state import SlideState, Status
 
 MOST_LISTED = 20
 
@@ -25,7 +27,7 @@ def status_text(folder: OutputFolder, states: list[SlideState]) -> str:
         "Slides: " + ", ".join(f"{counts[status]} {status}" for status in get_args(Status)) + f"; {tiles} tiles stored."
     ]
     running = running_jobs(folder)
-    lines += [f"Running: {job['job']} on {job['host']}, pid {job['pid']}, since {job['started']}" for job in running]
+    lines += [f"Running: {job.job} on {job.host}, pid {job.pid}, since {job.started}" for job in running]
     lines += _speed(folder, bool(running))
     for status in ("failed", "partial", "no_tissue"):
         found = [state for state in states if state.status == status]
@@ -55,11 +57,11 @@ def _speed(folder: OutputFolder, running: bool) -> list[str]:
     """Say how fast the slides now in hand are going, and how fast the last job that encoded any went."""
     lines = []
     for path in sorted(folder.root.glob("features/*/*.zarr.partial/progress.json"))[:MOST_LISTED] if running else ():
-        if progress := read_record(path):
+        if progress := read_record(path, Progress):
             slide = path.parent.name.removesuffix(".zarr.partial")
-            lines.append(printable(f"Speed: {slide}, {progress['tiles_per_second']:.1f} tiles/s"))
-    if pace := read_record(folder.jobs / "pace.json"):
-        tiles, seconds = pace["encoded"], pace["seconds"]
+            lines.append(printable(f"Speed: {slide}, {progress.tiles_per_second:.1f} tiles/s"))
+    if pace := read_record(folder.jobs / "pace.json", Pace):
+        tiles, seconds = pace.encoded, pace.seconds
         lines.append(f"Latest job: {tiles} tiles in {duration(seconds)}, {tiles / seconds:.1f} tiles/s a worker.")
     return lines
 

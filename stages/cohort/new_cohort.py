@@ -30,6 +30,7 @@ def new_cohort(
     labels = _label_settings(given, trained.labels, trained.level)
     cohort = Cohort(trained.task.name, trained.level, (), patients_known=False)
     patients = {slide: patient for slide in slides if (patient := tcga_patient(slide))}
+    owners: dict[str, str] = {}
     if labels.file:
         slide_column, patient_column = labels.slide_column or "slide_id", labels.patient_column or "case_id"
         outcome = labels.target or (labels.time or "").split(",")[0]
@@ -60,7 +61,8 @@ def new_cohort(
     for name, members in bags.items():
         sample = samples.get(name) or Sample(name, (), patients.get(members[0], name))
         samples[name] = replace(sample, slides=tuple(sorted([*sample.slides, *members])))
-    return replace(cohort, samples=tuple(samples[name] for name in sorted(samples)), patients_known=known)
+    listed = tuple((name, patient) for name, patient in owners.items() if name and patient)
+    return replace(cohort, samples=tuple(samples[n] for n in sorted(samples)), patients_known=known, listed=listed)
 
 
 def _label_settings(given: LabelSettings, trained: LabelSettings, level: str) -> LabelSettings:

@@ -34,6 +34,7 @@ class Cohort:
     without_label: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     task_declared: bool = False
+    listed: tuple[tuple[str, str], ...] = ()  # for new slides: every slide in their table, with its patient
 
 
 @dataclass(frozen=True)

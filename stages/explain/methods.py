@@ -62,10 +62,11 @@ def features_text(width: int, identity: Mapping[str, Any], settings: Mapping[str
     area = "The whole scanned area was" if segment["method"] == "all" else "Tissue was segmented by optical density and"
     regions = ", within the supplied regions" if segment["include"] or segment["exclude"] else ""
     fast = ", read from a lower pyramid level where there was one," if identity["read"] == "fast" else ""
+    int8 = ", quantised to 8-bit integers" if identity.get("precision") == "int8" else ""
     return (
         f"{area} cut into non-overlapping tiles of {identity['tile_size']} pixels at {identity['mpp']:g} µm per pixel"
         f"{regions}; tiles with at least {settings['tile']['min_tissue']:.0%} tissue were kept. Each tile{fast} was "
-        f"resized and encoded to {width} values by {identity['extractor']}, with frozen weights."
+        f"resized and encoded to {width} values by {identity['extractor']}, with frozen weights{int8}."
     )
 
 

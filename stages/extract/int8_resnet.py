@@ -46,7 +46,7 @@ class Int8Conv:
 
     def onto(self, maps: Tensor, shortcut: Tensor, scale: float = 1.0, zero: int = 0) -> Tensor:
         """Return relu(output + shortcut), in the shortcut's place."""
-        addition = (1.0, 0, None, scale, zero, "sum", 1.0, "relu", [], "")
+        addition: tuple[object, ...] = (1.0, 0, None, scale, zero, "sum", 1.0, "relu", [], "")
         return torch.ops.onednn.qconv2d_pointwise.binary(*self._operands(maps), shortcut, *self._rest(), *addition)
 
     def _operands(self, maps: Tensor) -> tuple[Any, ...]:
@@ -65,7 +65,7 @@ class Int8Stage:
     def __init__(self, blocks: Any, seen: Tensor, before: Tensor) -> None:
         folded = [[_fold(getattr(block, f"conv{n}"), getattr(block, f"bn{n}")) for n in (1, 2, 3)] for block in blocks]
         projection = _fold(*blocks[0].downsample)
-        streams, inner, projected = [seen], [], projection(seen)
+        streams, inner, projected = [seen], list[Any](), projection(seen)
         for narrow, spatial, widen in folded:
             narrowed = narrow(streams[-1]).relu()
             mixed = spatial(narrowed).relu()
@@ -104,7 +104,7 @@ class Int8ResNet:
         scales = _scales(seen)
         self._stem = Int8Conv(stem, (pixels / std).permute(0, 3, 1, 2), 1 / std, scales)
         # Zero padding after normalising is the mean colour before it.
-        self._margin, self._mean_colour = self._stem.padding[0], mean.round().to(torch.uint8)
+        self._margin, self._mean_colour = int(resnet.conv1.padding[0]), mean.round().to(torch.uint8)
         self._stem.padding, self._stages = [0, 0], []
         seen = halve_by_maximum(seen)
         for blocks in (resnet.layer1, resnet.layer2, resnet.layer3):

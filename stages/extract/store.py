@@ -1,20 +1,19 @@
 """The feature store: a Zarr 3 group of `features` and `coords`. docs/formats.md specifies it."""
 
+import json
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+import google_crc32c
 import numpy as np
 
-from wsi_pipeline.stages.errors import SlideError, StorageError
+from wsi_pipeline.stages.errors import SlideError
 
 CHUNK_ROWS = 128
 CHECKSUM_BYTES = 4
-
-
-class DamagedStore(StorageError):
-    """A chunk is missing, cut short or fails its checksum."""
+COORDS = "coords/c.0.0"
 
 
 @dataclass(frozen=True)
@@ -26,13 +25,54 @@ class SlideFeatures:
     footprint: int | None = None
 
 
+@dataclass(frozen=True)
+class Layout:
+    """All that decides a store's files."""
+
+    tiles: int
+    width: int
+    dtype: str
+    has_coords: bool
+
+    def chunks(self) -> list[str]:
+        return [f"features/c.{index}.0" for index in range(math.ceil(self.tiles / CHUNK_ROWS))]
+
+    def files(self) -> dict[str, int | None]:
+        """Return the files of the arrays, each with its size where that is fixed."""
+        chunk = CHUNK_ROWS * self.width * np.dtype(self.dtype).itemsize + CHECKSUM_BYTES
+        coords = {"coords/zarr.json": None, COORDS: self.tiles * 16 + CHECKSUM_BYTES} if self.has_coords else {}
+        return {**dict.fromkeys(self.chunks(), chunk), "features/zarr.json": None, **coords}
+
+    def decode(self, read: Callable[[str], bytes], footprint: int | None) -> SlideFeatures:
+        """Take the arrays straight from their raw chunks, so that the bytes used are the bytes that `read` checked."""
+        features = np.empty((self.tiles, self.width), self.dtype)
+        for index, name in enumerate(self.chunks()):
+            rows = features[index * CHUNK_ROWS :][:CHUNK_ROWS]
+            rows[:] = np.frombuffer(read(name), self.dtype, rows.size).reshape(rows.shape)
+        if not self.has_coords:
+            return SlideFeatures(features, None, footprint)
+        return SlideFeatures(
+            features, np.frombuffer(read(COORDS), "<i8", 2 * self.tiles).reshape(-1, 2).copy(), footprint
+        )
+
+
+def is_intact(name: str, content: bytes) -> bool:
+    """Check one of a store's files by itself: a chunk ends in its own CRC."""
+    if not name.endswith(".json"):
+        return google_crc32c.value(content[:-CHECKSUM_BYTES]) == int.from_bytes(content[-CHECKSUM_BYTES:], "little")
+    try:
+        return json.loads(content)["node_type"] == "array"
+    except (ValueError, KeyError):
+        return False
+
+
 class StoreWriter:
     """Appends rows to a store under construction."""
 
     def __init__(self, path: Path) -> None:
         import zarr
 
-        self._group = zarr.open_group(path, mode="r+")
+        self._path = path
         self._features = zarr.open_array(path / "features", mode="r+")
 
     @classmethod
@@ -59,16 +99,19 @@ class StoreWriter:
             raise SlideError("some features are not finite numbers within float16's range. Try --precision float32.")
         self._features[start : start + len(stored)] = stored
 
-    def read(self, start: int, stop: int) -> np.ndarray:
-        return _read_checked(self._features, slice(start, stop))
+    def holds(self, rows: int) -> bool:
+        """Tell whether this many rows were written, and are undamaged."""
+        chunks = {name: self._path / name for name in self._layout(rows, False).chunks()}
+        return all(path.is_file() and is_intact(name, path.read_bytes()) for name, path in chunks.items())
 
-    def finish(self, rows: int, coords: np.ndarray | None, attributes: dict[str, Any]) -> None:
-        """Cut the store to `rows`, and add the coordinates and attributes."""
+    def finish(self, rows: int, coords: np.ndarray | None) -> Layout:
+        """Cut the store to `rows`, and add the coordinates."""
+        import zarr
 
         self._features.resize((rows, self._features.shape[1]))
         if coords is not None:
-            self._group.create_array(
-                "coords",
+            zarr.create_array(
+                self._path / "coords",
                 data=coords.astype(np.int64),
                 chunks=(rows, 2),
                 fill_value=np.iinfo(np.int64).min,
@@ -76,44 +119,7 @@ class StoreWriter:
                 chunk_key_encoding={"name": "default", "separator": "."},
                 overwrite=True,
             )
-        layout = {"tiles": rows, "width": self._features.shape[1], "has_coords": coords is not None}
-        self._group.attrs.put({**attributes, **layout, "dtype": str(self._features.dtype)})
+        return self._layout(rows, coords is not None)
 
-
-def data_files(attributes: dict[str, Any]) -> dict[str, int | None]:
-    """Return the files that a complete store holds, each with its size where that is fixed."""
-    rows = attributes["tiles"]
-    chunk = CHUNK_ROWS * attributes["width"] * np.dtype(attributes["dtype"]).itemsize + CHECKSUM_BYTES
-    files: dict[str, int | None] = {f"features/c.{index}.0": chunk for index in range(math.ceil(rows / CHUNK_ROWS))}
-    files["features/zarr.json"] = None
-    if attributes["has_coords"]:
-        files |= {"coords/zarr.json": None, "coords/c.0.0": rows * 16 + CHECKSUM_BYTES}
-    return files
-
-
-def read_store(path: Path) -> SlideFeatures:
-    """Read a whole store, checking every chunk."""
-    import zarr
-
-    try:
-        attributes: dict[str, Any] = dict(zarr.open_group(path, mode="r").attrs)
-        features = _read_checked(zarr.open_array(path / "features", mode="r"), slice(None))
-        coords = np.asarray(zarr.open_array(path / "coords", mode="r")[:]) if attributes["has_coords"] else None
-        if features.shape != (attributes["tiles"], attributes["width"]):
-            raise ValueError("its shape differs from its record")
-        if coords is not None and (coords == np.iinfo(np.int64).min).any():
-            raise ValueError("its coordinates are missing")
-    except (ValueError, KeyError, FileNotFoundError, DamagedStore) as error:
-        raise DamagedStore(f"{path} is damaged: {error}") from error
-    return SlideFeatures(features, coords, attributes.get("footprint"))
-
-
-def _read_checked(array: Any, rows: slice) -> np.ndarray:
-    try:
-        features = np.asarray(array[rows])
-    except ValueError as error:
-        raise DamagedStore("a chunk fails its checksum") from error
-    # A missing chunk is NaN throughout, and the checksum covers the rest, so one column tells.
-    if np.isnan(features[:, 0]).any():
-        raise DamagedStore("a chunk is missing")
-    return features
+    def _layout(self, rows: int, has_coords: bool) -> Layout:
+        return Layout(rows, self._features.shape[1], str(self._features.dtype), has_coords)

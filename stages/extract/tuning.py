@@ -73,7 +73,8 @@ class PackedLinear(nn.Module):
     def __init__(self, linear: nn.Linear, gelu: bool) -> None:
         super().__init__()
         self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight, self.USUAL_ROWS)
-        self.bias, self.activation = linear.bias, ("gelu", [], "none") if gelu else ("none", [], "")
+        self.bias = linear.bias
+        self.activation: tuple[object, ...] = ("gelu", [], "none") if gelu else ("none", [], "")
 
     def forward(self, rows: Tensor) -> Tensor:
         return torch.ops.mkldnn._linear_pointwise(rows.to(self.packed.dtype), self.packed, self.bias, *self.activation)

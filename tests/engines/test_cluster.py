@@ -10,12 +10,12 @@ import distributed
 import pytest
 from support import wait_for
 
-from wsi_pipeline.engines import cluster as cluster_module
-from wsi_pipeline.engines import on_worker
-from wsi_pipeline.engines.cluster import ClusterEngine
-from wsi_pipeline.engines.hardware import usable_memory
-from wsi_pipeline.engines.worker import Crash
-from wsi_pipeline.settings import Settings
+from wsi_pipeline.records.settings import JobSettings
+from wsi_pipeline.runner.engines import cluster as cluster_module
+from wsi_pipeline.runner.engines import on_worker
+from wsi_pipeline.runner.engines.cluster import ClusterEngine
+from wsi_pipeline.runner.engines.hardware import usable_memory
+from wsi_pipeline.runner.engines.worker import Crash
 from wsi_pipeline.stages.errors import UsageError
 
 ACTIONS = {}
@@ -42,7 +42,7 @@ def threaded(workers):
 
 
 def joined(cluster):
-    return closing(ClusterEngine(Settings(jobs={"scheduler": cluster.scheduler_address}), None))
+    return closing(ClusterEngine(JobSettings(scheduler=cluster.scheduler_address), None, None))
 
 
 def results(engine, tasks, on_event=print):
@@ -147,7 +147,7 @@ def test_of_three_tasks_on_a_dying_worker_only_the_guilty_one_crashes(tmp_path):
                 time.sleep(0.01)  # The first try lasts until the worker dies.
             return worker.index
 
-    with closing(ClusterEngine(Settings(), 1)) as engine:
+    with closing(ClusterEngine(JobSettings(), None, 1)) as engine:
         tasks = map(Mortal, ["before", "guilty", "after", "last"])
         ended = {task.name: result for task, result in engine.map(list(tasks), print)}
     assert ended == {"before": 0, "guilty": Crash("crashed, hung or ran out of memory 4 times"), "after": 0, "last": 0}

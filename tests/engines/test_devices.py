@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from wsi_pipeline.engines import cuda_build, hardware
+from wsi_pipeline.runner.engines import cuda_build, hardware
 from wsi_pipeline.stages.errors import UsageError
 
 CUDA_13 = "13.0", ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120"]

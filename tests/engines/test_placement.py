@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from wsi_pipeline.engines.placement import ATTEMPTS, Placement
+from wsi_pipeline.runner.engines.placement import ATTEMPTS, Placement
 
 
 def tasks(count, overlaps):

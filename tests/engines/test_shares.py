@@ -3,9 +3,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from wsi_pipeline.engines import hardware
-from wsi_pipeline.engines.on_worker import introduce
-from wsi_pipeline.engines.shares import Share, share_out
+from wsi_pipeline.runner.engines import hardware
+from wsi_pipeline.runner.engines.on_worker import introduce
+from wsi_pipeline.runner.engines.shares import Share, share_out
 
 GB = 1 << 30
 

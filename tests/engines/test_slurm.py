@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 from distributed.cli.dask_worker import main as dask_worker
 
-from wsi_pipeline.engines import slurm
-from wsi_pipeline.engines.cluster import ClusterEngine
-from wsi_pipeline.engines.slurm import SlurmJobs
-from wsi_pipeline.settings import Settings
+from wsi_pipeline.records.settings import JobSettings
+from wsi_pipeline.runner.engines import slurm
+from wsi_pipeline.runner.engines.cluster import ClusterEngine
+from wsi_pipeline.runner.engines.slurm import SlurmJobs
 from wsi_pipeline.stages.errors import PipelineError
 
 COMMANDS = {
@@ -40,7 +40,7 @@ def test_jobs_that_die_at_start_up_are_replaced_and_then_an_error():
     Path("queue").write_text("1|FAILED|NonZeroExitCode\n")
     section = {"cores": 2, "processes": 2, "memory": "1GB", "interface": "lo", "worker_extra_args": ["--no-dashboard"]}
     said = []
-    with closing(ClusterEngine(Settings(slurm=section), None)) as engine, pytest.raises(PipelineError, match="3 Slurm"):
+    with closing(ClusterEngine(JobSettings(), section, None)) as engine, pytest.raises(PipelineError, match="3 Slurm"):
         list(engine.map([print], lambda event: said.append(event["warning"])))
     assert len(said) == 3 and "job 1 never brought a worker" in said[0] and "FAILED (NonZeroExitCode)" in said[0]
 

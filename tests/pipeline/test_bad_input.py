@@ -14,13 +14,10 @@ from fixtures import tissue_pixels, write_small_cohort, write_svs
 from support import cli, corrupt, states, stores
 
 import wsi_pipeline
-from wsi_pipeline.slidework.identity import fingerprint
-from wsi_pipeline.slidework.sources import find_slides, shard_of
+from wsi_pipeline.inputs.identity import fingerprint
+from wsi_pipeline.inputs.sources import find_slides, shard_of
 
-
-@pytest.fixture(autouse=True)
-def here(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("here")
 
 
 def touch(*names):

@@ -8,8 +8,8 @@ from fixtures import tissue_pixels, write_svs
 from support import cli, rows, states, stores
 
 import wsi_pipeline
-from wsi_pipeline.folder import OutputFolder
-from wsi_pipeline.training.feature_sets import open_set
+from wsi_pipeline.inputs.feature_sets import open_set
+from wsi_pipeline.runner.folder import OutputFolder
 
 
 def results(out="wsi-out"):

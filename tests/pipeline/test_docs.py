@@ -12,7 +12,7 @@ import typer
 from support import cli, rows
 
 from wsi_pipeline.cli.commands import app
-from wsi_pipeline.config import load_settings
+from wsi_pipeline.records.config import load_settings
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

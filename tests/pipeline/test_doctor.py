@@ -7,7 +7,7 @@ import torch
 
 import wsi_pipeline
 from wsi_pipeline import diagnosis
-from wsi_pipeline.diagnosis import Check
+from wsi_pipeline.commands.doctor import Check
 from wsi_pipeline.stages.aggregate import trial
 from wsi_pipeline.stages.extract import trials, tuning
 from wsi_pipeline.stages.extract.catalogue import ENCODERS

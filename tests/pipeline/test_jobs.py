@@ -11,10 +11,13 @@ from fixtures import tissue_pixels, write_small_cohort, write_svs
 from support import cli, start, states, stores, wait_for
 from workers import dask_cluster
 
-from wsi_pipeline.engines import hardware
-from wsi_pipeline.engines.worker import Worker
+from wsi_pipeline.runner.engines import hardware
+from wsi_pipeline.runner.engines.worker import Worker
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="sends signals and reads cgroups as on Linux")
+pytestmark = [
+    pytest.mark.usefixtures("here"),
+    pytest.mark.skipif(sys.platform != "linux", reason="sends signals and reads cgroups as on Linux"),
+]
 
 TRAP = """
 import ctypes, os, openslide
@@ -25,11 +28,6 @@ def trapped(path):
     return detect(path)
 openslide.OpenSlide.detect_format = trapped
 """
-
-
-@pytest.fixture(autouse=True)
-def here(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from wsi_pipeline.files import locked
+from wsi_pipeline.runner.files import locked
 from wsi_pipeline.stages.errors import StorageError
 
 

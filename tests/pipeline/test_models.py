@@ -73,9 +73,9 @@ def test_export_repeats_itself_but_never_writes_over_other_features(project):
 
 
 def test_every_aggregator_trains_saves_reloads_and_explains(project):
-    from wsi_pipeline.folder import OutputFolder
-    from wsi_pipeline.reporting.attending import Attender
-    from wsi_pipeline.training.runs import open_run
+    from wsi_pipeline.inputs.attending import Attender
+    from wsi_pipeline.inputs.runs import open_run
+    from wsi_pipeline.runner.folder import OutputFolder
 
     # Four slides keep the largest networks quick.
     Path("few.csv").write_text("\n".join(Path("labels.csv").read_text().splitlines()[:5]))
@@ -85,9 +85,9 @@ def test_every_aggregator_trains_saves_reloads_and_explains(project):
     folds = {tuple(row["fold"] for row in rows(run / "predictions.csv")) for run in result.runs[1:]}
     assert len(folds) == 1
     for name in AGGREGATORS:
-        run = open_run(folder := OutputFolder(result.out), f"all-{name}")
-        attended = Attender(folder, run, "cpu").attend(run.parts[1], run.parts[1].samples[0])
-        np.testing.assert_allclose(attended.output, run.parts[1].output[0], atol=1e-6)
+        run = open_run(OutputFolder(result.out), f"all-{name}")
+        attended = Attender(run, "cpu").attend(part := run.predictions.parts[1], part.samples[0])
+        np.testing.assert_allclose(attended.output, part.output[0], atol=1e-6)
         assert attended.weights.sum() == pytest.approx(1, abs=1e-5)
 
 
@@ -226,8 +226,9 @@ def test_explain_writes_every_file_with_or_without_the_slide(project):
 
 @pytest.mark.parametrize("mpp", [0.5, 0.25, 0.346])
 def test_tiles_lie_on_the_tissue_in_both_backdrops(tmp_path, tiny, mpp):
-    from wsi_pipeline.folder import OutputFolder
-    from wsi_pipeline.reporting.scenes import Scene
+    from wsi_pipeline.inputs.scenes import Scene
+    from wsi_pipeline.records.slides import ExtractedStore
+    from wsi_pipeline.runner.folder import OutputFolder
 
     side = round(256 / mpp)
     pixels = np.full((3 * side + 37, 5 * side + 53, 3), 243, np.uint8)
@@ -239,6 +240,6 @@ def test_tiles_lie_on_the_tissue_in_both_backdrops(tmp_path, tiny, mpp):
     group = zarr.open_group(result.features[0] / "a.zarr")
     assert group["coords"][:].tolist() == [[3 * side, 2 * side], [4 * side, 2 * side]]
     for file in (str(slide), None):
-        backdrop = Scene(OutputFolder(tmp_path), "a", dict(group.attrs), file).backdrop
+        backdrop = Scene(OutputFolder(tmp_path), "a", ExtractedStore(**group.attrs), file).backdrop
         stained = np.argwhere(backdrop.pixels.min(2) < 180)[:, ::-1] * backdrop.extent[2] / backdrop.pixels.shape[1]
         np.testing.assert_allclose([stained.min(0), stained.max(0)], np.array([[3, 2], [5, 3]]) * side, atol=side / 8)

@@ -13,18 +13,19 @@ import typer
 
 import wsi_pipeline
 from wsi_pipeline.cli.commands import app
-from wsi_pipeline.config import FIELDS, SHORT_NAMES, recipes
 from wsi_pipeline.stages.aggregate.bags import Bag
 from wsi_pipeline.stages.aggregate.grid import square_cells
 from wsi_pipeline.stages.aggregate.model import Model
 from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS, NetworkSettings
 
 if (Path(wsi_pipeline.stages.__file__).parent / "tasks").is_dir():
+    from wsi_pipeline.records.config import FIELDS, SHORT_NAMES, recipes
     from wsi_pipeline.stages.tasks.catalogue import TASKS
     from wsi_pipeline.stages.tasks.classification.objective import CrossEntropy
 
     restore = partial(Model.restore, TASKS["classification"])
 else:  # a release from before the tasks had a package
+    from wsi_pipeline.config import FIELDS, SHORT_NAMES, recipes
     from wsi_pipeline.stages.aggregate.tasks import Classification as CrossEntropy
 
     restore = Model.restore

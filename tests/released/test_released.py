@@ -11,13 +11,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 from fixtures import write_small_cohort
-from support import cli, rows, start, wait_for
+from support import cli, rot, rows, start, wait_for
 
 import wsi_pipeline
+from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS
 
-RELEASES = {"format-1": "132c2934ec7da594a52c3ed97b8063c0dd72bfa3"}
+RELEASES = {"format-1": "8eaec558f628741cb7fe10153160c2c6850f90f0"}
 HERE = Path(__file__).parent
 STOPPED = ["--labels", "labels.csv", "--target", "label", "--folds", 2, "--epochs", 12, "--name", "stopped"]
+EVERY = ["--labels", "labels.csv", "--target", "label", "--folds", 2, "--epochs", 1]
 
 pytestmark = pytest.mark.xdist_group("released")
 
@@ -44,10 +46,13 @@ def release(request, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def written(release, training_flags, tmp_path_factory):
-    """A folder in which the release finished one run and was killed in another."""
+    """A folder in which the release finished one run, was killed in another, and compared every aggregator."""
     folder = tmp_path_factory.mktemp("written")
     write_small_cohort(folder, 6)
     cli("run", "slides", *training_flags, "--epochs", 2, cwd=folder, env=release)
+    cli("export", "theirs", "--format", "trident", cwd=folder, env=release)
+    cli("import", "theirs", "--as", "f", "--out", "imported", cwd=folder, env=release)
+    cli("compare", "--aggregators", "all", *EVERY, "--out", "imported", cwd=folder, env=release)
     job = start("train", *STOPPED, cwd=folder, env=release)
     wait_for(lambda: list(folder.glob("wsi-out/checkpoints/*/fold-0.checkpoint")), job)
     os.killpg(job.pid, signal.SIGKILL)
@@ -57,7 +62,7 @@ def written(release, training_flags, tmp_path_factory):
 
 @pytest.fixture
 def inherited(written, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(written, tmp_path / "inherited"))
+    monkeypatch.chdir(shutil.copytree(written, tmp_path / "inherited", ignore=shutil.ignore_patterns("imported")))
 
 
 def test_slides_and_folds_are_still_cached(inherited, training_flags):
@@ -76,6 +81,49 @@ def test_a_model_still_gives_its_predictions_and_explains_them(inherited):
     now = [by_fold[int(row["fold"])][index][0] for index, row in enumerate(then)]
     np.testing.assert_allclose(now, [float(row["p_dark"]) for row in then], atol=1e-6)
     assert not wsi_pipeline.explain("s00", name="deltamil").failed
+
+
+def test_every_aggregators_model_predicts_the_same(written, inline, here):
+    out = shutil.copytree(written / "imported/features", "out/features").rpartition("/")[0]
+    for aggregator in set(AGGREGATORS) & set(os.listdir(written / "imported/runs")):
+        (run,) = wsi_pipeline.predict(model=written / "imported/runs" / aggregator, out=out, name=aggregator).runs
+        by_fold = json.loads((run / "run.json").read_text())["parts"][0]["fold_outputs"]
+        then = rows(written / "imported/runs" / aggregator / "predictions.csv")
+        now = [by_fold[int(row["fold"])][index][0] for index, row in enumerate(then)]
+        np.testing.assert_allclose(now, [float(row["p_dark"]) for row in then], atol=1e-4, err_msg=aggregator)
+    assert len(os.listdir("out/runs")) == len(os.listdir(written / "imported/runs")) - 1
+
+
+def test_imported_bags_and_a_comparisons_folds_are_still_cached(written, monkeypatch):
+    monkeypatch.chdir(written)
+    assert "0 imported, 6 cached" in cli("import", "theirs", "--as", "f", "--out", "imported").stderr
+    assert "0 computed, 2 cached" in cli("train", *EVERY, "--aggregator", "max", "--out", "imported").stderr
+    assert "querent" in wsi_pipeline.report(out="imported", name="compare").read_text()
+
+
+def test_its_stores_lend_their_tiles_and_its_damage_is_not_copied_on(inherited, training_flags):
+    rot("wsi-out/runs/deltamil/model/fold-1.safetensors")
+    assert "1 computed, 2 cached" in cli("run", "slides", *training_flags, "--epochs", 2).stderr
+    assert "Encoded" not in cli("extract", "slides", *training_flags[8:], "--set", "min_tissue=0.7").stderr
+
+
+def test_its_model_knows_its_patients_beside_its_run_and_says_so_where_it_cannot(inherited, inline, capsys):
+    write_small_cohort(Path("more"), 6, 768, 512)
+    shutil.copytree("wsi-out/runs/deltamil/model", "alone")
+    assert not wsi_pipeline.predict("more/slides", model="wsi-out/runs/deltamil", labels="labels.csv").metrics
+    assert wsi_pipeline.predict("more/slides", model="alone", labels="labels.csv").metrics
+    assert "may be in training: this model holds no ids" in capsys.readouterr().err
+
+
+def test_a_program_written_against_it_runs_unchanged(release, tiny, tmp_path):
+    found = []
+    for name, env in {"then": release, "now": None}.items():
+        write_small_cohort(tmp_path / name, 6, 512, 512)
+        program = [sys.executable, HERE / "program.py"]
+        found.append(
+            json.loads(cli(tiny[1], tiny[3], prefix=program, cwd=tmp_path / name, env=env).stdout.splitlines()[-1])
+        )
+    assert found[0] == found[1]
 
 
 def test_names_and_every_aggregators_weights_keep_their_meaning(release, tmp_path):

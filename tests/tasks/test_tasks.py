@@ -49,5 +49,7 @@ def test_no_template_names_a_task():
 
 
 def test_planning_a_job_loads_no_heavy_library():
-    code = "import sys, wsi_pipeline.jobs; print(*{'torch', 'matplotlib', 'scipy', 'sklearn'} & set(sys.modules))"
+    code = (
+        "import sys, wsi_pipeline.commands.run; print(*{'torch', 'matplotlib', 'scipy', 'sklearn'} & set(sys.modules))"
+    )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split() == []

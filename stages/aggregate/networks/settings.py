@@ -60,6 +60,11 @@ class NetworkSettings(_WithOptions):
         return name
 
     @property
+    def label(self) -> str:
+        """The default name of its runs."""
+        return self.aggregator
+
+    @property
     def uses_positions(self) -> bool:
         return DECLARATIONS[self.aggregator].uses_positions
 

@@ -1,10 +1,9 @@
 """Writing a bag where and how CLAM, TRIDENT or STAMP expects it."""
 
+import io
 import math
 import re
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -36,10 +35,8 @@ def _write_clam(bag: ForeignBag, folder: Path) -> list[Path]:
             attributes = {"patch_size": bag.footprint, "patch_level": 0, "downsample": [1.0, 1.0], "name": bag.id}
             attributes |= _original(bag, "clam", "coords_attributes")
             written.append(_write_h5(folder / "patches" / f"{bag.id}.h5", {"coords": (bag.coords, attributes)}))
-    path = folder / "pt_files" / f"{bag.id}.pt"
-    with _renamed_when_complete(path) as temporary, temporary.open("wb") as file:
-        torch.save(torch.from_numpy(features), file)
-    return [*written, path]
+    torch.save(torch.from_numpy(features), content := io.BytesIO())
+    return [*written, _write(folder / "pt_files" / f"{bag.id}.pt", content)]
 
 
 def _write_trident(bag: ForeignBag, folder: Path) -> list[Path]:
@@ -145,21 +142,21 @@ def _folder_name(encoder: str) -> str:
 
 
 def _write_h5(path: Path, datasets: dict[str, Dataset], root: dict[str, Any] | None = None) -> Path:
-    with _renamed_when_complete(path) as temporary, h5py.File(temporary, "w") as h5:
+    with h5py.File(content := io.BytesIO(), "w") as h5:
         h5.attrs.update(root or {})
         for name, (values, attributes) in datasets.items():
             h5.create_dataset(name, data=values).attrs.update(attributes)
-    return path
+    return _write(path, content)
 
 
-@contextmanager
-def _renamed_when_complete(path: Path) -> Iterator[Path]:
+def _write(path: Path, content: io.BytesIO) -> Path:
+    """Files are built in memory, because HDF5 and torch crash on a failed write instead of reporting it."""
     temporary = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            yield temporary
-            temporary.replace(path)
+            temporary.write_bytes(content.getbuffer())
+            return temporary.replace(path)
         finally:
             temporary.unlink(missing_ok=True)
     except OSError as error:

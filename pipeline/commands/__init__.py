@@ -1,0 +1,1 @@
+"""The public functions. Each chooses steps, and hands them to the runner."""

@@ -1,0 +1,70 @@
+"""`compare`: several models on the same folds."""
+
+from typing import Any
+
+from wsi_pipeline.commands.result import Result, announce
+from wsi_pipeline.commands.slidework import refuse_shard
+from wsi_pipeline.commands.train import raise_failures, train_stored
+from wsi_pipeline.inputs.runs import Run
+from wsi_pipeline.records.base import digest
+from wsi_pipeline.records.config import Config, Overrides, changed, flatten, load_settings
+from wsi_pipeline.records.settings import Settings
+from wsi_pipeline.runner.folder import OutputFolder, checked_name
+from wsi_pipeline.runner.job import open_job
+from wsi_pipeline.runner.step import ensure
+from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS
+from wsi_pipeline.stages.errors import UsageError
+from wsi_pipeline.steps.comparison import ComparisonStep
+from wsi_pipeline.steps.report import ensure_report
+
+
+def compare(*, config: Config = None, settings: Overrides = None, **flags: Any) -> Result:
+    """Train several aggregators on the same folds, and compare each with the first."""
+    chosen = load_settings(config, settings, flags)
+    name, models = checked_name(chosen.name or "compare", "--name"), plan_comparison(chosen)
+    refuse_shard(chosen.jobs.shard)
+    OutputFolder(chosen.out).require()
+    variants = {run: each for runs in models.values() for run, each in runs.items()}
+    if name in variants:
+        raise UsageError(f"A variant and the comparison are both called {name}. Give the comparison another --name.")
+    with open_job(chosen, "compare") as job:
+        result, trained, failures = train_stored(job, chosen, variants, reports=False)
+        # A model that lacks one of its seeds cannot be paired with the others.
+        members = {
+            model: [trained[run].run for run in runs] for model, runs in models.items() if runs.keys() <= trained.keys()
+        }
+        comparison = None
+        if members:
+            key = digest([(model, [(run.name, run.key) for run in runs]) for model, runs in members.items()])
+            account = next(iter(trained.values())).account
+            comparison = Run(job.folder, ensure(ComparisonStep(job.folder, name, key), members, account))
+            ensure_report(comparison, account)
+        for each in trained.values():
+            ensure_report(*each, comparison.record.table if comparison else ())
+        if comparison:
+            announce(result, comparison)
+        result.runs += [each.run.path for each in trained.values()]
+        raise_failures(failures)
+        return result
+
+
+def plan_comparison(settings: Settings) -> dict[str, dict[str, Settings]]:
+    """Return, for each model, its runs' names and settings: one run a seed."""
+    asked = settings.compare
+    aggregators = AGGREGATORS if asked.aggregators == ("all",) else asked.aggregators
+    models = {name: {"aggregator": name} for name in aggregators} | asked.variants
+    if not models:
+        raise UsageError("Say what to compare: --aggregators a,b,c (or all), or a --config with [compare.variants].")
+    seeds, plans = asked.seeds or (settings.train.seed,), {}
+    for model, overrides in models.items():
+        names = flatten(overrides, f"variant {model}")
+        if fixed := [name for name in names if name == "train.seed" or not name.startswith(("network.", "train."))]:
+            raise UsageError(f"Variant {model} sets {fixed[0]}. Variants share folds, so only network and train vary.")
+        stem = f"{settings.name}-{model}" if settings.name else model
+        plans[model] = {
+            checked_name(f"{stem}-seed{seed}" if len(seeds) > 1 else stem, "The run name"): changed(
+                settings, names | {"train.seed": seed}, f"variant {model}"
+            )
+            for seed in seeds
+        }
+    return plans

@@ -1,0 +1,150 @@
+"""`explain` and `report`: what is derived from a finished run."""
+
+from collections import defaultdict
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+from wsi_pipeline.commands.result import Result
+from wsi_pipeline.inputs.attending import Attender
+from wsi_pipeline.inputs.plans import VERSIONS
+from wsi_pipeline.inputs.roster import read_roster
+from wsi_pipeline.inputs.runs import Run, open_run
+from wsi_pipeline.inputs.sources import Slides, listed
+from wsi_pipeline.records.base import digest
+from wsi_pipeline.records.config import Config, Overrides, PathLike, load_settings
+from wsi_pipeline.runner.console import ProgressDisplay, say, shown, warn
+from wsi_pipeline.runner.folder import OutputFolder
+from wsi_pipeline.runner.job import open_job
+from wsi_pipeline.runner.step import ensure
+from wsi_pipeline.runner.stored import Damaged
+from wsi_pipeline.stages.cohort.identifiers import match_slides
+from wsi_pipeline.stages.cohort.samples import Sample
+from wsi_pipeline.stages.errors import SlideError, UsageError, listing
+from wsi_pipeline.stages.evaluate.predictions import Part, Row
+from wsi_pipeline.steps.report import ensure_report
+from wsi_pipeline.steps.slide_state import SlideState
+
+
+def report(*, config: Config = None, settings: Overrides = None, **flags: Any) -> Path:
+    """Write a run's report.html again, with whatever `explain` has added."""
+    chosen = load_settings(config, settings, flags)
+    OutputFolder(chosen.out).require()
+    with open_job(chosen, "report") as job:
+        return chosen.out / ensure_report(open_run(job.folder, chosen.name), anew=True).relative_to(job.folder.root)
+
+
+def explain(
+    slides: Slides = (),
+    *,
+    annotations: PathLike | None = None,
+    retention: bool | None = None,
+    config: Config = None,
+    settings: Overrides = None,
+    **flags: Any,
+) -> Result:
+    """Write attention maps for these slide ids, or for all of a run's, and test whether the attention matters."""
+    chosen, ids = load_settings(config, settings, flags), list(map(str, listed(slides)))
+    OutputFolder(chosen.out).require()
+    with open_job(chosen, "explain") as job:
+        explainer = Explainer(open_run(job.folder, chosen.name), chosen.jobs.device, annotations)
+        result, bags = Result(job.folder.root), _chosen(explainer.first, ids)
+        with ProgressDisplay("Attention", len(bags), quiet=True) as display:
+            for part, sample in bags:
+                try:
+                    result.slides += explainer.explain(part, sample)
+                    display.finish(sample.id, "explained")
+                except (SlideError, Damaged) as error:
+                    result.slides += [SlideState(slide, "failed", message=str(error)) for slide in sample.slides]
+                    display.finish(sample.id, f"failed: {error}", failed=True)
+        for note, names in explainer.notes.items():
+            warn(f"{note}: {listing(list(dict.fromkeys(names)), 5)}")
+        explainer.score_regions()
+        if (not ids if retention is None else retention) and not result.failed:
+            explainer.test_retention(asked=bool(retention))
+        result.runs.append(ensure_report(explainer.run).parent)
+        done, where = len(result.slides) - len(result.failed), shown(result.runs[0] / "attention")
+        say(f"Attention: {done} slides explained, {len(result.failed)} failed, in {where}")
+        return result
+
+
+class Explainer:
+    """For a comparison, each model's first seed is explained, and the figures show them together."""
+
+    def __init__(self, run: Run, device: str, annotations: PathLike | None) -> None:
+        members = {model: runs[0] for model, runs in run.members().items()} or {run.name: run}
+        self.run, self.first, self.notes = run, next(iter(members.values())), defaultdict[str, list[str]](list)
+        self._attenders = {model: Attender(member, device) for model, member in members.items()}
+        self._basis = digest(VERSIONS["explain"], [member.key for member in members.values()])
+        self._marked = _annotation_files(annotations, list(self.first.record.stamps))
+        self._paths, self._region_rows = read_roster(run.folder).paths, list[Row]()
+
+    def explain(self, part: Part, sample: Sample) -> list[SlideState]:
+        from wsi_pipeline.inputs.scenes import Scene
+        from wsi_pipeline.stages.segment.geojson import read_regions
+        from wsi_pipeline.steps.attention import AttentionStep, SideBySideStep
+
+        folder, stores = self.run.folder, {slide: self.first.bags.store(slide).record for slide in sample.slides}
+        scenes = {
+            slide: Scene(folder, slide, each, self._paths.get(each.fingerprint)) for slide, each in stores.items()
+        }
+        regions = {
+            slide: read_regions(self._marked[slide], scenes[slide].origin) for slide in scenes if slide in self._marked
+        }
+        name, drawn = f"attention-{digest(sample.id)}", {slide: shape.wkb_hex for slide, shape in regions.items()}
+        for model, attender in self._attenders.items():
+            own = attender.run.predictions.parts[part.fold or 0]
+            step = AttentionStep(
+                folder, attender.run, name, digest(VERSIONS["explain"], drawn), own, sample, scenes, regions
+            )
+            maps = ensure(step, attender).record
+            self._region_rows += [{"model": model} | row for row in maps.region_scores]
+            for note, slide in maps.notes:
+                self.notes[note].append(slide)
+        if self.run.record.members:
+            ensure(
+                SideBySideStep(folder, self.run, name, digest(self._basis, drawn), part, sample, scenes, regions),
+                self._attenders,
+            )
+        return [SlideState(slide, "done", store.tiles) for slide, store in stores.items()]
+
+    def score_regions(self) -> None:
+        from wsi_pipeline.steps.experiments import AnnotationsStep
+
+        if rows := self._region_rows:
+            ensure(AnnotationsStep(self.run.folder, self.run, "annotations", digest(rows)), rows)
+            for model in self._attenders:
+                own = [row for row in rows if row["model"] == model]
+                rank = mean(row["mean_percentile"] for row in own)
+                say(
+                    f"{model}: mean attention percentile in the marked regions {rank:.1f}; "
+                    f"the top tile touches one on {sum(row['top_tile_touches'] for row in own)} of {len(own)} slides."
+                )
+
+    def test_retention(self, asked: bool) -> None:
+        from wsi_pipeline.steps.experiments import RetentionStep
+
+        if self.first.scored():
+            ensure(RetentionStep(self.run.folder, self.run, "retention", self._basis), self._attenders)
+        elif asked:
+            warn("The retention experiment needs labels to score against, and this run has none.")
+
+
+def _chosen(run: Run, ids: list[str]) -> list[tuple[Part, Sample]]:
+    """Return the bags of these slides or patients. One that several folds held out takes the first."""
+    held_out = {sample.id: (part, sample) for part in reversed(run.predictions.parts) for sample in part.samples}
+    slides = {slide: name for name, (_, sample) in held_out.items() for slide in sample.slides}
+    matched = match_slides(ids, slides, "explain")
+    if unknown := [name for name in ids if name not in matched and name not in held_out]:
+        raise UsageError(f"{run.name} made no prediction for {listing(unknown)}. Its predictions.csv lists the ids.")
+    names = {slides[matched[name]] if name in matched else name for name in ids} or set(held_out)
+    return [held_out[name] for name in sorted(names)]
+
+
+def _annotation_files(folder: PathLike | None, slides: list[str]) -> dict[str, Path]:
+    if folder is None:
+        return {}
+    files = {path.stem: path for path in sorted(Path(folder).glob("*")) if path.suffix.lower() in (".geojson", ".json")}
+    if not (matched := match_slides(files, slides, str(folder))):
+        raise UsageError(f"--annotations {folder} has no file for this run's slides, such as {slides[0]}.geojson.")
+    return {slide: files[name] for name, slide in matched.items()}

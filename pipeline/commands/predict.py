@@ -1,0 +1,126 @@
+"""`predict`: a saved model on new slides or stored features."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from wsi_pipeline.commands.dry_run import foretell
+from wsi_pipeline.commands.result import Result, announce
+from wsi_pipeline.commands.slidework import SlideWork, after_slides, refuse_shard
+from wsi_pipeline.inputs.experiment import cohort_warnings
+from wsi_pipeline.inputs.feature_sets import FeatureSet, open_set
+from wsi_pipeline.inputs.plans import VERSIONS, feature_identity
+from wsi_pipeline.inputs.runs import Run
+from wsi_pipeline.inputs.saved_model import SavedModel
+from wsi_pipeline.inputs.set_choice import choose_set
+from wsi_pipeline.inputs.sources import Slides, find_slides, listed
+from wsi_pipeline.records.base import digest
+from wsi_pipeline.records.config import Config, Overrides, PathLike, given_values, read_configs
+from wsi_pipeline.records.settings import Settings
+from wsi_pipeline.runner.console import say, warn
+from wsi_pipeline.runner.folder import OutputFolder, checked_name
+from wsi_pipeline.runner.job import Job, open_job
+from wsi_pipeline.runner.step import ensure
+from wsi_pipeline.stages.cohort.samples import Cohort
+from wsi_pipeline.stages.errors import UsageError, listing
+from wsi_pipeline.stages.evaluate.recognition import seen_by_id
+from wsi_pipeline.steps.prediction import PredictionStep
+from wsi_pipeline.steps.report import ensure_report
+from wsi_pipeline.steps.run_step import account_of
+from wsi_pipeline.steps.slide_state import SlideState, left_behind
+
+
+def predict(
+    slides: Slides = (),
+    *,
+    model: PathLike,
+    dry_run: bool = False,
+    config: Config = None,
+    settings: Overrides = None,
+    **flags: Any,
+) -> Result:
+    """Apply a saved model to slides, with the settings it was trained on, or to stored features."""
+    sources, given = listed(slides), given_values(settings, flags)
+    if sources and "features" in given:
+        raise UsageError("Give `predict` either slides or --features, not both.")
+    saved = SavedModel.open(Path(model))
+    chosen = saved.settings_for(read_configs(config), given, from_slides=bool(sources))
+    refuse_shard(chosen.jobs.shard)
+    checked_name(chosen.name or "predict", "--name")
+    if not sources:
+        (folder := OutputFolder(chosen.out)).require()
+        name = choose_set(folder, chosen.features, chosen, saved.record.features.identity)
+        with open_job(chosen, "predict") as job:
+            features, result = open_set(job.folder, name, named=name == chosen.features), Result(job.folder.root)
+            announce(result, _predict(job, saved, features, chosen, left_behind(folder, name, list(features.stores))))
+            return result
+    found = find_slides(sources)
+    saved.cohort(chosen.labels, [slide.id for slide in found])
+    work = SlideWork(found, chosen, "extract", download=not dry_run, predicting=True)
+    for weights in work.weights:
+        saved.check_features(feature_identity(chosen, weights), "this call")
+    if dry_run:
+        return foretell(work, {})
+    with open_job(chosen, "predict") as job:
+        result = work.run(job)
+        if work.done():
+            features = open_set(job.folder, work.plan.feature_sets[0], work.done())
+            with after_slides(result.slides):
+                announce(result, _predict(job, saved, features, chosen, result.slides))
+        return result
+
+
+def _predict(
+    job: Job, model: SavedModel, features: FeatureSet, settings: Settings, states: Sequence[SlideState]
+) -> Run:
+    slides, evidence = list(features.stores), settings.evidence
+    described = features.describe(slides)
+    model.check_features(described.identity, features.name)
+    cohort = model.cohort(settings.labels, slides)
+    warnings = [
+        *features.warnings(slides),
+        *cohort_warnings(replace(cohort, without_label=())),
+        *model.doubts(described),
+    ]
+    for warning in warnings:
+        warn(warning)
+    trained_on, (by_id, unseen) = set(model.record.trained_on), _recognise(model, cohort, evidence.match_ids)
+    recognised = by_id | {slide for slide, store in features.stores.items() if store.fingerprint in trained_on}
+    bags = [
+        described.model_dump(exclude={"settings"}),
+        features.stamps(slides),
+        [asdict(each) for each in cohort.samples],
+    ]
+    judged = [cohort.level, cohort.patients_known, evidence.content(), sorted(recognised), unseen]
+    key, name = digest(VERSIONS["predict"], model.key, bags, judged), settings.name or "predict"
+    account = account_of(slides, states, cohort, warnings)
+    step = PredictionStep(job.folder, name, key, model, features, cohort, evidence, recognised, unseen)
+    run = Run(job.folder, ensure(step, account, job.engines))
+    say(f"Predictions: {len(cohort.samples)} {'computed' if run.stored.fresh else 'cached'}.")
+
+    def flagged(column: str) -> list[str]:
+        return [each.id for each, flag in zip(cohort.samples, run.record.parts[0].columns[column], strict=True) if flag]
+
+    if seen := flagged("seen_in_training"):
+        note = f"{len(seen)} were in the model's training cohort, and count towards no score: {listing(seen)}"
+        if any(features.stores[slide].fingerprint not in trained_on for slide in by_id):
+            note += ". If these are other people under the same ids, add --set match_ids=false."
+        warn(note)
+        account = account.model_copy(update={"warnings": [*warnings, note]})
+    if strange := flagged("unfamiliar"):
+        warn(
+            f"{len(strange)} unfamiliar: unlike the training cohort, so do not trust the prediction: {listing(strange)}"
+        )
+    ensure_report(run, account)
+    return run
+
+
+def _recognise(model: SavedModel, cohort: Cohort, match_ids: bool) -> tuple[set[str], str]:
+    """Return the slides that their ids tie to training, and what is then proven of the others."""
+    members, unproven = model.members() if match_ids else None, "new slides, whose patients may be in training: "
+    if not members:
+        return set(), unproven + ("this model holds no ids" if match_ids else "ids were not compared")
+    if not (members.patients_known and cohort.patients_known):
+        return seen_by_id(members, cohort), unproven + f"{'the' if members.patients_known else 'its'} table names none"
+    return seen_by_id(members, cohort), "patients that the model never saw"

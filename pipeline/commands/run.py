@@ -1,0 +1,85 @@
+"""`run`, and the commands that stop after one of its stages."""
+
+import shlex
+from typing import Any
+
+from wsi_pipeline.commands.dry_run import foretell
+from wsi_pipeline.commands.predict import predict
+from wsi_pipeline.commands.result import Result, announce
+from wsi_pipeline.commands.slidework import SlideWork, after_slides, refuse_shard
+from wsi_pipeline.commands.train import raise_failures, train_all
+from wsi_pipeline.inputs.experiment import load_cohort, plan_experiments
+from wsi_pipeline.inputs.feature_sets import open_set
+from wsi_pipeline.inputs.plans import folder_safe
+from wsi_pipeline.inputs.sources import Slides, find_slides, listed
+from wsi_pipeline.records.config import Config, Overrides, PathLike, load_settings
+from wsi_pipeline.records.roster import Stage
+from wsi_pipeline.records.settings import Settings
+from wsi_pipeline.runner.console import say
+from wsi_pipeline.runner.folder import checked_name
+from wsi_pipeline.runner.job import open_job
+from wsi_pipeline.stages.cohort.splits import make_splits
+from wsi_pipeline.stages.tasks.catalogue import TASKS
+
+
+def run(
+    slides: Slides,
+    *,
+    model: PathLike | None = None,
+    dry_run: bool = False,
+    config: Config = None,
+    settings: Overrides = None,
+    **flags: Any,
+) -> Result:
+    """Run every stage that is not cached. With `labels` it trains, and with `model` it predicts."""
+    if model is not None:
+        return predict(slides, model=model, dry_run=dry_run, config=config, settings=settings, **flags)
+    chosen = load_settings(config, settings, flags)
+    if not (chosen.labels.file or chosen.labels.target or chosen.labels.time or dry_run):
+        return _up_to("extract", slides, chosen, "run")
+    found, trainings = find_slides(listed(slides)), {}
+    if training := chosen.labels.file or chosen.labels.target or chosen.labels.time:
+        refuse_shard(chosen.jobs.shard)
+        name = checked_name(chosen.name or chosen.network.label, "--name")
+        cohort = load_cohort(chosen, [slide.id for slide in found])
+        make_splits(TASKS[cohort.task], cohort, chosen.split, chosen.train.seed)
+    work = SlideWork(found, chosen, "extract", download=not dry_run)
+    for feature_set, weights in zip(work.plan.feature_sets, work.weights, strict=True) if training else ():
+        trainings[feature_set] = f"{name}-{folder_safe(weights.spec.name)}" if len(work.weights) > 1 else name
+    if dry_run:
+        return foretell(work, trainings)
+    with open_job(chosen, "run") as job:
+        result = work.run(job)
+        for feature_set, name in trainings.items() if work.done() else ():
+            features = open_set(job.folder, feature_set, work.done())
+            with after_slides(result.slides):
+                experiments = plan_experiments(features, {name: chosen})
+            trained, failures = train_all(job, experiments, features, result.slides)
+            raise_failures(failures)
+            announce(result, trained[name].run)
+        return result
+
+
+def segment(slides: Slides, *, config: Config = None, settings: Overrides = None, **flags: Any) -> Result:
+    """Find the tissue, and write outlines, previews and the contact sheet."""
+    return _up_to("segment", slides, load_settings(config, settings, flags), "segment")
+
+
+def tile(slides: Slides, *, config: Config = None, settings: Overrides = None, **flags: Any) -> Result:
+    """Find the tissue and lay the tile grid on it."""
+    return _up_to("tile", slides, load_settings(config, settings, flags), "tile")
+
+
+def extract(slides: Slides, *, config: Config = None, settings: Overrides = None, **flags: Any) -> Result:
+    """Take slides as far as feature stores."""
+    return _up_to("extract", slides, load_settings(config, settings, flags), "extract")
+
+
+def _up_to(stage: Stage, slides: Slides, settings: Settings, command: str) -> Result:
+    work = SlideWork(find_slides(listed(slides)), settings, stage)
+    with open_job(settings, command) as job:
+        result = work.run(job)
+    if result.features and work.done():
+        words = ["--out", str(settings.out), "--features", result.features[0].name]
+        say(f"Next: wsi-pipeline train {shlex.join(words)} --labels LABELS.csv --target COLUMN")
+    return result

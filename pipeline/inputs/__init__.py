@@ -1,0 +1,1 @@
+"""What steps are made from: slides, plans, feature sets, cohorts, models and runs, checked as they are opened."""

@@ -1,0 +1,101 @@
+"""An experiment: one cohort, one set of folds and one way to train."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from statistics import median
+
+from wsi_pipeline.inputs.feature_sets import FeatureSet
+from wsi_pipeline.inputs.plans import VERSIONS
+from wsi_pipeline.records.base import digest
+from wsi_pipeline.records.models import Features
+from wsi_pipeline.records.settings import Modelling
+from wsi_pipeline.runner.console import say, warn
+from wsi_pipeline.stages.cohort.labels import describe_cohort, read_cohort
+from wsi_pipeline.stages.cohort.samples import Cohort, Split
+from wsi_pipeline.stages.cohort.splits import make_splits
+from wsi_pipeline.stages.errors import UsageError, listing
+from wsi_pipeline.stages.evaluate.sites import SIGNIFICANT, site_dependence
+from wsi_pipeline.stages.tasks.catalogue import TASKS, Task, task_for
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str
+    settings: Modelling
+    features: Features
+    stamps: dict[str, str]
+    cohort: Cohort
+    splits: tuple[Split, ...]
+    typical_tiles: int
+    warnings: tuple[str, ...]
+
+    @property
+    def task(self) -> Task:
+        return TASKS[self.cohort.task]
+
+    @cached_property
+    def model_key(self) -> str:
+        """Covers all that the trained weights depend on."""
+        data = [self.features.name, self.stamps, self.cohort.task, self.cohort.level, self.cohort.classes]
+        rows = [[asdict(sample) for sample in self.cohort.samples], [asdict(split) for split in self.splits]]
+        return digest(VERSIONS["train"], data, rows, self.settings.network.content(), self.settings.train.content())
+
+    @property
+    def key(self) -> str:
+        return digest(self.model_key, self.settings.labels.content(), self.settings.evidence.content())
+
+
+def load_cohort(settings: Modelling, slides: Sequence[str]) -> Cohort:
+    if settings.labels.file is None:
+        raise UsageError("Training needs a label table. Give --labels FILE with --target, or with --time and --event.")
+    return read_cohort(task_for(settings.labels), settings.labels, slides, settings.split.fold_column)
+
+
+def plan_experiments(features: FeatureSet, variants: Mapping[str, Modelling]) -> list[Experiment]:
+    """Read the labels once, say what was read, and draw the folds of each named variant."""
+    cohort = load_cohort(next(iter(variants.values())), list(features.stores))
+    task = TASKS[cohort.task]
+    slides = [slide for sample in cohort.samples for slide in sample.slides]
+    say(f"Features: {features.name}\nCohort: {describe_cohort(task, cohort)}")
+    shared = [*features.warnings(slides), *cohort_warnings(cohort), *_data_warnings(features, cohort)]
+    typical = int(median(features.stores[slide].tiles for slide in slides))
+    unplaced = sum(not features.stores[slide].has_coords for slide in slides)
+    experiments = []
+    for name, given in variants.items():
+        settings = given.model_copy(update={"train": given.train.for_bags(typical)})
+        splits, warnings = make_splits(task, cohort, settings.split, settings.train.seed)
+        if unplaced and settings.network.uses_positions:
+            warnings.append(f"{unplaced} slides have no tile coordinates; their stored order stands in for position.")
+        described, stamps = features.describe(slides), features.stamps(slides)
+        experiments.append(
+            Experiment(name, settings, described, stamps, cohort, tuple(splits), typical, (*shared, *warnings))
+        )
+    for warning in dict.fromkeys(warning for experiment in experiments for warning in experiment.warnings):
+        warn(warning)
+    return experiments
+
+
+def cohort_warnings(cohort: Cohort) -> list[str]:
+    gaps = {
+        "labelled but with no features": cohort.without_features,
+        "with features but no label": cohort.without_label,
+    }
+    return [
+        *cohort.warnings,
+        *(f"{len(names)} {what}: {listing(list(names))}" for what, names in gaps.items() if names),
+    ]
+
+
+def _data_warnings(features: FeatureSet, cohort: Cohort) -> list[str]:
+    owners: dict[str, dict[str, str]] = defaultdict(dict)
+    for sample in cohort.samples:
+        for slide in sample.slides:
+            owners[features.stores[slide].fingerprint][sample.patient] = slide
+    warnings = []
+    if copies := [" = ".join(slides.values()) for slides in owners.values() if len(slides) > 1]:
+        warnings.append(f"Identical slides belong to different patients, and may leak across folds: {listing(copies)}")
+    if (p := site_dependence(TASKS[cohort.task], cohort.samples)) is not None and p < SIGNIFICANT:
+        warnings.append(f"The site alone predicts the label (p = {p:.2g}). A model can score by recognising the site.")
+    return warnings

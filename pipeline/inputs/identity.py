@@ -1,0 +1,96 @@
+"""What makes a slide the same slide: its bytes and what the user says about it, never its path or date."""
+
+import hashlib
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from wsi_pipeline.inputs.sources import SlideFile
+from wsi_pipeline.records.base import digest
+from wsi_pipeline.stages.errors import SlideError, UsageError
+from wsi_pipeline.stages.segment.settings import SegmentSettings
+
+SAMPLES, SAMPLE_BYTES = 32, 16 << 10
+
+
+@dataclass(frozen=True)
+class KnownSlide:
+    """`fingerprint` covers the slide's bytes; `source` also covers its own resolution and regions."""
+
+    file: SlideFile
+    size: int = 0
+    fingerprint: str = ""
+    source: str = ""
+    problem: str | None = None
+
+    @property
+    def id(self) -> str:
+        return self.file.id
+
+    def confirm(self, settings: SegmentSettings) -> None:
+        """Refuse to store what was read, if the file was being copied or replaced meanwhile."""
+        if identify(self.file, settings) != self:
+            raise SlideChanged("its file or its regions changed while they were read. Run the command again.")
+
+
+class SlideChanged(SlideError):
+    pass
+
+
+def identify_all(slides: list[SlideFile], settings: SegmentSettings, share: list[SlideFile]) -> list[KnownSlide]:
+    """Identify this job's share of the slides."""
+    for flag, folder in (("--include", settings.include), ("--exclude", settings.exclude)):
+        if folder and not any(_regions(folder, slide.id) for slide in slides):
+            raise UsageError(f"{flag} {folder} has no regions for these slides, such as {slides[0].id}.geojson.")
+    with ThreadPoolExecutor(8) as pool:  # On a network file system each read is mostly waiting.
+        return list(pool.map(lambda slide: identify(slide, settings), share))
+
+
+def identify(slide: SlideFile, settings: SegmentSettings) -> KnownSlide:
+    try:
+        size, sampled = fingerprint(slide)
+        return KnownSlide(slide, size, sampled, source(sampled, slide, settings))
+    except OSError as error:
+        problem = f"cannot read {error.filename or slide.path}: {error.strerror}. Check the path and its permissions."
+        return KnownSlide(slide, problem=problem)
+
+
+def source(sampled: str, slide: SlideFile, settings: SegmentSettings) -> str:
+    regions = [path and hashlib.sha256(path.read_bytes()).hexdigest() for path in region_files(slide.id, settings)]
+    return digest(sampled, slide.mpp, regions)
+
+
+def region_files(slide: str, settings: SegmentSettings) -> tuple[Path | None, Path | None]:
+    return _regions(settings.include, slide), _regions(settings.exclude, slide)
+
+
+def fingerprint(slide: SlideFile) -> tuple[int, str]:
+    """Return the size of all of a slide's files, and a key of their sizes and sampled bytes."""
+    samples = sorted(_sample(path) for path in slide.parts or (slide.path, *_companions(slide.path)))
+    return sum(size for size, _ in samples), digest(samples)
+
+
+def _companions(path: Path) -> list[Path]:
+    """Return the files that hold the pixels of a format whose named file is only an index."""
+    if path.suffix.lower() == ".mrxs":
+        return [part for part in path.with_suffix("").iterdir() if part.suffix.lower() in (".dat", ".ini")]
+    if path.suffix.lower() in (".vms", ".vmu"):
+        named = (line.partition("=")[2].strip() for line in path.read_text("latin-1").splitlines())
+        return [path.parent / name for name in named if name and (path.parent / name).is_file()]
+    return []
+
+
+def _sample(path: Path) -> tuple[int, str]:
+    with path.open("rb", buffering=0) as file:
+        size, sampled = os.fstat(file.fileno()).st_size, hashlib.sha256()
+        if size <= SAMPLES * SAMPLE_BYTES:
+            sampled.update(file.readall())
+        else:
+            for step in range(SAMPLES):
+                sampled.update(os.pread(file.fileno(), SAMPLE_BYTES, step * (size - SAMPLE_BYTES) // (SAMPLES - 1)))
+    return size, sampled.hexdigest()
+
+
+def _regions(folder: Path | None, slide: str) -> Path | None:
+    return path.absolute() if folder and (path := folder / f"{slide}.geojson").is_file() else None

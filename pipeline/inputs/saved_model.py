@@ -1,0 +1,164 @@
+"""A saved model: the folds' weights as safetensors, and all else in model.json. It is complete in itself."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from wsi_pipeline.records.base import digest
+from wsi_pipeline.records.config import Values, build_settings, flatten
+from wsi_pipeline.records.models import Features, ModelRecord
+from wsi_pipeline.records.runs import RunRecord
+from wsi_pipeline.records.settings import Settings
+from wsi_pipeline.records.slides import Identity, Import
+from wsi_pipeline.runner.files import read_record
+from wsi_pipeline.runner.stored import Damaged, Place, Stored
+from wsi_pipeline.stages.cohort.new_cohort import TrainedOn, new_cohort
+from wsi_pipeline.stages.cohort.samples import Cohort
+from wsi_pipeline.stages.cohort.settings import LabelSettings
+from wsi_pipeline.stages.errors import UsageError
+from wsi_pipeline.stages.evaluate.familiarity import Reference
+from wsi_pipeline.stages.evaluate.recognition import Members
+from wsi_pipeline.stages.evaluate.tiling import tiling_doubt
+from wsi_pipeline.stages.tasks.catalogue import TASKS, Task, task_for
+
+if TYPE_CHECKING:
+    from wsi_pipeline.stages.aggregate.model import Model
+
+REFERENCE_FILE, SLIDES_FILE = "cohort.safetensors", "slides.safetensors"
+OF_THE_COHORT = ("labels.", "name", "features", "slides.", "segment.", "tile.", "extract.extractor", "extract.read")
+UNNAMED = "unnamed, imported as "
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    stored: Stored[ModelRecord]
+
+    @classmethod
+    def open(cls, path: Path) -> "SavedModel":
+        """Open a model folder, or the run that holds one, and check its files."""
+        for folder in (path, path / "model"):
+            if stored := Place(folder.absolute(), "model.json").open(ModelRecord):
+                for name in stored.record.files:
+                    try:
+                        stored.read(name)
+                    except Damaged:
+                        remedy = "Copy the whole folder again, or repeat the training to rebuild it."
+                        raise UsageError(f"--model {path}: {name} is missing or damaged. {remedy}") from None
+                return cls(stored)
+        raise UsageError(
+            f"--model {path} has no readable model.json. Give a folder such as wsi-out/runs/deltamil/model."
+        )
+
+    @property
+    def record(self) -> ModelRecord:
+        return self.stored.record
+
+    @property
+    def key(self) -> str:
+        return digest(self.record.text())
+
+    @property
+    def task(self) -> Task:
+        return TASKS[self.record.task]
+
+    def cohort(self, labels: LabelSettings, slides: list[str]) -> Cohort:
+        """Return the bags that the model makes of these slides."""
+        own = LabelSettings(**self.record.settings["labels"])
+        trained = TrainedOn(self.task, own, self.record.level, tuple(self.record.classes))
+        return new_cohort(trained, labels, slides, task_for)
+
+    def members(self) -> Members | None:
+        """Return its training cohort's ids. In format 1, only the run that it was trained in has them."""
+        if self.record.members:
+            return self.record.members
+        run = read_record(self.stored.place.root.parent / "run.json", RunRecord)
+        if not run or any(run.files.get(f"model/{name}") != facts for name, facts in self.record.files.items()):
+            return None
+        samples = [sample for part in run.parts for sample in part.samples]  # Supplied folds may never test some.
+        complete = run.kind == "train" and {slide for sample in samples for slide in sample.slides} == set(run.stamps)
+        return Members.of(samples, run.patients_known) if complete else None
+
+    def settings_for(self, configured: Values, given: Values, from_slides: bool) -> Settings:
+        """Return a call's settings. What a config file says about the training cohort is left out."""
+        general = {name: value for name, value in configured.items() if not name.startswith(OF_THE_COHORT)}
+        if not from_slides:
+            return build_settings(general, given)
+        if isinstance(self.record.features.identity, Import):
+            raise UsageError(
+                "This model was trained on imported features, which wsi-pipeline cannot make from slides. "
+                "Import the new slides' features too, and predict with --features NAME."
+            )
+        saved = flatten(self.record.features.settings, str(self.stored.place.root))
+        del saved["segment.include"], saved["segment.exclude"]  # Regions were drawn on the training slides.
+        weights = [path for path in saved.pop("extract.weights") if Path(path).exists()]
+        if not weights and list(build_settings(configured).extract.extractor) == saved["extract.extractor"]:
+            weights = configured.get("extract.weights", [])
+        if "extract.extractor" in given and list(build_settings(given).extract.extractor) != saved["extract.extractor"]:
+            weights = []
+        fallback = {name: value for name, value in configured.items() if name == "slides.fallback_mpp"}
+        return build_settings(general, saved, {"extract.weights": weights}, fallback, given)
+
+    def check_features(self, identity: Identity, name: str) -> None:
+        """Refuse features that mean something else. Equal width proves nothing."""
+        trained, given = dict(self.record.features.identity), dict(identity)
+        keys = list({**trained, **given})
+        if isinstance(identity, Import) and "imported_from" in trained:
+            # A bare .pt file has lost what its twin says, which `doubts` points out.
+            unknown = ["imported_from"] * ("pt" in (given["imported_from"], trained["imported_from"]))
+            unknown += [key for key in ("tile_size", "mpp") if None in (given[key], trained[key])]
+            keys = [key for key in keys if key not in unknown]
+        if differences := [
+            f"{key} {str(given.get(key))[:40]}, not {str(trained.get(key))[:40]}"
+            for key in keys
+            if given.get(key) != trained.get(key)
+        ]:
+            remedy = "Give `predict` the slides with no feature flags, and it extracts the right ones."
+            if len(differences) == 1 and differences[0].startswith("weights"):
+                remedy = "Give --weights the very file that the training features were made with."
+            if "imported_from" in trained:
+                remedy = "Import features of the same encoder and tiling; `import --encoder NAME` says which it was."
+            raise UsageError(f"The model was trained on other features: {name} has {'; '.join(differences)}. {remedy}")
+
+    def doubts(self, features: Features) -> list[str]:
+        """Say what is different, or unknown, about features that `check_features` lets through."""
+        trained, identity = self.record.features, features.identity
+        if not isinstance(identity, Import):
+            other = _tissue_rules(features) != _tissue_rules(trained)
+            return ["These tiles were chosen with other segmentation settings than the training slides'."] * other
+        unnamed = "The encoder of these features is unknown, so it may not be the model's. `import --encoder` names it."
+        stated = all((each.tile_size and each.mpp) for each in (identity, trained.identity))
+        found = [
+            identity.encoder.startswith(UNNAMED) and unnamed,
+            not stated and tiling_doubt(trained.tiling, features.tiling),
+        ]
+        return [doubt for doubt in found if doubt]
+
+    def load_ensemble(self, device: str) -> "list[Model]":
+        import safetensors.torch
+
+        from wsi_pipeline.stages.aggregate.model import Model
+
+        weights = (
+            safetensors.torch.load(self.stored.read(f"fold-{n}.safetensors")) for n in range(len(self.record.folds))
+        )
+        return [Model.restore(self.task, fold.model, next(weights)).to(device) for fold in self.record.folds]
+
+    def reference(self) -> Reference:
+        return Reference(**self._arrays(REFERENCE_FILE))
+
+    def slide_signatures(self) -> np.ndarray:
+        """Return its training slides' mean features. Format 1 kept those of one bag for each patient."""
+        return self._arrays(SLIDES_FILE if SLIDES_FILE in self.record.files else REFERENCE_FILE)["signatures"]
+
+    def _arrays(self, name: str) -> dict[str, np.ndarray]:
+        import safetensors.numpy
+
+        return safetensors.numpy.load(self.stored.read(name))
+
+
+def _tissue_rules(features: Features) -> list[object]:
+    segment = features.settings.get("segment", {})
+    rules = {name: bool(value) if name in ("include", "exclude") else value for name, value in segment.items()}
+    return [rules, features.settings.get("tile")]

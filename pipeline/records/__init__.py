@@ -1,0 +1,1 @@
+"""Settings and stored records, as pydantic models with their migrations."""

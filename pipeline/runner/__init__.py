@@ -1,0 +1,1 @@
+"""The one place that locks, verifies, commits and resumes results, and the engines that run the work."""

@@ -1,0 +1,104 @@
+"""Messages and progress, on stderr. What users wrote is shown as text, never as markup or escape codes."""
+
+import os
+import re
+import sys
+import time
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TextColumn
+
+PLAIN_INTERVAL = 30.0
+CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+@cache
+def _console() -> Console:
+    return Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def printable(text: str) -> str:
+    return CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def say(message: str, style: str | None = None) -> None:
+    _console().print(printable(message), style=style)
+
+
+def warn(message: str) -> None:
+    say(f"Warning: {message}", "yellow")
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+    """Return aligned columns that stay whole in a log file."""
+    cells = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def shown(path: Path) -> str:
+    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def size(count: float) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
+
+
+class ProgressDisplay:
+    """A bar for the job and one for each running task on a terminal; plain lines in a log."""
+
+    def __init__(self, title: str, total: int, quiet: bool = False) -> None:
+        """With `quiet`, for tasks that take a moment each, a log gets a line now and then instead of one a task."""
+        self._quiet, self._total, self._done = quiet, total, 0
+        self._began = self._printed = time.monotonic()
+        self._live = sys.stderr.isatty()
+        columns = TextColumn("{task.description}", markup=False), BarColumn(), TextColumn("{task.fields[note]}")
+        self._bars = Progress(*columns, console=_console(), transient=True, disable=not self._live)
+        self._job = self._bars.add_task(title, total=total, note="")
+        self._tasks: dict[str, TaskID] = {}
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._bars.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._bars.stop()
+
+    def event(self, event: dict[str, Any]) -> None:
+        """Show what a worker reports: a message, a warning, or how far its task is."""
+        if "warning" in event:
+            warn(event["warning"])
+        elif "message" in event:
+            say(event["message"])
+        elif self._live:
+            name = event["task"]
+            if name not in self._tasks:
+                self._tasks[name] = self._bars.add_task(printable(name)[-50:], note="")
+            self._bars.update(self._tasks[name], completed=event["done"], total=event["total"], note=event["note"])
+        elif time.monotonic() - self._printed >= PLAIN_INTERVAL:
+            self._printed = time.monotonic()
+            say(f"  {event['task']}: {event['note']}")
+
+    def finish(self, name: str, outcome: str, failed: bool = False) -> None:
+        self._done += 1
+        left = (time.monotonic() - self._began) / self._done * (self._total - self._done)
+        estimate = f", about {duration(left)} left" if self._done < self._total else ""
+        if name in self._tasks:
+            self._bars.remove_task(self._tasks.pop(name))
+        self._bars.update(self._job, completed=self._done, note=f"{self._done}/{self._total}{estimate}")
+        due = not self._quiet or time.monotonic() - self._printed >= PLAIN_INTERVAL
+        if failed or (due and not self._live):
+            self._printed = time.monotonic()
+            say(f"[{self._done}/{self._total}{estimate}] {name}: {outcome}", "red" if failed else None)

@@ -1,1 +1,0 @@
-"""From slide files to feature stores: what is done, and doing the rest."""

@@ -1,0 +1,133 @@
+"""One trained fold. It is also a worker's unit of training, and goes on from its last finished epoch."""
+
+import io
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from wsi_pipeline.inputs.experiment import Experiment
+from wsi_pipeline.inputs.feature_sets import BagSource
+from wsi_pipeline.inputs.runs import run_places
+from wsi_pipeline.records.base import digest
+from wsi_pipeline.records.models import SIGNATURES, Fold
+from wsi_pipeline.runner.checkpoints import read_checkpoint, write_checkpoint
+from wsi_pipeline.runner.engines.worker import Worker, use_threads
+from wsi_pipeline.runner.files import write_atomic
+from wsi_pipeline.runner.step import Step, ensure
+from wsi_pipeline.runner.stored import Place
+from wsi_pipeline.stages.aggregate.stopping import has_fitted
+from wsi_pipeline.stages.evaluate.familiarity import signature
+from wsi_pipeline.stages.evaluate.parts import fold_outputs
+from wsi_pipeline.stages.gpu_errors import is_out_of_memory
+
+if TYPE_CHECKING:
+    from wsi_pipeline.stages.aggregate.training import FoldTrainer
+
+NEVER_FITTED = "A low score does not rule out a signal in a few tiles: compare other aggregators, or raise --epochs."
+
+
+@dataclass(frozen=True)
+class OutOfMemory:
+    """The outcome of a fold for which a bag did not fit on the device."""
+
+    device: str
+
+
+@dataclass(frozen=True)
+class FoldStep(Step[Fold]):
+    """It lies among the checkpoints until its run is published, and from then on in any run that holds it."""
+
+    experiment: Experiment
+    fold: int
+    wait: bool = False
+    kind, reuse = Fold, "read"
+
+    @property
+    def label(self) -> str:
+        return f"{self.experiment.name} fold {self.experiment.splits[self.fold].name}"
+
+    @property
+    def place(self) -> Place:
+        return Place(self.folder.checkpoints(self.experiment.model_key), f"folds/fold-{self.fold}.json")
+
+    @property
+    def subject(self) -> tuple[str, ...]:
+        return "fold", self.experiment.model_key, str(self.fold)
+
+    def accepts(self, record: Fold) -> bool:
+        return record.model_key in (None, self.experiment.model_key)
+
+    def copies(self) -> Iterator[Place]:
+        key = f'"model_key": "{self.experiment.model_key}"'.encode()
+        for run in run_places(self.folder):
+            with suppress(FileNotFoundError):  # Looking for the text spares parsing every run's predictions.
+                if key in run.file(run.record).read_bytes():
+                    yield Place(run.root, self.place.record)
+
+    def __call__(self, worker: Worker) -> str | OutOfMemory:
+        try:
+            fold = ensure(self, worker, wait=self.wait)
+        except (MemoryError, RuntimeError) as error:
+            # torch reports a failed allocation on the CPU as a plain RuntimeError.
+            if isinstance(error, MemoryError) or is_out_of_memory(error) or "DefaultCPUAllocator" in str(error):
+                return OutOfMemory(worker.device)
+            raise
+        self._checkpoint.unlink(missing_ok=True)
+        learnt = f"{len(fold.record.history)} epochs, best was {fold.record.best_epoch}"
+        return learnt if fold.fresh else "trained by another job"
+
+    def fill(self, partial: Path, worker: Worker) -> Fold:
+        import safetensors.torch
+
+        experiment, trainer = self.experiment, self._train(worker)
+        if self.fold == 0:  # They are the same for every fold, and here the bags are at hand.
+            bags = trainer.bags.stream(range(len(experiment.cohort.samples)))
+            np.save(content := io.BytesIO(), np.stack([signature(bag.features) for bag in bags]))
+            write_atomic(partial / SIGNATURES, content.getvalue())
+        state = {name: tensor.cpu().contiguous() for name, tensor in trainer.best.state_dict().items()}
+        write_atomic(partial / "model" / f"fold-{self.fold}.safetensors", safetensors.torch.save(state))
+        outputs = fold_outputs(experiment.task, trainer.best, experiment.splits[self.fold], trainer.bags)
+        return Fold(
+            model_key=experiment.model_key,
+            model=trainer.best.describe(),
+            outputs={part: output.tolist() for part, output in outputs.items()},
+            history=trainer.history,
+            best_epoch=trainer.best_epoch,
+            device=worker.device,
+            backend=trainer.model.network.backend,
+        )
+
+    @property
+    def _checkpoint(self) -> Path:
+        return self.place.root / f"fold-{self.fold}.checkpoint"
+
+    def _train(self, worker: Worker) -> "FoldTrainer":
+        from wsi_pipeline.stages.aggregate.training import FoldTrainer
+
+        experiment, split = self.experiment, self.experiment.splits[self.fold]
+        settings, samples = experiment.settings.train, experiment.cohort.samples
+        use_threads(experiment.typical_tiles, worker.cores)
+        source = BagSource(self.folder, experiment.features.name, experiment.stamps)
+        held_as = digest(source.feature_set, source.stamps, [sample.slides for sample in samples])
+        bags = worker.keep(held_as, lambda: source.bags(samples, worker.memory * settings.memory_share))
+        network = experiment.settings.network
+        trainer = FoldTrainer(experiment.task, experiment.cohort, split, bags, network, settings, worker.device)
+        if saved := read_checkpoint(self._checkpoint):
+            trainer.resume(*saved)
+            worker.send({"message": f"{self.label}: resuming after epoch {len(trainer.history)}"})
+        while not trainer.finished:
+            began = time.monotonic()
+            trainer.run_epoch()
+            write_checkpoint(self._checkpoint, *trainer.snapshot())
+            last, done = trainer.history[-1], len(trainer.history)
+            note = f"epoch {done}, {len(split.train) / (time.monotonic() - began):.0f} bags/s"
+            note += "" if last.validation_loss is None else f", validation loss {last.validation_loss:.3f}"
+            worker.progress(self.label, done, settings.epochs, note)
+        if settings.await_fit and not has_fitted(trainer.history, trainer.chance_loss):
+            worker.send({"warning": f"{self.label} never fitted its training bags. {NEVER_FITTED}"})
+        return trainer

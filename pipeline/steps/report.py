@@ -1,0 +1,43 @@
+"""A run's report.html."""
+
+from collections.abc import Mapping, Sequence
+from importlib import metadata
+from pathlib import Path
+
+from wsi_pipeline.inputs.runs import Run
+from wsi_pipeline.records.base import checksum, digest
+from wsi_pipeline.records.runs import Account, Derived, Report
+from wsi_pipeline.runner.files import write_atomic
+from wsi_pipeline.runner.step import ensure, withdraw
+from wsi_pipeline.stages.evaluate.predictions import Row
+from wsi_pipeline.steps.derived import DerivedStep, derived_place
+
+
+class ReportStep(DerivedStep[Report]):
+    kind = Report
+
+    def fill(self, partial: Path, account: Account, comparison: list[Row], explained: Mapping[str, bytes]) -> Report:
+        from wsi_pipeline.steps.pages.report import report_page
+
+        write_atomic(partial / "report.html", report_page(self.run, account, comparison, explained))
+        return Report(key=self.key, account=account, comparison=comparison)
+
+
+def ensure_report(run: Run, account: Account | None = None, comparison: Sequence[Row] = (), anew: bool = False) -> Path:
+    """What is not given stays as the last report had it."""
+    last = derived_place(run, "report").read_record(Report)
+    account = account or (last.account if last else Account(flow=run.record.flow, warnings=run.record.warnings))
+    rows = list(comparison) or (last.comparison if last else run.record.table)
+    explained = {name: chart for name in ("retention", "annotations") if (chart := _chart(run, name))}
+    charts = {name: checksum(chart) for name, chart in explained.items()}
+    if anew:
+        withdraw(ReportStep(run.folder, run, "report", "anew"))
+    basis = digest(metadata.version("wsi-pipeline"), run.name, account.model_dump(), rows, charts)
+    return ensure(ReportStep(run.folder, run, "report", basis), account, rows, explained).place.file("report.html")
+
+
+def _chart(run: Run, name: str) -> bytes | None:
+    if stored := derived_place(run, name).open(Derived):
+        return stored.read(f"{name}.png") if stored.is_sound(thorough=True) else None
+    path = run.path / f"{name}.png"  # Format 1 kept no record of it.
+    return path.read_bytes() if run.record.format == 1 and path.is_file() else None

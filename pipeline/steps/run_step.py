@@ -1,0 +1,68 @@
+"""What the steps that make a folder under runs/ share."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from wsi_pipeline.inputs.runs import kept_name, kept_places, run_at
+from wsi_pipeline.records.runs import Account, Flow, RunRecord, Scores
+from wsi_pipeline.runner.files import write_atomic, write_record
+from wsi_pipeline.runner.step import Step
+from wsi_pipeline.runner.stored import Place
+from wsi_pipeline.stages.cohort.samples import Cohort
+from wsi_pipeline.stages.evaluate.results import all_scores, result_tables
+from wsi_pipeline.stages.tables import write_csv
+from wsi_pipeline.stages.tasks.catalogue import TASKS
+from wsi_pipeline.steps.slide_state import SlideState
+
+
+@dataclass(frozen=True)
+class RunStep(Step[RunRecord]):
+    """A run that holds the name is never destroyed: it is renamed, and gets its name back when it is asked for."""
+
+    name: str
+    key: str
+    kind, reuse, in_runs = RunRecord, "move", True
+
+    @property
+    def place(self) -> Place:
+        return run_at(self.folder.run(self.name))
+
+    @property
+    def subject(self) -> tuple[str, ...]:
+        return "run", self.name
+
+    def accepts(self, record: RunRecord) -> bool:
+        return record.key == self.key
+
+    def copies(self) -> list[Place]:
+        return kept_places(self.folder, self.name, self.key)
+
+    def aside(self, other: RunRecord | None) -> Path:
+        return self.folder.runs / kept_name(self.name, other.key if other else "earlier")
+
+
+def account_of(
+    with_features: Iterable[str], states: Sequence[SlideState], cohort: Cohort, warnings: Iterable[str]
+) -> Account:
+    """`states` may also cover slides that have no features."""
+    usable = set(with_features)
+    lost = [state for state in states if state.id not in usable]
+    flow = Flow(
+        given=len(usable) + len(lost),
+        failed={state.id: state.message for state in lost if state.status == "failed"},
+        no_tissue=[state.id for state in lost if state.status == "no_tissue"],
+        unfinished=[state.id for state in lost if state.status not in ("failed", "no_tissue")],
+        unlabelled=list(cohort.without_label),
+        used=sum(len(sample.slides) for sample in cohort.samples),
+        labelled_without_features=list(cohort.without_features),
+    )
+    return Account(flow=flow, warnings=list(warnings))
+
+
+def write_tables(partial: Path, record: RunRecord) -> RunRecord:
+    task, predictions = TASKS[record.task], record.predictions()
+    for name, rows in result_tables(task, predictions).items():
+        write_atomic(partial / f"{name}.csv", write_csv(rows))
+    write_record(partial / "metrics.json", Scores(**all_scores(task, predictions)))
+    return record

@@ -1,0 +1,48 @@
+"""A slide's outlines and their preview."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from pathlib import Path
+
+from wsi_pipeline.inputs.identity import KnownSlide, region_files
+from wsi_pipeline.inputs.places import slide_place
+from wsi_pipeline.records.settings import Upstream
+from wsi_pipeline.records.slides import Tissue
+from wsi_pipeline.runner.engines.worker import Worker, watchdog
+from wsi_pipeline.runner.stored import Place
+from wsi_pipeline.stages.segment.survey import survey_slide
+from wsi_pipeline.steps.slide_step import SlideStep
+
+
+class TissueStep(SlideStep[Tissue]):
+    kind = Tissue
+
+    @property
+    def place(self) -> Place:
+        return slide_place(self.folder.root / "tissue" / self.plan.tissue_key, self.slide)
+
+    def copies(self) -> list[Place]:
+        return [slide_place(path, self.slide) for path in self.folder.editions("tissue", self.plan.tissue_key)]
+
+    def fill(
+        self,
+        partial: Path,
+        known: KnownSlide,
+        settings: Upstream,
+        worker: Worker,
+        stall_seconds: float,
+        meanwhile: Callable[[], object],
+    ) -> Tissue:
+        """A reader process does the work, which leaves this one free for something `meanwhile`."""
+        told = settings.slides.model_copy(update={"slide_mpp": known.file.mpp or settings.slides.slide_mpp})
+        arguments = (known.file.path, told, settings.segment, region_files(known.id, settings.segment), worker.cores)
+        with ThreadPoolExecutor(1) as pool:
+            readers = worker.readers(stall_seconds)
+            surveying = pool.submit(lambda: readers.call(survey_slide, *arguments, alive=watchdog.alive))
+            meanwhile()
+        found = asdict(surveying.result())
+        known.confirm(settings.segment)
+        (partial / ".geojson").write_bytes(found.pop("geojson"))
+        (partial / ".jpg").write_bytes(found.pop("preview"))
+        return Tissue(source=known.source, fingerprint=known.fingerprint, **found)

@@ -1,0 +1,105 @@
+"""A training run: its folds as one saved model, their held-out predictions, and the scores."""
+
+import io
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from wsi_pipeline.inputs.experiment import Experiment
+from wsi_pipeline.inputs.feature_sets import BagSource, FeatureSet
+from wsi_pipeline.inputs.saved_model import REFERENCE_FILE, SLIDES_FILE
+from wsi_pipeline.records.jobs import versions
+from wsi_pipeline.records.models import SIGNATURES, Described, Fold, Learning, ModelRecord, SavedFold
+from wsi_pipeline.records.runs import Account, PartRecord, RunRecord
+from wsi_pipeline.records.settings import Modelling
+from wsi_pipeline.runner.files import write_atomic
+from wsi_pipeline.runner.step import find
+from wsi_pipeline.runner.stored import Damaged, Stored, seal
+from wsi_pipeline.stages.evaluate.familiarity import Reference, signature
+from wsi_pipeline.stages.evaluate.parts import held_out_part
+from wsi_pipeline.stages.evaluate.recognition import Members
+from wsi_pipeline.steps.fold import FoldStep
+from wsi_pipeline.steps.run_step import RunStep, write_tables
+
+
+@dataclass(frozen=True)
+class TrainingStep(RunStep):
+    experiment: Experiment
+
+    @property
+    def folds(self) -> list[FoldStep]:
+        return [FoldStep(self.folder, self.experiment, fold) for fold in range(len(self.experiment.splits))]
+
+    def accepts(self, record: RunRecord) -> bool:
+        """Imported bags can come back under another encoder's name, which their model must then carry."""
+        return super().accepts(record) and record.features.identity == self.experiment.features.identity
+
+    def fill(self, partial: Path, features: FeatureSet, account: Account) -> RunRecord:
+        experiment, cohort, settings = self.experiment, self.experiment.cohort, self.experiment.settings
+        folds = [self._copy(step, partial) for step in self.folds]
+        parts = [
+            PartRecord.of(
+                held_out_part(experiment.task, cohort, split, number, fold.record.outputs, settings.evidence.coverage),
+                sizes={part: len(getattr(split, part)) for part in ("train", "validation", "test")},
+                **{name: getattr(fold.record, name) for name in Learning.model_fields},
+            )
+            for number, (split, fold) in enumerate(zip(experiment.splits, folds, strict=True))
+        ]
+        described = Described(
+            task=cohort.task,
+            level=cohort.level,
+            classes=list(cohort.classes),
+            features=experiment.features,
+            settings=settings.model_dump(mode="json", include=set(Modelling.model_fields))
+            | {"network": settings.network.content()},
+            versions=versions(),
+        )
+        apart = cohort.patients_known and not settings.split.allow_patient_overlap
+        record = RunRecord(
+            **dict(described) | dict(account),
+            kind="train",
+            key=self.key,
+            model_key=experiment.model_key,
+            patients_known=cohort.patients_known,
+            unseen="patients that the model never saw"
+            if apart
+            else "held-out slides, whose patients may be in training",
+            stamps=experiment.stamps,
+            parts=parts,
+        )
+        self._write_signatures(partial / "model", np.load(io.BytesIO((partial / SIGNATURES).read_bytes())))
+        model = ModelRecord(
+            **dict(described),
+            folds=[
+                SavedFold(name=part.name, model=fold.record.model, confidence=part.confidence)
+                for part, fold in zip(parts, folds, strict=True)
+            ],
+            trained_on=sorted(features.stores[slide].fingerprint for slide in experiment.stamps),
+            members=Members.of(cohort.samples, cohort.patients_known),
+            held_out=experiment.task.kept_for_new_slides(record.predictions().scored(experiment.task)),
+        )
+        seal(partial / "model", "model.json", model)
+        return write_tables(partial, record)
+
+    def _copy(self, step: FoldStep, partial: Path) -> Stored[Fold]:
+        with self.folder.lock("runs"):  # The fold may lie in another run.
+            if not (fold := find(step, thorough=True)):
+                raise Damaged(f"The result of {step.label} was damaged or removed just now. Run the command again.")
+            fold.copy_to(partial)
+        return fold
+
+    def _write_signatures(self, model: Path, of_bags: np.ndarray) -> None:
+        """Keep what tells an unfamiliar bag, and what recognises a training slide."""
+        import safetensors.numpy
+
+        samples, source = (
+            self.experiment.cohort.samples,
+            BagSource(self.folder, self.experiment.features.name, self.experiment.stamps),
+        )
+        reference = Reference.fit(of_bags, np.array([sample.patient for sample in samples]))
+        write_atomic(model / REFERENCE_FILE, safetensors.numpy.save(asdict(reference)))
+        of_slides = [row for row, sample in zip(of_bags, samples, strict=True) if len(sample.slides) == 1]
+        for sample in (sample for sample in samples if len(sample.slides) > 1):
+            of_slides += [signature(slide.features) for slide in source.slides(sample).values()]
+        write_atomic(model / SLIDES_FILE, safetensors.numpy.save({"signatures": np.stack(of_slides)}))

@@ -1,1 +1,0 @@
-"""From feature stores to models and predictions."""

@@ -1,0 +1,143 @@
+"""A run rests on the very slides that it names, whatever happens to those names later."""
+
+import os
+import resource
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from fixtures import tissue_pixels, write_svs
+from support import cli, rot, rows, stores, write_bag, write_bags
+
+import wsi_pipeline
+from wsi_pipeline.commands import import_features
+from wsi_pipeline.steps.attention import AttentionStep
+
+pytestmark = pytest.mark.usefixtures("here", "inline")
+QUICK = {"labels": "bags.csv", "target": "label", "folds": 2, "epochs": 1, "aggregator": "abmil"}
+RUN = Path("wsi-out/runs/abmil")
+
+
+@pytest.fixture
+def trained():
+    write_bags("bags", 12)
+    wsi_pipeline.import_features("bags", "f")
+    wsi_pipeline.train(**QUICK)
+
+
+def files(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_a_second_import_withdraws_empty_and_broken_bags_and_names_the_rest(trained, capsys):
+    first = wsi_pipeline.explain("s00").runs[0].joinpath("attention/s00.csv").read_text()
+    write_bag("bags/s00.h5", np.zeros((0, 32)))
+    write_bag("bags/s01.h5", np.full((4, 32), np.nan))
+    write_bag("bags/s02.h5", np.ones((4, 32)))
+    write_bag("bags/s03.h5", np.ones((4, 5)))
+    Path("bags/s04.h5").unlink()
+    capsys.readouterr()
+    assert list(wsi_pipeline.import_features("bags", "f").failed) == ["s01", "s03"]
+    errors = capsys.readouterr().err
+    assert "replaced or withdrawn: s00, s01, s02\n" in errors and "stay in the set: s03, s04\n" in errors
+    assert [state.status for state in wsi_pipeline.status()[:3]] == ["no_tissue", "failed", "done"]
+
+    wsi_pipeline.train(**QUICK)
+    errors = capsys.readouterr().err
+    assert "1 changed: s02; 2 no longer used: s00, s01" in errors and "left out are used too: s03, s04" in errors
+    assert [row["slide_id"] for row in rows(RUN / "predictions.csv")] == [f"s{index:02}" for index in range(2, 12)]
+
+    (earlier,) = RUN.parent.glob("abmil-*")
+    assert not wsi_pipeline.clean(yes=True)
+    shutil.rmtree(earlier / "attention")
+    wsi_pipeline.explain("s00", name=earlier.name)
+    assert (earlier / "attention/s00.csv").read_text() == first
+    wsi_pipeline.clean(yes=True, name=earlier.name)
+    assert wsi_pipeline.clean(yes=True) and not earlier.exists() and not list(Path().rglob(".earlier"))
+
+
+def test_half_of_an_import_is_not_trained_on(trained, monkeypatch):
+    write_bags("bags", 12, seed=1)
+    read = import_features.read_bag
+    monkeypatch.setattr(
+        import_features, "read_bag", lambda slide, *more: read(slide, *more) if slide < "s06" else 1 / 0
+    )
+    with pytest.raises(ZeroDivisionError):
+        wsi_pipeline.import_features("bags", "f")
+    with pytest.raises(wsi_pipeline.UsageError, match="has not finished"):
+        wsi_pipeline.train(**QUICK)
+
+
+def test_predict_leaves_the_training_set_alone(project):
+    before, (training_set,) = stores("wsi-out"), Path("wsi-out/features").iterdir()
+    kept = files(training_set)
+    for name in ("s01", "stranger"):
+        write_svs(Path(f"new/{name}.svs"), tissue_pixels(1024, 768, 99))
+    result = wsi_pipeline.predict(["new", "slides/s02.svs"], model="wsi-out/runs/deltamil")
+    assert files(training_set) == kept and sorted(os.listdir(result.features[0])) == [
+        "s01.zarr",
+        "s02.zarr",
+        "stranger.zarr",
+    ]
+    assert len(wsi_pipeline.status()) == len(before) + 1
+    again = wsi_pipeline.train(labels="labels.csv", target="label", folds=3, epochs=8)
+    assert again.features[0].name == training_set.name and sorted(os.listdir("wsi-out/runs")) == ["deltamil", "predict"]
+
+
+def test_predict_stops_adding_to_its_set_once_a_model_is_trained_on_it(project):
+    model = Path("wsi-out/runs/deltamil/model")
+    (own,) = wsi_pipeline.predict("slides", model=model, out="other").features
+    wsi_pipeline.train(out="other", **QUICK | {"labels": "labels.csv"})
+    assert wsi_pipeline.predict("slides/s00.svs", model=model, out="other").features != [own]
+
+
+def test_maps_follow_their_run_when_a_retraining_takes_its_name(trained, monkeypatch):
+    fill = AttentionStep.fill
+
+    def retrain_meanwhile(step, *arguments):
+        if step.sample.id == "s05":
+            wsi_pipeline.train(**QUICK | {"seed": 1})
+        return fill(step, *arguments)
+
+    monkeypatch.setattr(AttentionStep, "fill", retrain_meanwhile)
+    (explained,) = wsi_pipeline.explain(name="abmil").runs
+    assert explained.name.startswith("abmil-") and len(os.listdir(explained / "attention")) == 12
+    assert "Does attention matter" in (explained / "report.html").read_text()
+    assert not (RUN / "attention").exists() and "Does attention matter" not in (RUN / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("file", "folds"),
+    [
+        ("model/fold-0.safetensors", 1),
+        ("folds/fold-1.json", 1),
+        ("folds/signatures.npy", 1),
+        ("model/model.json", 0),
+        ("predictions.csv", 0),
+        ("run.json", 0),
+        ("report.html", 0),
+    ],
+)
+def test_training_again_rebuilds_whatever_is_damaged_and_no_more(trained, capsys, file, folds):
+    sound = files(RUN)
+    rot(RUN / file)
+    wsi_pipeline.train(**QUICK)
+    assert files(RUN) == sound and f"Folds: {folds} computed, {2 - folds} cached" in capsys.readouterr().err
+
+
+def test_a_new_account_of_the_cohort_changes_the_report_and_not_the_run(trained):
+    record = (RUN / "run.json").read_bytes()
+    write_bag("bags/unlabelled one.h5", np.ones((4, 32)))
+    wsi_pipeline.import_features("bags", "f")
+    wsi_pipeline.train(**QUICK)
+    assert "unlabelled one" in wsi_pipeline.report().read_text() and (RUN / "run.json").read_bytes() == record
+
+
+@pytest.mark.parametrize("tool", ["clam", "trident", "stamp"])
+def test_a_failed_export_says_so_and_leaves_no_half_file(finished, tool):
+    def fill_up():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+
+    done = cli("export", "theirs", "--format", tool, "--out", finished / "wsi-out", status=1, preexec_fn=fill_up)
+    assert "Cannot write" in done.stderr and [path.suffix for path in files("theirs")] == [".json"]
