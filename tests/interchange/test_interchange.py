@@ -257,7 +257,7 @@ def test_a_failed_write_leaves_the_earlier_file(tmp_path, monkeypatch):
     def full_disk(*args, **kwargs):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(h5py.File, "create_dataset", full_disk)
+    monkeypatch.setattr("pathlib.Path.replace", full_disk)
     with pytest.raises(StorageError, match="No space"):
         write_bag(OURS, tmp_path, "stamp")
     assert list(path.parent.iterdir()) == [path]

@@ -36,7 +36,7 @@ def _write_clam(bag: ForeignBag, folder: Path) -> list[Path]:
             attributes |= _original(bag, "clam", "coords_attributes")
             written.append(_write_h5(folder / "patches" / f"{bag.id}.h5", {"coords": (bag.coords, attributes)}))
     torch.save(torch.from_numpy(features), content := io.BytesIO())
-    return [*written, _write(folder / "pt_files" / f"{bag.id}.pt", content)]
+    return [*written, _write(folder / "pt_files" / f"{bag.id}.pt", content.getvalue())]
 
 
 def _write_trident(bag: ForeignBag, folder: Path) -> list[Path]:
@@ -142,20 +142,21 @@ def _folder_name(encoder: str) -> str:
 
 
 def _write_h5(path: Path, datasets: dict[str, Dataset], root: dict[str, Any] | None = None) -> Path:
-    with h5py.File(content := io.BytesIO(), "w") as h5:
+    with h5py.File.in_memory() as h5:
         h5.attrs.update(root or {})
         for name, (values, attributes) in datasets.items():
             h5.create_dataset(name, data=values).attrs.update(attributes)
-    return _write(path, content)
+        h5.flush()
+        return _write(path, h5.id.get_file_image())
 
 
-def _write(path: Path, content: io.BytesIO) -> Path:
+def _write(path: Path, content: bytes) -> Path:
     """Files are built in memory, because HDF5 and torch crash on a failed write instead of reporting it."""
     temporary = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            temporary.write_bytes(content.getbuffer())
+            temporary.write_bytes(content)
             return temporary.replace(path)
         finally:
             temporary.unlink(missing_ok=True)
