@@ -13,9 +13,12 @@ if TYPE_CHECKING:
     from wsi_pipeline.commands.demo import demo
     from wsi_pipeline.commands.doctor import doctor
     from wsi_pipeline.commands.download import download
+    from wsi_pipeline.commands.embed import embed
     from wsi_pipeline.commands.explain import explain, report
     from wsi_pipeline.commands.export_features import export_features
     from wsi_pipeline.commands.import_features import import_features
+    from wsi_pipeline.commands.load_model import load_model
+    from wsi_pipeline.commands.open_features import open_features
     from wsi_pipeline.commands.predict import predict
     from wsi_pipeline.commands.result import Result
     from wsi_pipeline.commands.run import extract, run, segment, tile
@@ -32,10 +35,13 @@ __all__ = [
     "demo",
     "doctor",
     "download",
+    "embed",
     "explain",
     "export_features",
     "extract",
     "import_features",
+    "load_model",
+    "open_features",
     "predict",
     "report",
     "run",

@@ -96,14 +96,23 @@ def compare(
 
 
 @app.command()
-@with_flags("Slides", "Features", "Stored features", "Labels", "Run", "Confidence", "Jobs")
+@with_flags("Slides", "Features", "Stored features", "Labels", "Run", "Own code", "Confidence", "Jobs")
 def predict(model: Annotated[Path, MODEL], slides: Annotated[list[str] | None, SLIDES] = None, **flags: Any) -> None:
     """Apply a saved model to new slides, with the settings it was trained on, or to stored features."""
     _exit_with(wsi_pipeline.predict(slides or [], model=model, **flags))
 
 
 @app.command()
-@with_flags("Run")
+@with_flags("Slides", "Features", "Stored features", "Labels", "Run", "Own code", "Jobs")
+def embed(
+    slides: Annotated[list[str] | None, SLIDES] = None, model: Annotated[Path | None, MODEL] = None, **flags: Any
+) -> None:
+    """Write a vector for each bag: a model's embeddings, or else its mean feature."""
+    _exit_with(wsi_pipeline.embed(slides or [], model=model, **flags))
+
+
+@app.command()
+@with_flags("Run", "Own code")
 def explain(
     ids: Annotated[list[str] | None, Argument(metavar="[IDS]...", help="Default: every slide of the run.")] = None,
     annotations: Annotated[Path | None, Option(metavar="FOLDER", help="Marked regions, as <id>.geojson.")] = None,
@@ -117,7 +126,7 @@ def explain(
 
 
 @app.command()
-@with_flags("Run")
+@with_flags("Run", "Own code")
 def report(**flags: Any) -> None:
     """Write a run's report.html again."""
     print(wsi_pipeline.report(**flags))

@@ -35,7 +35,12 @@ GROUPS: dict[str, list[Flag]] = {
         ("exclude", Path, "FOLDER", "Drop the regions of <id>.geojson."),
     ],
     "Features": [
-        ("extractor", list[str], "NAME", "The encoder; may repeat. `extractors` lists them. Default: resnet50."),
+        (
+            "extractor",
+            list[str],
+            "NAME",
+            "The encoder; may repeat. `extractors` lists them, or give MODULE:FUNCTION. Default: resnet50.",
+        ),
         ("weights", list[str], "FILE", "Local weights. With several extractors, NAME=FILE."),
         (
             "precision",
@@ -59,7 +64,12 @@ GROUPS: dict[str, list[Flag]] = {
         ("level", str, "slide|patient", "What makes a bag. Default: patient for survival, else slide."),
     ],
     "Training": [
-        ("aggregator", str, "NAME", "deltamil (the default), querent, abmil, clam, transmil, mean and more."),
+        (
+            "aggregator",
+            str,
+            "NAME",
+            "deltamil (the default), querent, abmil, clam, transmil, mean and more, or your MODULE:CLASS.",
+        ),
         ("folds", int, "N", "Default: 5."),
         ("fold_column", str, "COLUMN", "Take the folds from the label table."),
         ("splits", Path, "PATH", "Take the folds from CLAM, Patho-Bench or STAMP files."),
@@ -68,6 +78,7 @@ GROUPS: dict[str, list[Flag]] = {
         ("seed", int, "N", "Of the folds and the training. Default: 0."),
     ],
     "Run": [("name", str, "NAME", "The run's folder under runs/.")],
+    "Own code": [("aggregator", str, "MODULE:CLASS", "Load the model's aggregator from this code of yours.")],
     "Confidence": [("coverage", float, "X", "How often a prediction set should hold the truth. Default: 0.9.")],
     "Jobs": [
         ("workers", int, "N", "Local workers. Default: one for each visible GPU."),

@@ -15,6 +15,7 @@ from wsi_pipeline.runner.files import read_record
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.job import running_jobs
 from wsi_pipeline.stages.extract.catalogue import ENCODERS
+from wsi_pipeline.stages.user_code import registered
 from wsi_pipeline.steps.slide_state import SlideState, Status
 
 MOST_LISTED = 20
@@ -44,8 +45,10 @@ def extractors_text() -> str:
         [spec.name, spec.width, spec.licence, "on request" if spec.gated else "open", spec.repo]
         for spec in ENCODERS.values()
     ]
+    rows += [[name, "", "", "installed", ""] for name in registered("extractor")]
     listed = table(["extractor", "width", "licence", "access", "huggingface.co/"], rows)
-    return f"{listed}\n\nAny other timm model is timm:NAME. Confirm a licence on the model's own page."
+    others = "Any other timm model is timm:NAME, and your own is MODULE:FUNCTION."
+    return f"{listed}\n\n{others} Confirm a licence on the model's own page."
 
 
 def settings_text(settings: Settings) -> str:

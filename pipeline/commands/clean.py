@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
+from wsi_pipeline.commands.keywords import Cleaning, spelled_out
 from wsi_pipeline.inputs.places import EARLIER, slide_place, store_at
 from wsi_pipeline.inputs.roster import read_roster
 from wsi_pipeline.inputs.runs import open_run, run_places
@@ -23,14 +24,17 @@ KEY = "[0-9a-f]" * 12 + "*"
 IN_A_STORE = r"(zarr\.json|progress\.json|(features|coords)/(zarr\.json|c\.\d+\.0))|.*\.partial"
 IN_A_RUN = (
     r"((model|folds)/)?(fold-\d+\.(safetensors|json|checkpoint)|signatures\.npy|(cohort|slides)\.safetensors|model\.json"
-    r"|run\.json|metrics\.json|report\.html|(predictions|comparison|survival_curves)\.csv"
+    r"|run\.json|embeddings\.npz|metrics\.json|report\.html|(predictions|comparison|survival_curves)\.csv"
     r"|(retention|annotations)\.(csv|png))(\.partial)?|\.derived/[^/]*\.json"
 )
 
 Group = tuple[Path, str, list[Path]]
 
 
-def clean(*, yes: bool = False, config: Config = None, settings: Overrides = None, **flags: Any) -> list[Path]:
+@spelled_out
+def clean(
+    *, yes: bool = False, config: Config = None, settings: Overrides = None, **flags: Unpack[Cleaning]
+) -> list[Path]:
     """List the files that can go and, with `yes`, remove them. Features and runs go only when a flag names them."""
     # A config file's `features` and `name` are there for training, and must not choose what is deleted.
     configured = {name: value for name, value in read_configs(config).items() if name == "out"}

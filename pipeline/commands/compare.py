@@ -1,7 +1,8 @@
 """`compare`: several models on the same folds."""
 
-from typing import Any
+from typing import Unpack
 
+from wsi_pipeline.commands.keywords import Comparing, spelled_out
 from wsi_pipeline.commands.result import Result, announce
 from wsi_pipeline.commands.slidework import refuse_shard
 from wsi_pipeline.commands.train import raise_failures, train_stored
@@ -14,11 +15,13 @@ from wsi_pipeline.runner.job import open_job
 from wsi_pipeline.runner.step import ensure
 from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS
 from wsi_pipeline.stages.errors import UsageError
+from wsi_pipeline.stages.user_code import folder_safe
 from wsi_pipeline.steps.comparison import ComparisonStep
 from wsi_pipeline.steps.report import ensure_report
 
 
-def compare(*, config: Config = None, settings: Overrides = None, **flags: Any) -> Result:
+@spelled_out
+def compare(*, config: Config = None, settings: Overrides = None, **flags: Unpack[Comparing]) -> Result:
     """Train several aggregators on the same folds, and compare each with the first."""
     chosen = load_settings(config, settings, flags)
     name, models = checked_name(chosen.name or "compare", "--name"), plan_comparison(chosen)
@@ -52,7 +55,9 @@ def plan_comparison(settings: Settings) -> dict[str, dict[str, Settings]]:
     """Return, for each model, its runs' names and settings: one run a seed."""
     asked = settings.compare
     aggregators = AGGREGATORS if asked.aggregators == ("all",) else asked.aggregators
-    models = {name: {"aggregator": name} for name in aggregators} | asked.variants
+    models = {str(each): {"aggregator": each} for each in aggregators} | asked.variants
+    if len(set(map(str, aggregators))) < len(aggregators):
+        raise UsageError("Two of the classes to compare have one name. Rename one of them.")
     if not models:
         raise UsageError("Say what to compare: --aggregators a,b,c (or all), or a --config with [compare.variants].")
     seeds, plans = asked.seeds or (settings.train.seed,), {}
@@ -60,7 +65,8 @@ def plan_comparison(settings: Settings) -> dict[str, dict[str, Settings]]:
         names = flatten(overrides, f"variant {model}")
         if fixed := [name for name in names if name == "train.seed" or not name.startswith(("network.", "train."))]:
             raise UsageError(f"Variant {model} sets {fixed[0]}. Variants share folds, so only network and train vary.")
-        stem = f"{settings.name}-{model}" if settings.name else model
+        own = model if model in asked.variants else folder_safe(model)
+        stem = f"{settings.name}-{own}" if settings.name else own
         plans[model] = {
             checked_name(f"{stem}-seed{seed}" if len(seeds) > 1 else stem, "The run name"): changed(
                 settings, names | {"train.seed": seed}, f"variant {model}"

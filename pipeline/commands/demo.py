@@ -1,12 +1,13 @@
 """`demo`: the real pipeline on generated slides."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from wsi_pipeline.commands.explain import explain
+from wsi_pipeline.commands.keywords import Encoder, spelled_out
 from wsi_pipeline.commands.result import Result
 from wsi_pipeline.commands.run import run
-from wsi_pipeline.records.config import PathLike
+from wsi_pipeline.records.config import Config, Overrides
 from wsi_pipeline.runner.console import say
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.stages.errors import UsageError
@@ -14,11 +15,12 @@ from wsi_pipeline.stages.errors import UsageError
 SLIDES = 20
 
 
-def demo(*, out: PathLike | None = None, config: Any = None, settings: Any = None, **flags: Any) -> Result:
+@spelled_out
+def demo(*, config: Config = None, settings: Overrides = None, **flags: Unpack[Encoder]) -> Result:
     """Draw a small synthetic cohort in `out` (default wsi-demo), train on it, and explain one slide."""
     from wsi_pipeline.commands.demo_cohort import draw_cohort
 
-    folder = Path(out or "wsi-demo").expanduser()
+    folder = Path(flags.pop("out", None) or "wsi-demo").expanduser()
     if (folder / "labels.csv").exists() and not (folder / "slides" / "demo-00.svs").exists():
         raise UsageError(f"{folder} holds a labels.csv of yours. Give the demo another --out.")
     OutputFolder(folder).prepare()
@@ -27,7 +29,8 @@ def demo(*, out: PathLike | None = None, config: Any = None, settings: Any = Non
     # The current folder's config file describes a real cohort, so it is read only when asked for.
     common: dict[str, Any] = {"out": folder, "config": config or [], "settings": settings}
     slides = sorted((folder / "slides").glob("demo-*.svs"))
-    result = run(slides, labels=folder / "labels.csv", target="label", **common, **flags)
+    training: dict[str, Any] = {"labels": folder / "labels.csv", "target": "label", **flags}
+    result = run(slides, **common, **training)
     if result.runs:
         explain("demo-01", annotations=folder / "lesions", name=result.runs[0].name, **common)
     return result

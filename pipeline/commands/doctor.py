@@ -7,8 +7,9 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
+from wsi_pipeline.commands.keywords import Encoder, spelled_out
 from wsi_pipeline.inputs.plans import find_weights
 from wsi_pipeline.records.config import Config, PathLike, load_settings
 from wsi_pipeline.records.jobs import versions
@@ -34,13 +35,14 @@ class Check:
     figures: Figures = field(default_factory=dict)
 
 
+@spelled_out
 def doctor(
     *,
     full: bool = False,
     json_file: PathLike | None = None,
     config: Config = None,
     settings: dict[str, Any] | None = None,
-    **flags: Any,
+    **flags: Unpack[Encoder],
 ) -> list[Check]:
     """Try the slide readers, the store, the device, the weights and the output folder.
 

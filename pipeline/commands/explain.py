@@ -3,8 +3,9 @@
 from collections import defaultdict
 from pathlib import Path
 from statistics import mean
-from typing import Any
+from typing import Unpack
 
+from wsi_pipeline.commands.keywords import OfARun, spelled_out
 from wsi_pipeline.commands.result import Result
 from wsi_pipeline.inputs.attending import Attender
 from wsi_pipeline.inputs.plans import VERSIONS
@@ -26,14 +27,18 @@ from wsi_pipeline.steps.report import ensure_report
 from wsi_pipeline.steps.slide_state import SlideState
 
 
-def report(*, config: Config = None, settings: Overrides = None, **flags: Any) -> Path:
+@spelled_out
+def report(*, config: Config = None, settings: Overrides = None, **flags: Unpack[OfARun]) -> Path:
     """Write a run's report.html again, with whatever `explain` has added."""
     chosen = load_settings(config, settings, flags)
     OutputFolder(chosen.out).require()
     with open_job(chosen, "report") as job:
-        return chosen.out / ensure_report(open_run(job.folder, chosen.name), anew=True).relative_to(job.folder.root)
+        return chosen.out / ensure_report(
+            open_run(job.folder, chosen.name, chosen.network.aggregator), anew=True
+        ).relative_to(job.folder.root)
 
 
+@spelled_out
 def explain(
     slides: Slides = (),
     *,
@@ -41,13 +46,15 @@ def explain(
     retention: bool | None = None,
     config: Config = None,
     settings: Overrides = None,
-    **flags: Any,
+    **flags: Unpack[OfARun],
 ) -> Result:
     """Write attention maps for these slide ids, or for all of a run's, and test whether the attention matters."""
     chosen, ids = load_settings(config, settings, flags), list(map(str, listed(slides)))
     OutputFolder(chosen.out).require()
     with open_job(chosen, "explain") as job:
-        explainer = Explainer(open_run(job.folder, chosen.name), chosen.jobs.device, annotations)
+        explainer = Explainer(
+            open_run(job.folder, chosen.name, chosen.network.aggregator), chosen.jobs.device, annotations
+        )
         result, bags = Result(job.folder.root), _chosen(explainer.first, ids)
         with ProgressDisplay("Attention", len(bags), quiet=True) as display:
             for part, sample in bags:
@@ -72,10 +79,12 @@ class Explainer:
     """For a comparison, each model's first seed is explained, and the figures show them together."""
 
     def __init__(self, run: Run, device: str, annotations: PathLike | None) -> None:
+        if run.record.kind == "embed":
+            raise UsageError(f"{run.name} holds embeddings, and no predictions to explain. Choose another --name.")
         members = {model: runs[0] for model, runs in run.members().items()} or {run.name: run}
         self.run, self.first, self.notes = run, next(iter(members.values())), defaultdict[str, list[str]](list)
         self._attenders = {model: Attender(member, device) for model, member in members.items()}
-        self._basis = digest(VERSIONS["explain"], [member.key for member in members.values()])
+        self._basis = digest(VERSIONS["explain"], [(each.run.key, each.saved.key) for each in self._attenders.values()])
         self._marked = _annotation_files(annotations, list(self.first.record.stamps))
         self._paths, self._region_rows = read_roster(run.folder).paths, list[Row]()
 
@@ -95,7 +104,14 @@ class Explainer:
         for model, attender in self._attenders.items():
             own = attender.run.predictions.parts[part.fold or 0]
             step = AttentionStep(
-                folder, attender.run, name, digest(VERSIONS["explain"], drawn), own, sample, scenes, regions
+                folder,
+                attender.run,
+                name,
+                digest(VERSIONS["explain"], attender.saved.key, drawn),
+                own,
+                sample,
+                scenes,
+                regions,
             )
             maps = ensure(step, attender).record
             self._region_rows += [{"model": model} | row for row in maps.region_scores]

@@ -1,8 +1,9 @@
 """`export`: a feature set in another tool's layout."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, Unpack
 
+from wsi_pipeline.commands.keywords import Exporting, spelled_out
 from wsi_pipeline.commands.result import Result
 from wsi_pipeline.inputs.feature_sets import BagSource, FeatureSet, load_features, open_set
 from wsi_pipeline.inputs.set_choice import choose_set
@@ -20,13 +21,14 @@ from wsi_pipeline.stages.extract.interchange.writing import write_bag
 from wsi_pipeline.steps.slide_state import SlideState
 
 
+@spelled_out
 def export_features(
     folder: PathLike,
     format: Literal["clam", "trident", "stamp"],
     *,
     config: Config = None,
     settings: Overrides = None,
-    **flags: Any,
+    **flags: Unpack[Exporting],
 ) -> Result:
     """Write a feature set in another tool's layout."""
     if format not in ("clam", "trident", "stamp"):

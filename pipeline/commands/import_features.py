@@ -1,10 +1,11 @@
 """`import`: another tool's features as a feature set."""
 
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
+from wsi_pipeline.commands.keywords import Resolution, spelled_out
 from wsi_pipeline.commands.result import Result
 from wsi_pipeline.inputs.places import stored_slides
 from wsi_pipeline.inputs.roster import changing_roster
@@ -26,6 +27,7 @@ from wsi_pipeline.steps.imported import ImportStep, bag_keys
 from wsi_pipeline.steps.slide_state import SlideState
 
 
+@spelled_out
 def import_features(
     folder: PathLike,
     name: str,
@@ -33,7 +35,7 @@ def import_features(
     encoder: str | None = None,
     config: Config = None,
     settings: Overrides = None,
-    **flags: Any,
+    **flags: Unpack[Resolution],
 ) -> Result:
     """Store the features of CLAM, TRIDENT or STAMP, or plain .pt bags, as the feature set `name`."""
     chosen, files = load_settings(config, settings, flags), find_bags(Path(folder))

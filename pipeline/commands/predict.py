@@ -2,35 +2,35 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
-from wsi_pipeline.commands.dry_run import foretell
-from wsi_pipeline.commands.result import Result, announce
-from wsi_pipeline.commands.slidework import SlideWork, after_slides, refuse_shard
+from wsi_pipeline.commands.keywords import Applying, spelled_out
+from wsi_pipeline.commands.new_bags import on_new_bags
+from wsi_pipeline.commands.result import Result
 from wsi_pipeline.inputs.experiment import cohort_warnings
-from wsi_pipeline.inputs.feature_sets import FeatureSet, open_set
-from wsi_pipeline.inputs.plans import VERSIONS, feature_identity
+from wsi_pipeline.inputs.feature_sets import FeatureSet
+from wsi_pipeline.inputs.plans import VERSIONS
 from wsi_pipeline.inputs.runs import Run
 from wsi_pipeline.inputs.saved_model import SavedModel
-from wsi_pipeline.inputs.set_choice import choose_set
-from wsi_pipeline.inputs.sources import Slides, find_slides, listed
+from wsi_pipeline.inputs.sources import Slides, listed
 from wsi_pipeline.records.base import digest
 from wsi_pipeline.records.config import Config, Overrides, PathLike, given_values, read_configs
 from wsi_pipeline.records.settings import Settings
 from wsi_pipeline.runner.console import say, warn
-from wsi_pipeline.runner.folder import OutputFolder, checked_name
-from wsi_pipeline.runner.job import Job, open_job
+from wsi_pipeline.runner.job import Job
 from wsi_pipeline.runner.step import ensure
 from wsi_pipeline.stages.cohort.samples import Cohort
-from wsi_pipeline.stages.errors import UsageError, listing
+from wsi_pipeline.stages.errors import listing
 from wsi_pipeline.stages.evaluate.recognition import seen_by_id
 from wsi_pipeline.steps.prediction import PredictionStep
 from wsi_pipeline.steps.report import ensure_report
 from wsi_pipeline.steps.run_step import account_of
-from wsi_pipeline.steps.slide_state import SlideState, left_behind
+from wsi_pipeline.steps.slide_state import SlideState
 
 
+@spelled_out
 def predict(
     slides: Slides = (),
     *,
@@ -38,41 +38,17 @@ def predict(
     dry_run: bool = False,
     config: Config = None,
     settings: Overrides = None,
-    **flags: Any,
+    **flags: Unpack[Applying],
 ) -> Result:
     """Apply a saved model to slides, with the settings it was trained on, or to stored features."""
-    sources, given = listed(slides), given_values(settings, flags)
-    if sources and "features" in given:
-        raise UsageError("Give `predict` either slides or --features, not both.")
-    saved = SavedModel.open(Path(model))
-    chosen = saved.settings_for(read_configs(config), given, from_slides=bool(sources))
-    refuse_shard(chosen.jobs.shard)
-    checked_name(chosen.name or "predict", "--name")
-    if not sources:
-        (folder := OutputFolder(chosen.out)).require()
-        name = choose_set(folder, chosen.features, chosen, saved.record.features.identity)
-        with open_job(chosen, "predict") as job:
-            features, result = open_set(job.folder, name, named=name == chosen.features), Result(job.folder.root)
-            announce(result, _predict(job, saved, features, chosen, left_behind(folder, name, list(features.stores))))
-            return result
-    found = find_slides(sources)
-    saved.cohort(chosen.labels, [slide.id for slide in found])
-    work = SlideWork(found, chosen, "extract", download=not dry_run, predicting=True)
-    for weights in work.weights:
-        saved.check_features(feature_identity(chosen, weights), "this call")
-    if dry_run:
-        return foretell(work, {})
-    with open_job(chosen, "predict") as job:
-        result = work.run(job)
-        if work.done():
-            features = open_set(job.folder, work.plan.feature_sets[0], work.done())
-            with after_slides(result.slides):
-                announce(result, _predict(job, saved, features, chosen, result.slides))
-        return result
+    saved, given = SavedModel.open(Path(model)), given_values(settings, flags)
+    chosen = saved.settings_for(read_configs(config), given, from_slides=bool(slides := listed(slides)))
+    saved = saved.trusting(chosen.network.aggregator)
+    return on_new_bags("predict", slides, chosen, saved, partial(_predict, saved, chosen), dry_run)
 
 
 def _predict(
-    job: Job, model: SavedModel, features: FeatureSet, settings: Settings, states: Sequence[SlideState]
+    model: SavedModel, settings: Settings, job: Job, features: FeatureSet, states: Sequence[SlideState]
 ) -> Run:
     slides, evidence = list(features.stores), settings.evidence
     described = features.describe(slides)

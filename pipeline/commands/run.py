@@ -1,16 +1,16 @@
 """`run`, and the commands that stop after one of its stages."""
 
 import shlex
-from typing import Any
+from typing import Unpack, cast
 
 from wsi_pipeline.commands.dry_run import foretell
+from wsi_pipeline.commands.keywords import Applying, Extracting, Running, spelled_out
 from wsi_pipeline.commands.predict import predict
 from wsi_pipeline.commands.result import Result, announce
 from wsi_pipeline.commands.slidework import SlideWork, after_slides, refuse_shard
 from wsi_pipeline.commands.train import raise_failures, train_all
 from wsi_pipeline.inputs.experiment import load_cohort, plan_experiments
 from wsi_pipeline.inputs.feature_sets import open_set
-from wsi_pipeline.inputs.plans import folder_safe
 from wsi_pipeline.inputs.sources import Slides, find_slides, listed
 from wsi_pipeline.records.config import Config, Overrides, PathLike, load_settings
 from wsi_pipeline.records.roster import Stage
@@ -20,8 +20,10 @@ from wsi_pipeline.runner.folder import checked_name
 from wsi_pipeline.runner.job import open_job
 from wsi_pipeline.stages.cohort.splits import make_splits
 from wsi_pipeline.stages.tasks.catalogue import TASKS
+from wsi_pipeline.stages.user_code import folder_safe
 
 
+@spelled_out
 def run(
     slides: Slides,
     *,
@@ -29,11 +31,11 @@ def run(
     dry_run: bool = False,
     config: Config = None,
     settings: Overrides = None,
-    **flags: Any,
+    **flags: Unpack[Running],
 ) -> Result:
     """Run every stage that is not cached. With `labels` it trains, and with `model` it predicts."""
     if model is not None:
-        return predict(slides, model=model, dry_run=dry_run, config=config, settings=settings, **flags)
+        return predict(slides, model=model, dry_run=dry_run, config=config, settings=settings, **cast(Applying, flags))
     chosen = load_settings(config, settings, flags)
     if not (chosen.labels.file or chosen.labels.target or chosen.labels.time or dry_run):
         return _up_to("extract", slides, chosen, "run")
@@ -43,6 +45,10 @@ def run(
         name = checked_name(chosen.name or chosen.network.label, "--name")
         cohort = load_cohort(chosen, [slide.id for slide in found])
         make_splits(TASKS[cohort.task], cohort, chosen.split, chosen.train.seed)
+        if code := chosen.network.located().code:  # A typing error must not wait for days of extraction.
+            from wsi_pipeline.stages.aggregate.networks.own import class_and_options
+
+            class_and_options(code, chosen.network)
     work = SlideWork(found, chosen, "extract", download=not dry_run)
     for feature_set, weights in zip(work.plan.feature_sets, work.weights, strict=True) if training else ():
         trainings[feature_set] = f"{name}-{folder_safe(weights.spec.name)}" if len(work.weights) > 1 else name
@@ -60,17 +66,24 @@ def run(
         return result
 
 
-def segment(slides: Slides, *, config: Config = None, settings: Overrides = None, **flags: Any) -> Result:
+@spelled_out
+def segment(
+    slides: Slides, *, config: Config = None, settings: Overrides = None, **flags: Unpack[Extracting]
+) -> Result:
     """Find the tissue, and write outlines, previews and the contact sheet."""
     return _up_to("segment", slides, load_settings(config, settings, flags), "segment")
 
 
-def tile(slides: Slides, *, config: Config = None, settings: Overrides = None, **flags: Any) -> Result:
+@spelled_out
+def tile(slides: Slides, *, config: Config = None, settings: Overrides = None, **flags: Unpack[Extracting]) -> Result:
     """Find the tissue and lay the tile grid on it."""
     return _up_to("tile", slides, load_settings(config, settings, flags), "tile")
 
 
-def extract(slides: Slides, *, config: Config = None, settings: Overrides = None, **flags: Any) -> Result:
+@spelled_out
+def extract(
+    slides: Slides, *, config: Config = None, settings: Overrides = None, **flags: Unpack[Extracting]
+) -> Result:
     """Take slides as far as feature stores."""
     return _up_to("extract", slides, load_settings(config, settings, flags), "extract")
 

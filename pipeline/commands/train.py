@@ -1,8 +1,9 @@
 """`train`, and the training that `run` and `compare` share with it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, Unpack
 
+from wsi_pipeline.commands.keywords import Training, spelled_out
 from wsi_pipeline.commands.result import Result, announce
 from wsi_pipeline.commands.slidework import refuse_shard
 from wsi_pipeline.inputs.experiment import Experiment, plan_experiments
@@ -32,7 +33,8 @@ class Trained(NamedTuple):
     account: Account
 
 
-def train(*, config: Config = None, settings: Overrides = None, **flags: Any) -> Result:
+@spelled_out
+def train(*, config: Config = None, settings: Overrides = None, **flags: Unpack[Training]) -> Result:
     """Cross-validate an aggregator on stored features. Needs no slide, encoder or network."""
     chosen = load_settings(config, settings, flags)
     name = checked_name(chosen.name or chosen.network.label, "--name")
@@ -77,6 +79,8 @@ def train_all(
     for step in steps:
         _tell_changes(step)
     folds = folds_left(steps)
+    for experiment in {fold.experiment.model_key: fold.experiment for fold in folds}.values():
+        _try_own_aggregator(experiment, features)
     with ProgressDisplay("Folds", len(folds)) as display:
         for fold, outcome in job.engines.share(folds, display.event):
             if went_wrong := isinstance(outcome, Crash | OutOfMemory):
@@ -87,7 +91,9 @@ def train_all(
     say(f"Folds: {len(folds) - failed} computed, {cached} cached{f', {failed} failed' if failed else ''}.")
     for step in (step for step in steps if step.experiment.model_key not in failures):
         account = account_of(features.stores, states, step.experiment.cohort, step.experiment.warnings)
-        trained[step.name] = Trained(Run(job.folder, ensure(step, features, account)), account)
+        trained[step.name] = Trained(
+            Run(job.folder, ensure(step, features, account), step.experiment.settings.network.code), account
+        )
         with job.folder.lock("runs"):  # Another job may be copying a fold from there.
             remove(job.folder.checkpoints(step.experiment.model_key))
         if reports:
@@ -98,6 +104,15 @@ def train_all(
 def raise_failures(failures: Sequence[str]) -> None:
     if failures:
         raise PipelineError("\n".join(failures))
+
+
+def _try_own_aggregator(experiment: Experiment, features: FeatureSet) -> None:
+    if code := (network := experiment.settings.network).code:
+        from wsi_pipeline.stages.aggregate.networks.own import try_contract
+
+        placed = all(features.stores[slide].has_coords for slide in experiment.stamps)
+        if ignored := try_contract(code, network, experiment.features.width, placed):
+            warn(f"{code} takes no {listing(ignored)}, so that setting has no effect on it.")
 
 
 def _tell_changes(step: TrainingStep) -> None:

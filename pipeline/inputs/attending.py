@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from wsi_pipeline.inputs.runs import Run
+from wsi_pipeline.inputs.saved_model import SavedModel
 from wsi_pipeline.runner.engines.hardware import choose_device, usable_cores
 from wsi_pipeline.runner.engines.worker import use_threads
 from wsi_pipeline.stages.cohort.samples import Sample
@@ -20,8 +21,13 @@ class Attender:
         self.run, self._device, self._cores = run, device, usable_cores()
 
     @cached_property
+    def saved(self) -> SavedModel:
+        return self.run.model()
+
+    @cached_property
     def _ensemble(self) -> "list[Model]":
-        return self.run.model().load_ensemble(choose_device(self._device))
+        moved = self.saved.stored.place.root.parent != self.run.path
+        return (self.run.model() if moved else self.saved).load_ensemble(choose_device(self._device))
 
     def models(self, part: Part) -> "list[Model]":
         """Return the fold's model that held the part out, or the whole ensemble for new slides."""

@@ -64,7 +64,7 @@ def plan_experiments(features: FeatureSet, variants: Mapping[str, Modelling]) ->
     unplaced = sum(not features.stores[slide].has_coords for slide in slides)
     experiments = []
     for name, given in variants.items():
-        settings = given.model_copy(update={"train": given.train.for_bags(typical)})
+        settings = given.model_copy(update={"train": given.train.for_bags(typical), "network": given.network.located()})
         splits, warnings = make_splits(task, cohort, settings.split, settings.train.seed)
         if unplaced and settings.network.uses_positions:
             warnings.append(f"{unplaced} slides have no tile coordinates; their stored order stands in for position.")

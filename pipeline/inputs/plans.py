@@ -1,6 +1,5 @@
 """The keys under which a job's results are stored. Each covers its stage's version and the key before it."""
 
-import re
 from pathlib import Path
 
 from wsi_pipeline.records.base import digest
@@ -11,9 +10,10 @@ from wsi_pipeline.stages.errors import UsageError
 from wsi_pipeline.stages.extract.catalogue import find_encoder
 from wsi_pipeline.stages.extract.settings import ExtractSettings
 from wsi_pipeline.stages.extract.weights import Weights, locate_weights
+from wsi_pipeline.stages.user_code import folder_safe
 
 # Raise a stage's version when a change to its code alters its results.
-VERSIONS = {"segment": 1, "tile": 1, "extract": 1, "train": 1, "predict": 2, "explain": 1}
+VERSIONS = {"segment": 1, "tile": 1, "extract": 1, "train": 1, "predict": 2, "explain": 1, "embed": 1}
 
 
 def make_plan(settings: Upstream, until: Stage, weights: list[Weights]) -> Plan:
@@ -34,10 +34,6 @@ def feature_identity(settings: Upstream, weights: Weights) -> Extraction:
     return Extraction(
         extractor=weights.spec.name, weights_sha256=weights.sha256, **tiling, **settings.extract.content()
     )
-
-
-def folder_safe(extractor: str) -> str:
-    return re.sub(r"[^\w.-]", "_", extractor)
 
 
 def find_weights(settings: ExtractSettings, download: bool = True) -> list[Weights]:

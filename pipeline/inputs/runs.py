@@ -18,15 +18,20 @@ from wsi_pipeline.stages.errors import UsageError, listing
 from wsi_pipeline.stages.evaluate.metrics import Scored
 from wsi_pipeline.stages.evaluate.predictions import Predictions
 from wsi_pipeline.stages.tasks.catalogue import TASKS, Task
+from wsi_pipeline.stages.user_code import UserCode
 
+EMBEDDINGS = "embeddings.npz"
 Members = dict[str, list["Run"]]
 """A comparison's runs by model, one for each seed."""
 
 
 @dataclass
 class Run:
+    """`aggregator` is what the command has named, which a user's aggregator may then be loaded from."""
+
     folder: OutputFolder
     stored: Stored[RunRecord]
+    aggregator: str | UserCode | None = None
     _seen_as: tuple[int, int] | None = None
 
     @property
@@ -71,7 +76,7 @@ class Run:
         return self.predictions.scored(self.task)
 
     def scores(self) -> Scores:
-        if self.record.kind == "compare":
+        if not self.record.parts:
             return Scores()
         path = self.path / "metrics.json"
         if not (scores := Scores.parse(self.stored.read(path.name), path)):
@@ -82,7 +87,7 @@ class Run:
         place = Place(self.path / "model", "model.json")
         if not (record := ModelRecord.parse(self.stored.read("model/model.json"), place.file(place.record))):
             raise Damaged(f"{place.root} is damaged. Repeat the command that made it, to rebuild it.")
-        return SavedModel(Stored(place, record))
+        return SavedModel(Stored(place, record)).trusting(self.aggregator, by_hash=True)
 
     def members(self) -> Members:
         """Return a comparison's runs. They are found by key, since a later run may have taken a name."""
@@ -90,7 +95,8 @@ class Run:
         def find(name: str, key: str) -> Run:
             for place in (run_at(self.folder.run(name)), *kept_places(self.folder, name, key)):
                 if (stored := place.open(RunRecord)) and stored.record.key == key:
-                    return Run(self.folder, stored)
+                    own = stored.record.settings["network"]["aggregator"] == str(self.aggregator)
+                    return Run(self.folder, stored, self.aggregator if own else None)
             raise UsageError(f"The run {name} of the comparison {self.name} is gone. Repeat the `compare` command.")
 
         return {model: [find(*each) for each in runs.items()] for model, runs in self.record.members.items()}
@@ -117,12 +123,13 @@ def folds_by_model(members: Members) -> dict[str, list[Scored]]:
     return {model: [fold for run in runs for fold in run.scored()] for model, runs in members.items()}
 
 
-def open_run(folder: OutputFolder, name: str | None) -> Run:
+def open_run(folder: OutputFolder, name: str | None, aggregator: str | UserCode | None = None) -> Run:
     """Open the named run, or else the only one, or else the default aggregator's."""
     names = [place.root.name for place in run_places(folder)]
-    name = name or (names[0] if len(names) == 1 else "deltamil")
+    predicting = [each for each in names if not (folder.runs / each / EMBEDDINGS).exists()] or names
+    name = name or (predicting[0] if len(predicting) == 1 else "deltamil")
     if stored := run_at(folder.run(name)).open(RunRecord):
-        return Run(folder, stored)
+        return Run(folder, stored, aggregator)
     if name in names:
         raise Damaged(f"{folder.run(name) / 'run.json'} is damaged. Repeat the command that made it, to rebuild it.")
     choices = f"Choose one with --name: {listing(names, 30)}" if names else "Train or predict first, or check --out."

@@ -1,6 +1,6 @@
 """A saved model: the folds' weights as safetensors, and all else in model.json. It is complete in itself."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,10 +10,12 @@ from wsi_pipeline.records.base import digest
 from wsi_pipeline.records.config import Values, build_settings, flatten
 from wsi_pipeline.records.models import Features, ModelRecord
 from wsi_pipeline.records.runs import RunRecord
-from wsi_pipeline.records.settings import Settings
+from wsi_pipeline.records.settings import Settings, Upstream
 from wsi_pipeline.records.slides import Identity, Import
+from wsi_pipeline.runner.console import warn
 from wsi_pipeline.runner.files import read_record
 from wsi_pipeline.runner.stored import Damaged, Place, Stored
+from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS
 from wsi_pipeline.stages.cohort.new_cohort import TrainedOn, new_cohort
 from wsi_pipeline.stages.cohort.samples import Cohort
 from wsi_pipeline.stages.cohort.settings import LabelSettings
@@ -21,19 +23,34 @@ from wsi_pipeline.stages.errors import UsageError
 from wsi_pipeline.stages.evaluate.familiarity import Reference
 from wsi_pipeline.stages.evaluate.recognition import Members
 from wsi_pipeline.stages.evaluate.tiling import tiling_doubt
+from wsi_pipeline.stages.extract.catalogue import find_encoder
 from wsi_pipeline.stages.tasks.catalogue import TASKS, Task, task_for
+from wsi_pipeline.stages.user_code import UserCode, beside, blaming_user_code, locate_code, registered
 
 if TYPE_CHECKING:
     from wsi_pipeline.stages.aggregate.model import Model
 
 REFERENCE_FILE, SLIDES_FILE = "cohort.safetensors", "slides.safetensors"
-OF_THE_COHORT = ("labels.", "name", "features", "slides.", "segment.", "tile.", "extract.extractor", "extract.read")
+OF_THE_COHORT = (
+    "labels.",
+    "name",
+    "features",
+    "network.",
+    "slides.",
+    "segment.",
+    "tile.",
+    "extract.extractor",
+    "extract.read",
+)
 UNNAMED = "unnamed, imported as "
 
 
 @dataclass(frozen=True)
 class SavedModel:
+    """A model folder names a user's code, and never makes it run: `code` is set only by `trusting`."""
+
     stored: Stored[ModelRecord]
+    code: UserCode | None = None
 
     @classmethod
     def open(cls, path: Path) -> "SavedModel":
@@ -57,11 +74,33 @@ class SavedModel:
 
     @property
     def key(self) -> str:
-        return digest(self.record.text())
+        return digest(self.record.text(), self.code and self.code.recorded())
 
     @property
     def task(self) -> Task:
         return TASKS[self.record.task]
+
+    @property
+    def aggregator(self) -> str:
+        return self.record.settings["network"]["aggregator"]
+
+    def trusting(self, named: str | UserCode | None, by_hash: bool = False) -> "SavedModel":
+        """Add its aggregator's code: what the user has `named`, an installed entry point or, `by_hash`, a file here."""
+        name, sha256 = self.aggregator, self.record.settings["network"].get("code", {}).get("sha256", "")
+        if name in AGGREGATORS:
+            return self
+        if not named or named in AGGREGATORS:
+            named = name if name in registered("aggregator") else beside(name, sha256) if by_hash else None
+        if not named:
+            here = " No file in this folder has its hash: it is elsewhere, or has changed." * by_hash
+            raise UsageError(
+                f"This model's aggregator is {name!r}, and a model folder never runs code by itself.{here} "
+                f"If you have that code and trust it, name it with --aggregator."
+            )
+        code = locate_code(named, "aggregator") if isinstance(named, str) else named
+        if code.sha256 != sha256:
+            warn(f"{code} has changed since training (hash {code.sha256[:12]}, not {sha256[:12]}), so results may too.")
+        return replace(self, code=code)
 
     def cohort(self, labels: LabelSettings, slides: list[str]) -> Cohort:
         """Return the bags that the model makes of these slides."""
@@ -83,6 +122,8 @@ class SavedModel:
     def settings_for(self, configured: Values, given: Values, from_slides: bool) -> Settings:
         """Return a call's settings. What a config file says about the training cohort is left out."""
         general = {name: value for name, value in configured.items() if not name.startswith(OF_THE_COHORT)}
+        if configured.get("network.aggregator") == self.aggregator:
+            general["network.aggregator"] = self.aggregator
         if not from_slides:
             return build_settings(general, given)
         if isinstance(self.record.features.identity, Import):
@@ -91,7 +132,15 @@ class SavedModel:
                 "Import the new slides' features too, and predict with --features NAME."
             )
         saved = flatten(self.record.features.settings, str(self.stored.place.root))
+        saved = {name: value for name, value in saved.items() if name.partition(".")[0] in Upstream.model_fields}
         del saved["segment.include"], saved["segment.exclude"]  # Regions were drawn on the training slides.
+        allowed = {*registered("extractor"), *build_settings(configured).extract.extractor}
+        for name in () if "extract.extractor" in given else build_settings(saved).extract.extractor:
+            if name not in allowed and find_encoder(name).library == "own":
+                raise UsageError(
+                    f"This model's encoder is {name!r}, and a model folder never runs code by itself. "
+                    "If you have that code and trust it, name it with --extractor."
+                )
         weights = [path for path in saved.pop("extract.weights") if Path(path).exists()]
         if not weights and list(build_settings(configured).extract.extractor) == saved["extract.extractor"]:
             weights = configured.get("extract.weights", [])
@@ -116,7 +165,7 @@ class SavedModel:
         ]:
             remedy = "Give `predict` the slides with no feature flags, and it extracts the right ones."
             if len(differences) == 1 and differences[0].startswith("weights"):
-                remedy = "Give --weights the very file that the training features were made with."
+                remedy = "Use the very --weights, and for your own encoder the very code, that made its features."
             if "imported_from" in trained:
                 remedy = "Import features of the same encoder and tiling; `import --encoder NAME` says which it was."
             raise UsageError(f"The model was trained on other features: {name} has {'; '.join(differences)}. {remedy}")
@@ -140,10 +189,12 @@ class SavedModel:
 
         from wsi_pipeline.stages.aggregate.model import Model
 
-        weights = (
-            safetensors.torch.load(self.stored.read(f"fold-{n}.safetensors")) for n in range(len(self.record.folds))
-        )
-        return [Model.restore(self.task, fold.model, next(weights)).to(device) for fold in self.record.folds]
+        models = []
+        for number, fold in enumerate(self.record.folds):
+            weights = safetensors.torch.load(self.stored.read(f"fold-{number}.safetensors"))
+            with blaming_user_code(f"Loading the model's weights into {self.code}" if self.code else None):
+                models.append(Model.restore(self.task, fold.model, weights, self.code).to(device))
+        return models
 
     def reference(self) -> Reference:
         return Reference(**self._arrays(REFERENCE_FILE))

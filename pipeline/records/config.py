@@ -10,7 +10,8 @@ from typing import Any, get_args
 
 from pydantic import ValidationError
 
-from wsi_pipeline.records.settings import ALIASES, Settings
+from wsi_pipeline.records.settings import ALIASES, Settings, Upstream
+from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS
 from wsi_pipeline.stages.errors import UsageError
 from wsi_pipeline.stages.settings import StageSettings
 
@@ -45,19 +46,22 @@ def read_configs(config: Config) -> Values:
         presets = tree.pop("presets", {})
         if preset and preset not in presets:
             raise UsageError(f"{name} has no preset {preset!r}. It has: {', '.join(presets) or 'none'}.")
-        values |= flatten(tree, name) | flatten(presets.get(preset, {}), name)
+        values |= flatten(tree, name, bare=False) | flatten(presets.get(preset, {}), name, bare=False)
     return values
 
 
-def flatten(tree: Mapping[str, Any], origin: str) -> Values:
-    """Turn nested sections, dotted names and flag names into full dotted names."""
+def flatten(tree: Mapping[str, Any], origin: str, bare: bool = True) -> Values:
+    """Turn nested sections, dotted names and flag names into full dotted names.
+
+    An unknown name may be an option of a user's aggregator: as `network.NAME` or, if allowed, `bare`.
+    """
     values: Values = {}
     for key, value in tree.items():
         name = key.strip().lower().replace("-", "_")
         if isinstance(value, Mapping) and name in SECTIONS:
-            found = flatten({f"{name}.{inner}": item for inner, item in value.items()}, origin)
+            found = flatten({f"{name}.{inner}": item for inner, item in value.items()}, origin, bare)
         else:
-            found = {_full_name(name, origin): value}
+            found = {_full_name(name, origin, bare): value}
         if repeated := sorted(values.keys() & found.keys()):
             raise UsageError(f"{origin} sets {repeated[0]} twice, under different names. Keep one.")
         values |= found
@@ -75,13 +79,21 @@ def build_settings(*layers: Values) -> Settings:
             tree[section] = {}
         (tree[section] if section else tree)[field] = value
     try:
-        return Settings(**tree)
+        settings = Settings(**tree)
     except ValidationError as error:
         problems = [
-            f"{'.'.join(map(str, item['loc'][:2]))} = {item['input']!r}: {item['msg'].removeprefix('Value error, ')}"
+            ("" if isinstance(item["input"], dict) else f"{'.'.join(map(str, item['loc'][:2]))} = {item['input']!r}: ")
+            + item["msg"].removeprefix("Value error, ")
             for item in error.errors()
         ]
         raise UsageError("; ".join(problems)) from None
+    variants = [
+        flatten(each, "a variant").get("network.aggregator", "all") for each in settings.compare.variants.values()
+    ]
+    chosen = {*(layer.get("network.aggregator", "all") for layer in layers), *settings.compare.aggregators, *variants}
+    if settings.network.model_extra and chosen <= {*AGGREGATORS, "all"}:
+        raise _unknown(next(iter(settings.network.model_extra)))
+    return settings
 
 
 def given_values(settings: Overrides, flags: Mapping[str, Any]) -> Values:
@@ -95,7 +107,7 @@ def load_settings(config: Config, settings: Overrides, flags: Mapping[str, Any])
 
 
 def changed(settings: Settings, overrides: Mapping[str, Any], origin: str) -> Settings:
-    return build_settings(flatten(settings.model_dump(), "settings"), flatten(overrides, origin))
+    return build_settings(flatten(settings.model_dump(exclude_unset=True), "settings"), flatten(overrides, origin))
 
 
 def recipes() -> list[str]:
@@ -103,14 +115,25 @@ def recipes() -> list[str]:
     return sorted(file.name.removesuffix(".toml") for file in files if file.name.endswith(".toml"))
 
 
-def _full_name(name: str, origin: str) -> str:
+def _full_name(name: str, origin: str, bare: bool) -> str:
     if name in FIELDS or name.startswith("slurm."):
         return name
     if name in SHORT_NAMES:
         return SHORT_NAMES[name]
+    section, _, option = name.rpartition(".")
+    # Extraction never tries an aggregator, so a slip in one of its settings must be caught here.
+    upstream = [short for short, full in SHORT_NAMES.items() if full.partition(".")[0] in Upstream.model_fields]
+    slip = difflib.get_close_matches(name, upstream, 1, 0.8)
+    own = section in ("network", "aggregator") or (bare and not section and not slip)
+    if own and option.isidentifier() and option != "code":
+        return f"network.{option}"
+    raise _unknown(name, f"{origin}: ")
+
+
+def _unknown(name: str, where: str = "The settings: ") -> UsageError:
     close = difflib.get_close_matches(name.rpartition(".")[2], SHORT_NAMES, 1)
     hint = f"Did you mean {SHORT_NAMES[close[0]]}?" if close else "`wsi-pipeline settings` lists them."
-    raise UsageError(f"{origin}: there is no setting {name!r}. {hint}")
+    return UsageError(f"{where}there is no setting {name!r}. {hint}")
 
 
 def _read_toml(name: str) -> dict[str, Any]:

@@ -58,16 +58,18 @@ class RunRecord(Sealed, Described, Account):
     """run.json. `stamps` names each bag that was used by its content. `unseen` says whom the scores are about.
 
     A training run has a `model_key`. A comparison has `members`, each model's runs with their keys, and a `table`,
-    in place of `parts`.
+    in place of `parts`. `samples` are in the order of the rows of its signatures or embeddings. A run of embeddings
+    has no task unless a model or a table gave one.
     """
 
-    kind: Literal["train", "predict", "compare"]
+    kind: Literal["train", "predict", "compare", "embed"]
     key: str
     patients_known: bool
     labelled: bool = True
     unseen: str = "held-out slides"
     stamps: dict[str, str] = {}
     parts: list[PartRecord] = []
+    samples: list[Sample] = []
     model_key: str | None = None
     members: dict[str, dict[str, str]] = {}
     table: list[Row] = []

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
-from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
+from wsi_pipeline.stages.aggregate.networks.settings import Aggregator, NetworkSettings
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.cohort.settings import LabelSettings, SplitSettings
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
@@ -37,7 +37,7 @@ class JobSettings(StageSettings):
 
 
 class CompareSettings(StageSettings):
-    aggregators: tuple[str, ...] = ()
+    aggregators: tuple[Aggregator, ...] = ()
     seeds: tuple[int, ...] = ()
     variants: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
@@ -45,6 +45,7 @@ class CompareSettings(StageSettings):
     @classmethod
     def _comma_separated(cls, value: Any) -> Any:
         items = [part.strip() for part in str(value).split(",")] if isinstance(value, str | int) else value
+        items = [items] if isinstance(items, type) else items
         return tuple(dict.fromkeys(item for item in items if item != ""))
 
 

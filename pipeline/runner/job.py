@@ -18,6 +18,7 @@ from wsi_pipeline.runner.engines.hardware import describe_hardware
 from wsi_pipeline.runner.files import PARTIAL, Busy, disk_errors, read_record, remove, write_record
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.step import sweep
+from wsi_pipeline.stages.user_code import blaming_user_code
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def open_job(settings: Settings, kind: str) -> Iterator[Job]:
         hardware=describe_hardware(),
     )
     job = Job(folder, Engines(settings.jobs, settings.slurm), record)
-    with disk_errors(folder.root):
+    with disk_errors(folder.root), blaming_user_code():
         folder.prepare()
         with folder.lock("job", path.stem), closing(job.engines):
             job.note(path, record)

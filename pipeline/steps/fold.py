@@ -89,7 +89,7 @@ class FoldStep(Step[Fold]):
             bags = trainer.bags.stream(range(len(experiment.cohort.samples)))
             np.save(content := io.BytesIO(), np.stack([signature(bag.features) for bag in bags]))
             write_atomic(partial / SIGNATURES, content.getvalue())
-        state = {name: tensor.cpu().contiguous() for name, tensor in trainer.best.state_dict().items()}
+        state = {name: tensor.cpu().contiguous().clone() for name, tensor in trainer.best.state_dict().items()}
         write_atomic(partial / "model" / f"fold-{self.fold}.safetensors", safetensors.torch.save(state))
         outputs = fold_outputs(experiment.task, trainer.best, experiment.splits[self.fold], trainer.bags)
         return Fold(

@@ -10,16 +10,14 @@ from wsi_pipeline.inputs.feature_sets import BagSource, FeatureSet
 from wsi_pipeline.inputs.saved_model import SavedModel
 from wsi_pipeline.records.jobs import versions
 from wsi_pipeline.records.runs import Account, PartRecord, RunRecord
-from wsi_pipeline.runner.console import ProgressDisplay
 from wsi_pipeline.runner.engines.choice import Engines
-from wsi_pipeline.runner.engines.worker import Crash, Worker, use_threads
+from wsi_pipeline.runner.engines.worker import Worker, use_threads
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample
-from wsi_pipeline.stages.errors import PipelineError
 from wsi_pipeline.stages.evaluate.familiarity import signature
 from wsi_pipeline.stages.evaluate.parts import ensemble_part
 from wsi_pipeline.stages.evaluate.recognition import seen_by_content, seen_samples
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
-from wsi_pipeline.steps.run_step import RunStep, write_tables
+from wsi_pipeline.steps.run_step import RunStep, on_a_worker, write_tables
 
 
 class Inference(NamedTuple):
@@ -65,10 +63,7 @@ class PredictionStep(RunStep):
         model, samples, slides = self.model.record, self.cohort.samples, list(self.features.stores)
         self.model.stored.copy_to(partial / "model")  # `explain` needs the very model.
         source = BagSource(self.folder, self.features.name, self.features.stamps(slides))
-        with ProgressDisplay("Predictions", 1) as display:
-            ((_, found),) = engines.started().map([InferenceTask(self.model, source, samples)], display.event)
-        if isinstance(found, Crash):
-            raise PipelineError(f"The worker that was predicting {found.cause}. Run the command again.")
+        found: Inference = on_a_worker(InferenceTask(self.model, source, samples), engines, "Predictions")
         task, seen = self.model.task, seen_samples(samples, self.recognised | found.copies)
         by_fold = [fold.confidence for fold in model.folds]
         confidence = task.ensemble_confidence(by_fold, model.held_out, self.evidence.coverage)

@@ -3,13 +3,18 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from wsi_pipeline.inputs.runs import kept_name, kept_places, run_at
 from wsi_pipeline.records.runs import Account, Flow, RunRecord, Scores
+from wsi_pipeline.runner.console import ProgressDisplay
+from wsi_pipeline.runner.engines.choice import Engines
+from wsi_pipeline.runner.engines.worker import Crash, Task
 from wsi_pipeline.runner.files import write_atomic, write_record
 from wsi_pipeline.runner.step import Step
 from wsi_pipeline.runner.stored import Place
 from wsi_pipeline.stages.cohort.samples import Cohort
+from wsi_pipeline.stages.errors import PipelineError
 from wsi_pipeline.stages.evaluate.results import all_scores, result_tables
 from wsi_pipeline.stages.tables import write_csv
 from wsi_pipeline.stages.tasks.catalogue import TASKS
@@ -58,6 +63,14 @@ def account_of(
         labelled_without_features=list(cohort.without_features),
     )
     return Account(flow=flow, warnings=list(warnings))
+
+
+def on_a_worker(task: Task, engines: Engines, title: str) -> Any:
+    with ProgressDisplay(title, 1) as display:
+        ((_, result),) = engines.started().map([task], display.event)
+    if isinstance(result, Crash):
+        raise PipelineError(f"The worker that was computing {title.lower()} {result.cause}. Run the command again.")
+    return result
 
 
 def write_tables(partial: Path, record: RunRecord) -> RunRecord:

@@ -16,6 +16,7 @@ from wsi_pipeline.runner.stored import Damaged
 from wsi_pipeline.stages.errors import PipelineError, SlideError, UsageError
 from wsi_pipeline.stages.extract.weights import Weights
 from wsi_pipeline.stages.gpu_errors import spoils_the_process
+from wsi_pipeline.stages.user_code import blaming_user_code
 from wsi_pipeline.steps.features import Extracting
 from wsi_pipeline.steps.slide_state import SlideSteps
 
@@ -53,7 +54,8 @@ class SlideTask:
             raise UsageError(f"A worker cannot see {folder.root}. Put --out on a file system that all nodes share.")
         outcome = SlideOutcome()
         try:
-            self._compute(outcome, worker)
+            with blaming_user_code():
+                self._compute(outcome, worker)
         except (SlideError, Damaged) as error:
             outcome.failure = str(error)
         except Exception as error:

@@ -66,6 +66,7 @@ class TrainingStep(RunStep):
             if apart
             else "held-out slides, whose patients may be in training",
             stamps=experiment.stamps,
+            samples=list(cohort.samples),
             parts=parts,
         )
         self._write_signatures(partial / "model", np.load(io.BytesIO((partial / SIGNATURES).read_bytes())))

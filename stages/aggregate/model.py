@@ -14,6 +14,7 @@ from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 from wsi_pipeline.stages.aggregate.objective import Objective
 from wsi_pipeline.stages.aggregate.scaler import Scaler
 from wsi_pipeline.stages.aggregate.task import TrainingTask
+from wsi_pipeline.stages.user_code import UserCode
 
 
 class Model(nn.Module):
@@ -24,11 +25,18 @@ class Model(nn.Module):
         self.network = build_network(settings, width, objective.outputs, objective.make_head)
 
     @classmethod
-    def restore(cls, task: TrainingTask, description: Mapping[str, Any], weights: Mapping[str, Tensor]) -> "Model":
-        """Rebuild a model from `describe()` and `state_dict()`."""
+    def restore(
+        cls,
+        task: TrainingTask,
+        description: Mapping[str, Any],
+        weights: Mapping[str, Tensor],
+        code: UserCode | None = None,
+    ) -> "Model":
+        """Rebuild a model from `describe()` and `state_dict()`. A user's aggregator needs its `code`."""
         kinds, fields = {kind.kind: kind for kind in task.objectives()}, dict(description["task"])
         objective = kinds[fields.pop("kind")](**fields)
-        model = cls(NetworkSettings(**description["network"]), objective, len(weights["scaler.mean"]))
+        network = description["network"] | ({"aggregator": code} if code else {})
+        model = cls(NetworkSettings(**network), objective, len(weights["scaler.mean"]))
         model.load_weights(weights)
         return model.eval()
 
@@ -60,6 +68,10 @@ class Model(nn.Module):
     def predict(self, bags: Iterable[Bag]) -> np.ndarray:
         """Return probabilities [bags, classes], or one value or risk a bag."""
         return self.objective.predict(self.logits(bags)).double().numpy()
+
+    @torch.no_grad()
+    def embed(self, bag: Bag) -> np.ndarray:
+        return self.eval()(bag).embedding.float().cpu().numpy()
 
     @torch.no_grad()
     def attend(self, bag: Bag) -> tuple[np.ndarray, np.ndarray]:

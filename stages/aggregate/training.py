@@ -140,6 +140,9 @@ class FoldTrainer:
             # Early on the average reaches back over half of the updates so far, forgetting the random start.
             share = 1 / min(self.settings.averaging, (self.updates + 1) / 2)
             get_ema_multi_avg_fn(1 - share)(list(self.averaged.parameters()), parameters, None)
+            if self.model.settings.code:  # A user's network may learn in buffers too, as batch norm does.
+                for kept, now in zip(self.averaged.buffers(), self.model.buffers(), strict=True):
+                    kept.copy_(now)
 
     def _validate(self) -> tuple[float | None, float | None]:
         if not self.validation:

@@ -65,6 +65,21 @@ def new_cohort(
     return replace(cohort, samples=tuple(samples[n] for n in sorted(samples)), patients_known=known, listed=listed)
 
 
+def any_cohort(labels: LabelSettings, slides: list[str], task_for: Callable[[LabelSettings], CohortTask]) -> Cohort:
+    """Return every slide's bag where there is no model. A table may add outcomes, sites or both."""
+    if not labels.file:
+        if labels.level == "patient" or labels.target or labels.time or labels.site_column:
+            raise UsageError("Patients, outcomes and sites come from a table. Give it with --labels.")
+        samples = tuple(Sample(slide, (slide,), tcga_patient(slide) or slide) for slide in sorted(slides))
+        return Cohort("", "slide", samples, patients_known=False)
+    outcome = bool(labels.target or labels.time)
+    read = labels if outcome else labels.model_copy(update={"target": labels.site_column})
+    read = read.model_copy(update={"level": labels.level or "slide"})
+    first = read_cohort(task := task_for(read), read, slides)
+    cohort = new_cohort(TrainedOn(task, read, first.level, first.classes), read, slides, task_for)
+    return cohort if outcome else replace(cohort, task="", classes=())
+
+
 def _label_settings(given: LabelSettings, trained: LabelSettings, level: str) -> LabelSettings:
     """Read the model's outcome columns unless others are named. Other columns belong to the new table."""
     outcome = ("target", "task", "time", "event", "censored")

@@ -74,7 +74,7 @@ def _model(method: Method) -> str:
     """Name the network with every switch that is not at its default, so that an ablation never passes for the whole."""
     network, name = method.network.content(), method.name
     aggregator, defaults = network.pop("aggregator"), NetworkSettings().model_dump()
-    details = [f"{key} = {str(value).lower()}" for key, value in network.items() if value != defaults[key]]
+    details = [f"{key} = {str(value).lower()}" for key, value in network.items() if value != defaults.get(key)]
     if name and name != aggregator:
         details.insert(0, aggregator)
     return (name or aggregator) + (f" ({', '.join(details)})" if details else "")

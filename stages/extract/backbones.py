@@ -1,14 +1,14 @@
 """Encoders as their makers built them: float32 modules from normalised images to pooled features."""
 
-import pickle
 from typing import Any
 
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from wsi_pipeline.stages.errors import UsageError, listing
 from wsi_pipeline.stages.extract.catalogue import EncoderSpec, Preprocessing
+from wsi_pipeline.stages.extract.own_encoder import build_own
+from wsi_pipeline.stages.extract.state_files import misfit, read_state
 from wsi_pipeline.stages.extract.weights import Weights
 
 
@@ -20,7 +20,7 @@ class Backbone(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         network, pooling = self.network, self.spec.pooling
         if pooling == "own":
-            return network(images)
+            return network(images.contiguous() if self.spec.library == "own" else images)
         if pooling == "stage3":
             return network.forward_features(images).float().mean((2, 3))
         if pooling == "projection":
@@ -34,13 +34,23 @@ class Backbone(nn.Module):
 
 def load_backbone(weights: Weights) -> Backbone:
     """Build the encoder and fill it. A file that leaves any weight unset is refused."""
-    spec, state = weights.spec, _read_state(weights)
+    spec = weights.spec
+    if weights.code:
+        module, preprocessing, sha256 = build_own(
+            weights.code, read_state(weights.path, spec) if weights.given else None
+        )
+        if sha256 != weights.sha256:
+            raise UsageError(
+                f"{spec.name}() gives other weights each time, or they just changed. Load them from a file."
+            )
+        return Backbone(spec, module, preprocessing).eval()
+    state = read_state(weights.path, spec)
     try:
         network, wrong = _from_timm(spec, state) if spec.library == "timm" else _from_transformers(weights, state)
     except RuntimeError as error:
-        raise _misfit(weights, " ".join(str(error).split())[:300]) from error
+        raise misfit(weights.path, spec, " ".join(str(error).split())[:300]) from error
     if wrong:
-        raise _misfit(weights, f"these tensors are missing or unexpected: {listing(sorted(wrong), 3)}")
+        raise misfit(weights.path, spec, f"these tensors are missing or unexpected: {listing(sorted(wrong), 3)}")
     return Backbone(spec, network, spec.preprocessing or _timm_preprocessing(network)).float().eval()
 
 
@@ -96,22 +106,3 @@ def _timm_preprocessing(network: Any) -> Preprocessing:
     config = network.pretrained_cfg
     side, normalisation = config["input_size"][-1], (tuple(config["mean"]), tuple(config["std"]))
     return Preprocessing(int(side / config["crop_pct"]), config["interpolation"], normalisation, side)
-
-
-def _read_state(weights: Weights) -> dict[str, Tensor]:
-    try:
-        if weights.path.suffix == ".safetensors":
-            return safetensors.torch.load_file(weights.path)
-        state = torch.load(weights.path, map_location="cpu", weights_only=True)
-    except (safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError) as error:
-        raise _misfit(weights, "it is cut short, or is not a file of plain tensors") from error
-    if not isinstance(state, dict):
-        raise _misfit(weights, "it is not a state dict")
-    return state
-
-
-def _misfit(weights: Weights, cause: str) -> UsageError:
-    return UsageError(
-        f"{weights.path} does not load as {weights.spec.name}: {cause}. "
-        f"Check --extractor, and give --weights the file from https://huggingface.co/{weights.spec.repo}."
-    )

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from wsi_pipeline.stages.errors import UsageError
 from wsi_pipeline.stages.extract.timm_source import pretrained_config
+from wsi_pipeline.stages.user_code import registered
 
 Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
@@ -37,7 +38,7 @@ class EncoderSpec:
     gated: bool = False
     pooling: Literal["stage3", "class", "class+mean", "projection", "own"] = "class"
     preprocessing: Preprocessing | None = Preprocessing()
-    library: Literal["timm", "transformers"] = "timm"
+    library: Literal["timm", "transformers", "own"] = "timm"
     arguments: dict[str, Any] = field(default_factory=dict)
     swiglu: bool = False
     half: Literal["float16", "bfloat16"] = "float16"
@@ -98,11 +99,16 @@ ENCODERS = {spec.name: spec for spec in _ROWS}
 
 
 def find_encoder(name: str) -> EncoderSpec:
-    """Look a name up in the table, or describe `timm:NAME`, whose preprocessing timm supplies on loading."""
+    """Look a name up in the table, or describe `timm:NAME` or a user's, whose preprocessing comes on loading."""
     if name.lower() in ENCODERS:
         return ENCODERS[name.lower()]
     if not name.startswith("timm:"):
-        raise UsageError(f"Unknown extractor {name!r}. Choose from {', '.join(ENCODERS)}, or give timm:NAME.")
+        if ":" in name or name in registered("extractor"):
+            return EncoderSpec(
+                name.replace(".py:", ":"), "", "", None, "", pooling="own", preprocessing=None, library="own"
+            )
+        known = ", ".join([*ENCODERS, *registered("extractor")])
+        raise UsageError(f"Unknown extractor {name!r}. Choose from {known}, or give timm:NAME or MODULE:FUNCTION.")
     model = name.removeprefix("timm:")
     if model.startswith("hf-hub:"):
         repo = model.removeprefix("hf-hub:")

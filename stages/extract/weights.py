@@ -8,6 +8,7 @@ from pathlib import Path
 from wsi_pipeline.stages.errors import UsageError
 from wsi_pipeline.stages.extract.catalogue import EncoderSpec
 from wsi_pipeline.stages.extract.timm_source import hub_source
+from wsi_pipeline.stages.user_code import UserCode, locate_code
 
 WEIGHT_FILES: tuple[str, ...] = ("model.safetensors", "pytorch_model.bin")
 
@@ -22,10 +23,13 @@ class Weights:
     path: Path
     sha256: str
     given: bool
+    code: UserCode | None = None
 
 
 def locate_weights(spec: EncoderSpec, given: Path | None = None, download: bool = True) -> Weights:
     """Return the weights and their hash. The network is used only if the cache lacks them."""
+    if spec.library == "own":
+        return _own(spec, given and _local(given))
     if spec.library == "transformers" and not importlib.util.find_spec("transformers"):
         raise UsageError(f"{spec.name} needs the transformers library: pip install transformers")
     files = WEIGHT_FILES
@@ -42,6 +46,17 @@ def locate_weights(spec: EncoderSpec, given: Path | None = None, download: bool 
         raise UsageError(f"{spec.name} needs the config.json of https://huggingface.co/{spec.repo} beside {path}.")
     with path.open("rb") as file:
         return Weights(spec, path.absolute(), hashlib.file_digest(file, "sha256").hexdigest(), given is not None)
+
+
+def _own(spec: EncoderSpec, given: Path | None) -> Weights:
+    """Its weights may come from anywhere, so only building it tells what they are."""
+    from wsi_pipeline.stages.extract.own_encoder import build_own, try_contract
+    from wsi_pipeline.stages.extract.state_files import read_state
+
+    code = locate_code(spec.name, "extractor")
+    module, preprocessing, sha256 = build_own(code, read_state(given, spec) if given else None)
+    try_contract(code, module, preprocessing.crop)
+    return Weights(spec, (given or code.path).absolute(), sha256, given is not None, code)
 
 
 def _local(given: Path) -> Path:

@@ -17,6 +17,7 @@ from wsi_pipeline.records.config import load_settings
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 FIRST = ROOT / "docs/first-cohort.md"
+OWN = ROOT / "docs/own-models.md"
 
 
 def blocks(page, *languages):
@@ -43,8 +44,11 @@ def test_flags_config_files_and_links_are_real(page, tmp_path):
 def test_the_manuals_commands_run(project, tiny):
     shutil.rmtree("wsi-out")
     shutil.copytree("slides", "new-slides")
+    shutil.copytree(ROOT / "examples", ".", dirs_exist_ok=True)
     Path("wsi-pipeline.toml").write_text(f"extractor = '{tiny[1]}'\nweights = '{tiny[3]}'\nfolds = 2\nepochs = 2")
-    for page in [FIRST, *(page for page in PAGES if page != FIRST)]:
+    for page in sorted(PAGES, key=lambda page: (page != FIRST, page == OWN)):
+        if page == OWN:  # It brings its own encoder.
+            Path("wsi-pipeline.toml").write_text("folds = 2\nepochs = 2")
         for command in commands(page, "sh"):
             cli(*command)
         for block in blocks(page, "python"):

@@ -83,6 +83,8 @@ def test_flags_win_over_set_and_set_over_the_file(tmp_path, monkeypatch):
     ("text", "message"),
     [
         ("[train]\nlearning_rat = 1", "Did you mean train.learning_rate"),
+        ("aggregator = 'mine:Pool'\ntile_side = 256", "a.toml: there is no setting 'tile_side'"),
+        ("[network]\ndropuot = 0", "Did you mean network.dropout"),
         ("tile_size = 5", "tile.size = 5"),
         ("tile_size = 256\n[tile]\nsize = 128", "twice"),
         ("shard = '4/4'", "I from 0"),

@@ -17,6 +17,7 @@ from wsi_pipeline.runner.engines.hardware import choose_device
 from wsi_pipeline.runner.files import Busy
 from wsi_pipeline.stages.gpu_errors import spoils_the_process
 from wsi_pipeline.stages.processes import LOST_GPU
+from wsi_pipeline.stages.user_code import blaming_user_code
 
 if TYPE_CHECKING:
     from wsi_pipeline.stages.slides.readers import ReaderPool
@@ -133,7 +134,8 @@ def run_task(task: Task, worker: Worker) -> Any:
     logger, handler = logging.getLogger("wsi_pipeline"), _Forward(worker)
     logger.addHandler(handler)
     try:
-        return task(worker)
+        with blaming_user_code():
+            return task(worker)
     except Busy as busy:
         return busy
     except RuntimeError as error:

@@ -2,7 +2,8 @@
 
 An aggregator is a plain `torch.nn.Module`, built as `Pool(in_dim, **options)`, with an attribute `width`.
 `forward(features, cells)` takes a non-empty bag [N,D] and its distinct grid cells [N,2] (x, y) or None, sorted by row
-and column. It returns the embedding [width] and attention [N], which is non-negative and sums to 1. It may add:
+and column. It returns the embedding [width] and attention [N], which in a built-in one is non-negative and sums to 1.
+It may add:
 
     a third result     a scalar loss or None, added to the task's
     order(cells)       the permutation in which it wants the tiles

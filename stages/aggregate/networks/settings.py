@@ -1,12 +1,13 @@
 """Which aggregator to build, and how. Importing this does not import torch."""
 
 from importlib import resources
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import create_model, field_validator
+from pydantic import ConfigDict, PlainSerializer, PlainValidator, create_model, model_validator
 
 from wsi_pipeline.stages.aggregate.networks.declarations import read_declaration
 from wsi_pipeline.stages.settings import StageSettings
+from wsi_pipeline.stages.user_code import PassedCode, UserCode, folder_safe, locate_code, registered
 
 # Each lives in the module of its name.
 AGGREGATORS = (
@@ -38,8 +39,20 @@ def _all_options() -> dict[str, Any]:
     return options
 
 
+def _name_or_code(value: Any) -> str | UserCode:
+    if not isinstance(value, str | UserCode | type):
+        raise ValueError("give an aggregator's name, or its class and not an instance")
+    return PassedCode(value) if isinstance(value, type) else value
+
+
+Aggregator = Annotated[Any, PlainValidator(_name_or_code), PlainSerializer(str, when_used="json")]
+"""A name, or a user's code once that is located or where it was passed as a class."""
+
+
 class _Choice(StageSettings):
-    aggregator: str = "deltamil"
+    model_config = ConfigDict(extra="allow")
+
+    aggregator: Aggregator = "deltamil"
     zscore: bool = False
 
 
@@ -50,26 +63,48 @@ else:
 
 
 class NetworkSettings(_WithOptions):
-    """The aggregator, `zscore`, and every aggregator's options. Those of other aggregators have no effect."""
+    """The aggregator, `zscore`, and every aggregator's options. Those of other aggregators have no effect.
 
-    @field_validator("aggregator")
-    @classmethod
-    def _known(cls, name: str) -> str:
-        if name not in AGGREGATORS:
-            raise ValueError(f"unknown aggregator {name!r}; choose one of {', '.join(AGGREGATORS)}")
-        return name
+    Further fields are options of a user's aggregator, and `code` is its hash in a stored record.
+    """
+
+    @model_validator(mode="after")
+    def _known(self) -> Self:
+        name = self.aggregator
+        recorded = "code" in (self.model_extra or {})
+        if not (self.built_in or self.code or recorded or ":" in name or name in registered("aggregator")):
+            known = ", ".join([*AGGREGATORS, *registered("aggregator")])
+            raise ValueError(f"unknown aggregator {name!r}; choose one of {known}, or give MODULE:CLASS")
+        return self
+
+    @property
+    def built_in(self) -> bool:
+        return self.aggregator in AGGREGATORS
+
+    @property
+    def code(self) -> UserCode | None:
+        return self.aggregator if isinstance(self.aggregator, UserCode) else None
 
     @property
     def label(self) -> str:
         """The default name of its runs."""
-        return self.aggregator
+        return folder_safe(str(self.aggregator).replace(".py:", ":"))
 
     @property
     def uses_positions(self) -> bool:
-        return DECLARATIONS[self.aggregator].uses_positions
+        return self.built_in and DECLARATIONS[self.aggregator].uses_positions
+
+    def located(self) -> Self:
+        """Find the code of an aggregator that the user has named. A name from a record is never located."""
+        if self.built_in or self.code:
+            return self
+        return self.model_copy(update={"aggregator": locate_code(self.aggregator, "aggregator")})
 
     def options(self) -> dict[str, Any]:
-        """Return the options that have an effect on the chosen aggregator."""
+        """Return the options that have an effect on the chosen aggregator. For a user's, those that were set."""
+        if not self.built_in:
+            given = self.model_dump(mode="json", exclude_unset=True, exclude={"aggregator", "zscore", "code"})
+            return dict(sorted(given.items()))
         declared = DECLARATIONS[self.aggregator]
         return {
             name: getattr(self, name)
@@ -78,4 +113,5 @@ class NetworkSettings(_WithOptions):
         }
 
     def content(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", include={"aggregator", "zscore", *self.options()})
+        content = self.model_dump(mode="json", include={"aggregator", "zscore", *self.options()})
+        return content | ({"code": self.code.recorded()} if self.code else {})

@@ -1,0 +1,78 @@
+"""`embed`: a vector for each bag."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Unpack
+
+from wsi_pipeline.commands.keywords import Applying, spelled_out
+from wsi_pipeline.commands.new_bags import on_new_bags
+from wsi_pipeline.commands.result import Result
+from wsi_pipeline.inputs.experiment import cohort_warnings
+from wsi_pipeline.inputs.feature_sets import FeatureSet
+from wsi_pipeline.inputs.plans import VERSIONS
+from wsi_pipeline.inputs.runs import Run
+from wsi_pipeline.inputs.saved_model import SavedModel
+from wsi_pipeline.inputs.sources import Slides, listed
+from wsi_pipeline.records.base import digest
+from wsi_pipeline.records.config import Config, Overrides, PathLike, build_settings, given_values, read_configs
+from wsi_pipeline.records.settings import Settings
+from wsi_pipeline.runner.console import say, warn
+from wsi_pipeline.runner.job import Job
+from wsi_pipeline.runner.step import ensure
+from wsi_pipeline.stages.cohort.new_cohort import any_cohort
+from wsi_pipeline.stages.tasks.catalogue import task_for
+from wsi_pipeline.steps.embedding import EmbeddingStep
+from wsi_pipeline.steps.report import ensure_report
+from wsi_pipeline.steps.run_step import account_of
+from wsi_pipeline.steps.slide_state import SlideState
+
+
+@spelled_out
+def embed(
+    slides: Slides = (),
+    *,
+    model: PathLike | None = None,
+    config: Config = None,
+    settings: Overrides = None,
+    **flags: Unpack[Applying],
+) -> Result:
+    """Write a vector for each bag: its embeddings in a model's folds side by side, or else its mean feature."""
+    sources, configured, given = listed(slides), read_configs(config), given_values(settings, flags)
+    if saved := None if model is None else SavedModel.open(Path(model)):
+        chosen = saved.settings_for(configured, given, from_slides=bool(sources))
+        saved = saved.trusting(chosen.network.aggregator)
+    else:  # A config file's `name` is its training run's, and slides take the place of its `features`.
+        unused = ("name", "features") if sources else ("name",)
+        chosen = build_settings({name: value for name, value in configured.items() if name not in unused}, given)
+    return on_new_bags("embed", sources, chosen, saved, partial(_embed, saved, chosen))
+
+
+def _embed(
+    model: SavedModel | None, settings: Settings, job: Job, features: FeatureSet, states: Sequence[SlideState]
+) -> Run:
+    slides = list(features.stores)
+    described, warnings = features.describe(slides), features.warnings(slides)
+    if model:
+        model.check_features(described.identity, features.name)
+        warnings += model.doubts(described)
+    cohort = model.cohort(settings.labels, slides) if model else any_cohort(settings.labels, slides, task_for)
+    for warning in (warnings := [*warnings, *cohort_warnings(replace(cohort, without_label=()))]):
+        warn(warning)
+    bags = [
+        features.name,
+        features.stamps(slides),
+        cohort.task,
+        cohort.level,
+        [asdict(each) for each in cohort.samples],
+    ]
+    key, account = (
+        digest(VERSIONS["embed"], "embed", model and model.key, bags),
+        account_of(slides, states, cohort, warnings),
+    )
+    step = EmbeddingStep(job.folder, settings.name or "embed", key, model, features, cohort)
+    run = Run(job.folder, ensure(step, account, job.engines))
+    say(f"Embeddings: {len(cohort.samples)} {'computed' if run.stored.fresh else 'cached'}.")
+    ensure_report(run, account)
+    return run
