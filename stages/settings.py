@@ -1,8 +1,18 @@
 """The base of every stage's settings."""
 
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+
+def _comma_separated(value: Any) -> Any:
+    items = value if isinstance(value, list | tuple) else [part.strip() for part in str(value).split(",")]
+    return tuple(dict.fromkeys(item for item in items if item != ""))
+
+
+CommaSeparated = BeforeValidator(_comma_separated)
+Names = Annotated[tuple[str, ...], CommaSeparated]
+Repeated = Annotated[tuple[str, ...], BeforeValidator(lambda v: v if isinstance(v, list | tuple) else [v])]
 
 
 class StageSettings(BaseModel):

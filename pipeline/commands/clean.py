@@ -12,19 +12,20 @@ from wsi_pipeline.inputs.roster import read_roster
 from wsi_pipeline.inputs.runs import open_run, run_places
 from wsi_pipeline.inputs.set_choice import choose_set
 from wsi_pipeline.records.config import Config, Overrides, build_settings, given_values, read_configs
-from wsi_pipeline.records.runs import RunRecord
+from wsi_pipeline.records.runs import Report, RunRecord
 from wsi_pipeline.records.settings import Settings
 from wsi_pipeline.records.slides import Store, Tiles, Tissue
 from wsi_pipeline.runner.console import say, size, table
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.job import running_jobs
 from wsi_pipeline.stages.errors import UsageError
+from wsi_pipeline.steps.derived import derived_place
 
 KEY = "[0-9a-f]" * 12 + "*"
 IN_A_STORE = r"(zarr\.json|progress\.json|(features|coords)/(zarr\.json|c\.\d+\.0))|.*\.partial"
 IN_A_RUN = (
     r"((model|folds)/)?(fold-\d+\.(safetensors|json|checkpoint)|signatures\.npy|(cohort|slides)\.safetensors|model\.json"
-    r"|run\.json|embeddings\.npz|metrics\.json|report\.html|(predictions|comparison|survival_curves)\.csv"
+    r"|run\.json|embeddings\.npz|metrics\.json|report\.html|(predictions|comparison|screen|effects|survival_curves)\.csv"
     r"|(retention|annotations)\.(csv|png))(\.partial)?|\.derived/[^/]*\.json"
 )
 
@@ -72,7 +73,11 @@ def _named(folder: OutputFolder, settings: Settings) -> Iterator[Group]:
             for file in _matching(run.path / "top-tiles", r".*/\d+_x-?\d+_y-?\d+\.jpg")
             if file.parent.name in slides
         ]
-        yield run.path, "named with --name", _matching(run.path, IN_A_RUN) + maps + tiles
+        report = derived_place(run, "report").read_record(Report)
+        figures = [
+            file for file in _matching(run.path, "figures/.*") if report and f"figures/{file.name}" in report.files
+        ]
+        yield run.path, "named with --name", _matching(run.path, IN_A_RUN) + maps + tiles + figures
 
 
 def _unfinished(folder: OutputFolder) -> Iterator[Group]:

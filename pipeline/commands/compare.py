@@ -5,7 +5,8 @@ from typing import Unpack
 from wsi_pipeline.commands.keywords import Comparing, spelled_out
 from wsi_pipeline.commands.result import Result, announce
 from wsi_pipeline.commands.slidework import refuse_shard
-from wsi_pipeline.commands.train import raise_failures, train_stored
+from wsi_pipeline.commands.training import raise_failures, stored_features, train_all
+from wsi_pipeline.inputs.experiment import plan_experiments
 from wsi_pipeline.inputs.runs import Run
 from wsi_pipeline.records.base import digest
 from wsi_pipeline.records.config import Config, Overrides, changed, flatten, load_settings
@@ -31,7 +32,8 @@ def compare(*, config: Config = None, settings: Overrides = None, **flags: Unpac
     if name in variants:
         raise UsageError(f"A variant and the comparison are both called {name}. Give the comparison another --name.")
     with open_job(chosen, "compare") as job:
-        result, trained, failures = train_stored(job, chosen, variants, reports=False)
+        result, features, states = stored_features(job, chosen)
+        trained, failures = train_all(job, plan_experiments(features, variants), features, states, reports=False)
         # A model that lacks one of its seeds cannot be paired with the others.
         members = {
             model: [trained[run].run for run in runs] for model, runs in models.items() if runs.keys() <= trained.keys()
@@ -45,8 +47,7 @@ def compare(*, config: Config = None, settings: Overrides = None, **flags: Unpac
         for each in trained.values():
             ensure_report(*each, comparison.record.table if comparison else ())
         if comparison:
-            announce(result, comparison)
-        result.runs += [each.run.path for each in trained.values()]
+            announce(result, comparison, [each.run for each in trained.values()])
         raise_failures(failures)
         return result
 

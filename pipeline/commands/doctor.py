@@ -105,9 +105,11 @@ def _encoder(name: str, settings: Settings) -> tuple[str, Figures]:
 
 def _aggregator(name: str, settings: Settings) -> tuple[str, Figures]:
     from wsi_pipeline.stages.aggregate.trial import TILES, try_aggregator
-    from wsi_pipeline.stages.tasks.classification.objective import CrossEntropy
+    from wsi_pipeline.stages.cohort.samples import Sample
+    from wsi_pipeline.stages.tasks.catalogue import OF_A_TARGET
 
-    trial = try_aggregator(name, CrossEntropy(["a", "b"], [1.0, 1.0]), choose_device(settings.jobs.device))
+    objective = OF_A_TARGET[0].fit_objective("ab", [Sample(each, (), each, each) for each in "ab"], settings.train)
+    trial = try_aggregator(name, objective, choose_device(settings.jobs.device))
     detail = (
         f"a step on {TILES} tiles takes {trial.step_seconds:.2f} s through {trial.backend}; cosine to the plain "
         f"network {trial.output_cosine:.5f} forward, {trial.gradient_cosine:.5f} backward"

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from wsi_pipeline.commands.result import Result
 from wsi_pipeline.commands.slidework import SlideWork
-from wsi_pipeline.commands.train import folds_left, training_steps
+from wsi_pipeline.commands.training import folds_left, training_steps
 from wsi_pipeline.inputs.experiment import plan_experiments
 from wsi_pipeline.inputs.feature_sets import open_set
 from wsi_pipeline.runner.console import say, table
@@ -21,7 +21,7 @@ def foretell(work: SlideWork, trainings: Mapping[str, str]) -> Result:
         print(table(["would compute", "why"], sorted([slide.id, work.states[slide.id].message] for slide in left)))
     print(f"Slides: {len(left)} to compute, {len(work.states) - len(left)} cached.")
     for name, run in trainings.items():
-        if unfinished or not work.done():
+        if unfinished or not work.done() or work.settings.labels.screen:
             print(f"{run}: would train on the result, unless the folds turn out to be cached.")
         else:
             experiments = plan_experiments(open_set(work.folder, name, work.done()), {run: work.settings})

@@ -22,6 +22,7 @@ from wsi_pipeline.runner.console import say, warn
 from wsi_pipeline.runner.job import Job
 from wsi_pipeline.runner.step import ensure
 from wsi_pipeline.stages.cohort.new_cohort import any_cohort
+from wsi_pipeline.stages.cohort.samples import Cohort
 from wsi_pipeline.stages.tasks.catalogue import task_for
 from wsi_pipeline.steps.embedding import EmbeddingStep
 from wsi_pipeline.steps.report import ensure_report
@@ -46,7 +47,11 @@ def embed(
     else:  # A config file's `name` is its training run's, and slides take the place of its `features`.
         unused = ("name", "features") if sources else ("name",)
         chosen = build_settings({name: value for name, value in configured.items() if name not in unused}, given)
-    return on_new_bags("embed", sources, chosen, saved, partial(_embed, saved, chosen))
+    return on_new_bags("embed", sources, chosen, saved, partial(_embed, saved, chosen), partial(_cohort, saved, chosen))
+
+
+def _cohort(model: SavedModel | None, settings: Settings, slides: list[str]) -> Cohort:
+    return model.cohort(settings.labels, slides) if model else any_cohort(settings.labels, slides, task_for)
 
 
 def _embed(
@@ -57,7 +62,7 @@ def _embed(
     if model:
         model.check_features(described.identity, features.name)
         warnings += model.doubts(described)
-    cohort = model.cohort(settings.labels, slides) if model else any_cohort(settings.labels, slides, task_for)
+    cohort = _cohort(model, settings, slides)
     for warning in (warnings := [*warnings, *cohort_warnings(replace(cohort, without_label=()))]):
         warn(warning)
     bags = [

@@ -79,8 +79,8 @@ class Explainer:
     """For a comparison, each model's first seed is explained, and the figures show them together."""
 
     def __init__(self, run: Run, device: str, annotations: PathLike | None) -> None:
-        if run.record.kind == "embed":
-            raise UsageError(f"{run.name} holds embeddings, and no predictions to explain. Choose another --name.")
+        if run.record.kind in ("embed", "screen"):
+            raise UsageError(f"{run.name} holds no predictions of its own to explain. Choose another --name.")
         members = {model: runs[0] for model, runs in run.members().items()} or {run.name: run}
         self.run, self.first, self.notes = run, next(iter(members.values())), defaultdict[str, list[str]](list)
         self._attenders = {model: Attender(member, device) for model, member in members.items()}

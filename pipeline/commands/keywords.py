@@ -39,6 +39,7 @@ class Extractor(General, total=False):
 class Encoder(Extractor, total=False):
     weights: PathLike | Sequence[PathLike] | None
     precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] | None
+    stain: Literal["macenko"] | None
     read: Literal["exact", "fast"] | None
 
 
@@ -68,7 +69,10 @@ class OfARun(Named, total=False):
 
 class Labelled(OfARun, Stored, Jobs, total=False):
     labels: PathLike | None
-    target: str | None
+    target: str | Sequence[str] | None
+    order: str | Sequence[str] | None
+    ignore: str | Sequence[str] | None
+    where: str | Sequence[str] | None
     task: str | None
     time: str | None
     event: str | None
@@ -78,9 +82,15 @@ class Labelled(OfARun, Stored, Jobs, total=False):
     site_column: str | None
     level: Literal["slide", "patient"] | None
     coverage: float | None
+    positive: str | None
+    sensitivity: float | None
+    specificity: float | None
+    horizons: str | Sequence[float] | None
+    subgroups: str | None
 
 
 class Training(Labelled, Extractor, total=False):
+    covariates: str | Sequence[str] | None
     folds: int | None
     fold_column: str | None
     splits: PathLike | None

@@ -1,5 +1,6 @@
 """`load_model`: a saved model, for bags that are in memory."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,14 @@ from wsi_pipeline.records.config import PathLike
 from wsi_pipeline.records.slides import Extraction
 from wsi_pipeline.runner.engines.hardware import choose_device
 from wsi_pipeline.stages.aggregate.bags import Bag, join_slides
-from wsi_pipeline.stages.cohort.samples import Sample
-from wsi_pipeline.stages.errors import UsageError
+from wsi_pipeline.stages.cohort.covariates import read_covariate
+from wsi_pipeline.stages.cohort.samples import Sample, Value
+from wsi_pipeline.stages.errors import UsageError, listing
 from wsi_pipeline.stages.evaluate.familiarity import signature
-from wsi_pipeline.stages.evaluate.parts import ensemble_part
 from wsi_pipeline.stages.evaluate.recognition import seen_by_content
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.extract.store import SlideFeatures
+from wsi_pipeline.stages.tables import Table
 from wsi_pipeline.stages.user_code import PassedCode
 
 
@@ -31,17 +33,23 @@ class LoadedModel:
     def __init__(self, saved: SavedModel, device: str) -> None:
         self._saved, self._folds, self.classes = saved, saved.load_ensemble(device), list(saved.record.classes)
         self._reference, self._signatures = saved.reference(), saved.slide_signatures()
-        by_fold = [fold.confidence for fold in saved.record.folds]
-        self._confidence = saved.task.ensemble_confidence(by_fold, saved.record.held_out, EvidenceSettings().coverage)
+        self._evidence = saved.evidence(EvidenceSettings())
 
     def predict(
-        self, features: ArrayLike, coords: ArrayLike | None = None, footprint: int | None = None
+        self,
+        features: ArrayLike,
+        coords: ArrayLike | None = None,
+        footprint: int | None = None,
+        *,
+        covariates: Mapping[str, Any] | None = None,
     ) -> dict[str, Any]:
-        """Return the columns that `wsi-pipeline predict` would write for this bag."""
+        """Return the columns that `wsi-pipeline predict` would write for this bag and any `covariates`."""
         bag, task = self._bag(features, coords, footprint), self._saved.task
         outputs, mean = np.array([fold.predict([bag]) for fold in self._folds]), signature(bag.features)[None]
         distances, seen = self._reference.distances(mean), seen_by_content(self._signatures, mean).tolist()
-        part = ensemble_part(task, [Sample("", (), "")], outputs, self._confidence, distances, seen)
+        part = self._saved.part(
+            [Sample("", (), "", covariates=self._values(covariates or {}))], outputs, distances, seen, self._evidence
+        )
         return task.output_columns(part, self.classes)[0] | {name: values[0] for name, values in part.columns.items()}
 
     def attention(
@@ -55,6 +63,15 @@ class LoadedModel:
         """Return the folds' embeddings side by side."""
         bag = self._bag(features, coords, footprint)
         return np.concatenate([fold.embed(bag) for fold in self._folds])
+
+    def _values(self, given: Mapping[str, Any]) -> tuple[Value, ...]:
+        """Read them as a table's row would be."""
+        needed = self._saved.record.covariates
+        if lacking := [each.name for each in needed if each.name not in given]:
+            raise UsageError(f"This model also takes covariates={{...}} with {listing(lacking)}. None means missing.")
+        cells = ["" if given[each.name] is None else str(given[each.name]).strip() for each in needed]
+        table = Table(Path("covariates"), [each.name for each in needed], [cells], [1])
+        return tuple(read_covariate(table, each)[0] for each in needed)
 
     def _bag(self, features: ArrayLike, coords: ArrayLike | None, footprint: int | None) -> Bag:
         trained, values = self._saved.record.features, _array(features).astype(np.float32)

@@ -25,6 +25,7 @@ def on_new_bags(
     settings: Settings,
     model: SavedModel | None,
     make: Callable[[Job, FeatureSet, Sequence[SlideState]], Run],
+    cohort_of: Callable[[list[str]], object],
     dry_run: bool = False,
 ) -> Result:
     if sources and settings.features:
@@ -42,8 +43,8 @@ def on_new_bags(
     if len(settings.extract.extractor) > 1:
         raise UsageError(f"`{command}` works on one encoder's features. Give one --extractor.")
     work = SlideWork(slides, settings, "extract", download=not dry_run, predicting=True)
+    cohort_of([slide.id for slide in slides])  # A wrong table must not wait for the extraction.
     if model:
-        model.cohort(settings.labels, [slide.id for slide in slides])
         for weights in work.weights:
             model.check_features(feature_identity(settings, weights), "this call")
     if dry_run:

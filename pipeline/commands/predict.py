@@ -21,6 +21,7 @@ from wsi_pipeline.records.settings import Settings
 from wsi_pipeline.runner.console import say, warn
 from wsi_pipeline.runner.job import Job
 from wsi_pipeline.runner.step import ensure
+from wsi_pipeline.stages.cohort.covariates import with_covariates
 from wsi_pipeline.stages.cohort.samples import Cohort
 from wsi_pipeline.stages.errors import listing
 from wsi_pipeline.stages.evaluate.recognition import seen_by_id
@@ -44,16 +45,26 @@ def predict(
     saved, given = SavedModel.open(Path(model)), given_values(settings, flags)
     chosen = saved.settings_for(read_configs(config), given, from_slides=bool(slides := listed(slides)))
     saved = saved.trusting(chosen.network.aggregator)
-    return on_new_bags("predict", slides, chosen, saved, partial(_predict, saved, chosen), dry_run)
+    return on_new_bags(
+        "predict", slides, chosen, saved, partial(_predict, saved, chosen), partial(_cohort, saved, chosen), dry_run
+    )
+
+
+def _cohort(model: SavedModel, settings: Settings, slides: list[str]) -> Cohort:
+    cohort = model.cohort(settings.labels, slides)
+    # A model's own horizons may lie beyond a new cohort's follow-up, where they are only not scored.
+    asked = model.evidence(settings.evidence).model_copy(update={"horizons": settings.evidence.horizons})
+    model.task.check_evidence(asked, replace(cohort, classes=tuple(model.record.classes)))
+    return with_covariates(cohort, settings.labels, settings.evidence.subgroups, model.record.covariates)
 
 
 def _predict(
     model: SavedModel, settings: Settings, job: Job, features: FeatureSet, states: Sequence[SlideState]
 ) -> Run:
-    slides, evidence = list(features.stores), settings.evidence
+    slides, evidence = list(features.stores), model.evidence(settings.evidence)
     described = features.describe(slides)
     model.check_features(described.identity, features.name)
-    cohort = model.cohort(settings.labels, slides)
+    cohort = _cohort(model, settings, slides)
     warnings = [
         *features.warnings(slides),
         *cohort_warnings(replace(cohort, without_label=())),

@@ -1,5 +1,6 @@
 """What a job gives back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,11 +9,14 @@ from wsi_pipeline.inputs.runs import EMBEDDINGS, Run
 from wsi_pipeline.runner.console import say, shown, table
 from wsi_pipeline.stages.errors import UsageError
 from wsi_pipeline.stages.evaluate.comparison import comparison_cells
+from wsi_pipeline.stages.evaluate.predictions import Row
 from wsi_pipeline.stages.evaluate.results import prediction_rows
 from wsi_pipeline.steps.slide_state import SlideState
 
 if TYPE_CHECKING:
     import pandas
+
+LISTED = ("comparison.csv", "screen.csv", EMBEDDINGS, "predictions.csv", "effects.csv")
 
 
 @dataclass
@@ -46,20 +50,37 @@ class Result:
         return {slide.id: slide.message for slide in self.slides if slide.status == "failed"}
 
 
-def announce(result: Result, run: Run) -> None:
-    """Add a run to the result, and show its scores and where its files are."""
-    metrics = run.scores().metrics
-    result.runs.append(path := run.path)
-    result._predicted += [each for runs in run.members().values() for each in runs] or [run] * bool(run.record.parts)
-    result.metrics = result.metrics or metrics
-    if run.record.members:
-        headline = run.task.headline
-        rows = [comparison_cells(row) for row in run.record.table if row["metric"] == headline]
-        print(table(["model", f"{headline} (95% CI)", f"minus {rows[0][0]} (95% CI)", "p"], rows))
-    elif metrics:
-        say(f"{run.name}, on {run.record.unseen}:")
-        for name, metric in metrics.items():
-            interval = " (95% CI {:.3f} to {:.3f})".format(*metric["ci95"]) if metric["ci95"] else ""
-            say(f"  {name:<18} " + ("undefined" if metric["mean"] is None else f"{metric['mean']:.3f}{interval}"))
-    files = {"compare": ["comparison.csv"], "embed": [EMBEDDINGS]}.get(run.record.kind, ["predictions.csv", "model"])
-    say("Results:" + "".join(f"\n  {shown(path / name)}" for name in (*files, "report.html")))
+def announce(result: Result, run: Run, members: Sequence[Run] = ()) -> None:
+    """Add a run, and those that it sums up, to the result. Show its scores and where its files are."""
+    scores, record = run.scores().model_dump(), run.record
+    result.runs += [each.path for each in (run, *members)]
+    result._predicted += members or [run] * bool(record.parts)
+    result.metrics = result.metrics or scores["metrics"]
+    if record.kind == "compare":
+        rows = [comparison_cells(row) for row in record.table if row["metric"] == run.task.headline]
+        print(table(["model", f"{run.task.headline} (95% CI)", f"minus {rows[0][0]} (95% CI)", "p, adjusted"], rows))
+    elif record.kind == "screen":
+        rows = [_screen_cells(row) for row in record.table]
+        print(table(["target", "patients", f"{run.task.headline} (95% CI)", "p", "q", ""], rows))
+    elif scores["metrics"]:
+        say(f"{run.name}, on {record.unseen}:")
+        for name, metric in scores["metrics"].items():
+            say(f"  {name:<18} {_estimate(metric['mean'], metric['ci95'])}")
+        for source, metrics in scores.get("parts", {}).items():
+            alone, gain = metrics[run.task.headline], scores["gain"][f"over_{source}"][run.task.headline]
+            gained = _estimate(gain["mean"], gain["ci95"]) + ("" if gain["p"] is None else f", p = {gain['p']:.2g}")
+            say(f"  {source + ' alone':<18} {_estimate(alone['mean'], alone['ci95'])}; both gain {gained}")
+    files = [name for name in LISTED if name in record.files] + ["model"] * bool(record.parts) + ["report.html"]
+    say("Results:" + "".join(f"\n  {shown(run.path / name)}" for name in files))
+
+
+def _estimate(mean: float | None, interval: Sequence[float] | None) -> str:
+    around = " (95% CI {:.3f} to {:.3f})".format(*interval) if interval else ""
+    return "undefined" if mean is None else f"{mean:.3f}{around}"
+
+
+def _screen_cells(row: Row) -> list[str]:
+    interval = None if row["ci_low"] is None else (row["ci_low"], row["ci_high"])
+    score = "" if row["score"] is None else _estimate(row["score"], interval).replace("95% CI ", "")
+    tests = ["" if row[name] is None else f"{row[name]:.2g}" for name in ("p", "q")]
+    return [row["target"], str(row["patients"] or ""), score, *tests, row["note"] or ""]

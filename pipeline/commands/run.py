@@ -6,10 +6,11 @@ from typing import Unpack, cast
 from wsi_pipeline.commands.dry_run import foretell
 from wsi_pipeline.commands.keywords import Applying, Extracting, Running, spelled_out
 from wsi_pipeline.commands.predict import predict
-from wsi_pipeline.commands.result import Result, announce
-from wsi_pipeline.commands.slidework import SlideWork, after_slides, refuse_shard
-from wsi_pipeline.commands.train import raise_failures, train_all
-from wsi_pipeline.inputs.experiment import load_cohort, plan_experiments
+from wsi_pipeline.commands.result import Result
+from wsi_pipeline.commands.screen import check_screen
+from wsi_pipeline.commands.slidework import SlideWork, refuse_shard
+from wsi_pipeline.commands.train import train_named
+from wsi_pipeline.inputs.experiment import load_cohort
 from wsi_pipeline.inputs.feature_sets import open_set
 from wsi_pipeline.inputs.sources import Slides, find_slides, listed
 from wsi_pipeline.records.config import Config, Overrides, PathLike, load_settings
@@ -37,14 +38,17 @@ def run(
     if model is not None:
         return predict(slides, model=model, dry_run=dry_run, config=config, settings=settings, **cast(Applying, flags))
     chosen = load_settings(config, settings, flags)
-    if not (chosen.labels.file or chosen.labels.target or chosen.labels.time or dry_run):
+    if not (chosen.labels.asks_to_train or dry_run):
         return _up_to("extract", slides, chosen, "run")
     found, trainings = find_slides(listed(slides)), {}
-    if training := chosen.labels.file or chosen.labels.target or chosen.labels.time:
+    if training := chosen.labels.asks_to_train:
         refuse_shard(chosen.jobs.shard)
         name = checked_name(chosen.name or chosen.network.label, "--name")
-        cohort = load_cohort(chosen, [slide.id for slide in found])
-        make_splits(TASKS[cohort.task], cohort, chosen.split, chosen.train.seed)
+        if chosen.labels.screen:
+            check_screen(chosen)
+        else:
+            cohort = load_cohort(chosen, [slide.id for slide in found])
+            make_splits(TASKS[cohort.task], cohort, chosen.split, chosen.train.seed)
         if code := chosen.network.located().code:  # A typing error must not wait for days of extraction.
             from wsi_pipeline.stages.aggregate.networks.own import class_and_options
 
@@ -58,11 +62,7 @@ def run(
         result = work.run(job)
         for feature_set, name in trainings.items() if work.done() else ():
             features = open_set(job.folder, feature_set, work.done())
-            with after_slides(result.slides):
-                experiments = plan_experiments(features, {name: chosen})
-            trained, failures = train_all(job, experiments, features, result.slides)
-            raise_failures(failures)
-            announce(result, trained[name].run)
+            train_named(job, result, name, chosen, features, result.slides)
         return result
 
 

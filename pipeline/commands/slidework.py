@@ -8,7 +8,7 @@ from wsi_pipeline.commands.result import Result
 from wsi_pipeline.inputs.identity import KnownSlide, identify_all
 from wsi_pipeline.inputs.plans import find_weights, make_plan
 from wsi_pipeline.inputs.roster import choose_edition, enrol, forerunner, read_roster
-from wsi_pipeline.inputs.sources import SlideFile, shard_of
+from wsi_pipeline.inputs.sources import shard_of
 from wsi_pipeline.records.jobs import Failure, Pace
 from wsi_pipeline.records.roster import Enrolment, Stage
 from wsi_pipeline.records.settings import Settings
@@ -20,6 +20,7 @@ from wsi_pipeline.runner.job import Job
 from wsi_pipeline.runner.step import adopt
 from wsi_pipeline.stages.errors import PipelineError, UsageError, listing
 from wsi_pipeline.stages.extract.weights import WeightsNotHere
+from wsi_pipeline.stages.slides.finding import SlideFile
 from wsi_pipeline.steps.pages.contact_sheet import write_contact_sheet
 from wsi_pipeline.steps.slide_state import FINISHED, SlideState, SlideSteps
 from wsi_pipeline.steps.slide_task import SlideOutcome, SlideTask

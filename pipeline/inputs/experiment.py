@@ -12,10 +12,12 @@ from wsi_pipeline.records.base import digest
 from wsi_pipeline.records.models import Features
 from wsi_pipeline.records.settings import Modelling
 from wsi_pipeline.runner.console import say, warn
+from wsi_pipeline.stages.cohort.covariates import describe_covariates, with_covariates
 from wsi_pipeline.stages.cohort.labels import describe_cohort, read_cohort
 from wsi_pipeline.stages.cohort.samples import Cohort, Split
 from wsi_pipeline.stages.cohort.splits import make_splits
 from wsi_pipeline.stages.errors import UsageError, listing
+from wsi_pipeline.stages.evaluate.combining import giveaways
 from wsi_pipeline.stages.evaluate.sites import SIGNIFICANT, site_dependence
 from wsi_pipeline.stages.tasks.catalogue import TASKS, Task, task_for
 
@@ -39,18 +41,25 @@ class Experiment:
     def model_key(self) -> str:
         """Covers all that the trained weights depend on."""
         data = [self.features.name, self.stamps, self.cohort.task, self.cohort.level, self.cohort.classes]
-        rows = [[asdict(sample) for sample in self.cohort.samples], [asdict(split) for split in self.splits]]
+        rows = [[sample.for_training() for sample in self.cohort.samples], [asdict(split) for split in self.splits]]
         return digest(VERSIONS["train"], data, rows, self.settings.network.content(), self.settings.train.content())
 
     @property
     def key(self) -> str:
-        return digest(self.model_key, self.settings.labels.content(), self.settings.evidence.content())
+        beside = (
+            [[each.covariates, each.group] for each in self.cohort.samples],
+            list(map(asdict, self.cohort.covariates)),
+        )
+        asked = self.settings.labels.content(), self.settings.evidence.content()
+        return digest(VERSIONS["evaluate"], self.model_key, asked, beside)
 
 
 def load_cohort(settings: Modelling, slides: Sequence[str]) -> Cohort:
     if settings.labels.file is None:
         raise UsageError("Training needs a label table. Give --labels FILE with --target, or with --time and --event.")
-    return read_cohort(task_for(settings.labels), settings.labels, slides, settings.split.fold_column)
+    cohort = read_cohort(task := task_for(settings.labels), settings.labels, slides, settings.split.fold_column)
+    task.check_evidence(settings.evidence, cohort)
+    return with_covariates(cohort, settings.labels, settings.evidence.subgroups)
 
 
 def plan_experiments(features: FeatureSet, variants: Mapping[str, Modelling]) -> list[Experiment]:
@@ -59,7 +68,14 @@ def plan_experiments(features: FeatureSet, variants: Mapping[str, Modelling]) ->
     task = TASKS[cohort.task]
     slides = [slide for sample in cohort.samples for slide in sample.slides]
     say(f"Features: {features.name}\nCohort: {describe_cohort(task, cohort)}")
-    shared = [*features.warnings(slides), *cohort_warnings(cohort), *_data_warnings(features, cohort)]
+    for line in describe_covariates(cohort):
+        say(f"Covariate {line}")
+    shared = [
+        *features.warnings(slides),
+        *cohort_warnings(cohort),
+        *_data_warnings(features, cohort),
+        *giveaways(task, cohort),
+    ]
     typical = int(median(features.stores[slide].tiles for slide in slides))
     unplaced = sum(not features.stores[slide].has_coords for slide in slides)
     experiments = []

@@ -1,17 +1,15 @@
 """What makes a slide the same slide: its bytes and what the user says about it, never its path or date."""
 
 import hashlib
-import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from wsi_pipeline.inputs.sources import SlideFile
 from wsi_pipeline.records.base import digest
 from wsi_pipeline.stages.errors import SlideError, UsageError
 from wsi_pipeline.stages.segment.settings import SegmentSettings
-
-SAMPLES, SAMPLE_BYTES = 32, 16 << 10
+from wsi_pipeline.stages.slides.finding import SlideFile
+from wsi_pipeline.stages.slides.sampling import sample_files
 
 
 @dataclass(frozen=True)
@@ -67,29 +65,8 @@ def region_files(slide: str, settings: SegmentSettings) -> tuple[Path | None, Pa
 
 def fingerprint(slide: SlideFile) -> tuple[int, str]:
     """Return the size of all of a slide's files, and a key of their sizes and sampled bytes."""
-    samples = sorted(_sample(path) for path in slide.parts or (slide.path, *_companions(slide.path)))
+    samples = sample_files(slide)
     return sum(size for size, _ in samples), digest(samples)
-
-
-def _companions(path: Path) -> list[Path]:
-    """Return the files that hold the pixels of a format whose named file is only an index."""
-    if path.suffix.lower() == ".mrxs":
-        return [part for part in path.with_suffix("").iterdir() if part.suffix.lower() in (".dat", ".ini")]
-    if path.suffix.lower() in (".vms", ".vmu"):
-        named = (line.partition("=")[2].strip() for line in path.read_text("latin-1").splitlines())
-        return [path.parent / name for name in named if name and (path.parent / name).is_file()]
-    return []
-
-
-def _sample(path: Path) -> tuple[int, str]:
-    with path.open("rb", buffering=0) as file:
-        size, sampled = os.fstat(file.fileno()).st_size, hashlib.sha256()
-        if size <= SAMPLES * SAMPLE_BYTES:
-            sampled.update(file.readall())
-        else:
-            for step in range(SAMPLES):
-                sampled.update(os.pread(file.fileno(), SAMPLE_BYTES, step * (size - SAMPLE_BYTES) // (SAMPLES - 1)))
-    return size, sampled.hexdigest()
 
 
 def _regions(folder: Path | None, slide: str) -> Path | None:

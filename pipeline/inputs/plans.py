@@ -13,7 +13,17 @@ from wsi_pipeline.stages.extract.weights import Weights, locate_weights
 from wsi_pipeline.stages.user_code import folder_safe
 
 # Raise a stage's version when a change to its code alters its results.
-VERSIONS = {"segment": 1, "tile": 1, "extract": 1, "train": 1, "predict": 2, "explain": 1, "embed": 1}
+VERSIONS = {
+    "segment": 1,
+    "tile": 1,
+    "extract": 1,
+    "train": 1,
+    "evaluate": 2,
+    "predict": 3,
+    "explain": 1,
+    "embed": 1,
+    "report": 2,
+}
 
 
 def make_plan(settings: Upstream, until: Stage, weights: list[Weights]) -> Plan:

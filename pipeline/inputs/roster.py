@@ -6,7 +6,6 @@ from itertools import count
 
 from wsi_pipeline.inputs.identity import KnownSlide, source
 from wsi_pipeline.inputs.places import slide_place, store_place
-from wsi_pipeline.inputs.sources import SlideFile
 from wsi_pipeline.records.roster import Enrolment, Plan, Roster, family
 from wsi_pipeline.records.slides import Tissue
 from wsi_pipeline.runner.console import warn
@@ -14,6 +13,7 @@ from wsi_pipeline.runner.files import read_record, write_record
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.stages.errors import listing
 from wsi_pipeline.stages.segment.settings import SegmentSettings
+from wsi_pipeline.stages.slides.finding import SlideFile
 
 
 def read_roster(folder: OutputFolder) -> Roster:

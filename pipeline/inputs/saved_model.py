@@ -1,5 +1,6 @@
 """A saved model: the folds' weights as safetensors, and all else in model.json. It is complete in itself."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,11 +18,14 @@ from wsi_pipeline.runner.files import read_record
 from wsi_pipeline.runner.stored import Damaged, Place, Stored
 from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS
 from wsi_pipeline.stages.cohort.new_cohort import TrainedOn, new_cohort
-from wsi_pipeline.stages.cohort.samples import Cohort
+from wsi_pipeline.stages.cohort.samples import Cohort, Sample
 from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.errors import UsageError
 from wsi_pipeline.stages.evaluate.familiarity import Reference
+from wsi_pipeline.stages.evaluate.parts import ensemble_part
+from wsi_pipeline.stages.evaluate.predictions import Part
 from wsi_pipeline.stages.evaluate.recognition import Members
+from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.evaluate.tiling import tiling_doubt
 from wsi_pipeline.stages.extract.catalogue import find_encoder
 from wsi_pipeline.stages.tasks.catalogue import TASKS, Task, task_for
@@ -32,16 +36,10 @@ if TYPE_CHECKING:
 
 REFERENCE_FILE, SLIDES_FILE = "cohort.safetensors", "slides.safetensors"
 OF_THE_COHORT = (
-    "labels.",
-    "name",
-    "features",
-    "network.",
-    "slides.",
-    "segment.",
-    "tile.",
-    "extract.extractor",
-    "extract.read",
-)
+    "labels.", "name", "features", "network.", "slides.", "segment.", "tile.", "extract.extractor", "extract.read",
+    "extract.stain", "evidence.positive", "evidence.sensitivity", "evidence.specificity", "evidence.horizons",
+    "evidence.subgroups",
+)  # fmt: skip
 UNNAMED = "unnamed, imported as "
 
 
@@ -89,12 +87,14 @@ class SavedModel:
         name, sha256 = self.aggregator, self.record.settings["network"].get("code", {}).get("sha256", "")
         if name in AGGREGATORS:
             return self
+        if by_hash and (here := beside(name, sha256)):
+            return replace(self, code=here)
         if not named or named in AGGREGATORS:
-            named = name if name in registered("aggregator") else beside(name, sha256) if by_hash else None
+            named = name if name in registered("aggregator") else None
         if not named:
-            here = " No file in this folder has its hash: it is elsewhere, or has changed." * by_hash
+            absent = " No file in this folder has its hash: it is elsewhere, or has changed." * by_hash
             raise UsageError(
-                f"This model's aggregator is {name!r}, and a model folder never runs code by itself.{here} "
+                f"This model's aggregator is {name!r}, and a model folder never runs code by itself.{absent} "
                 f"If you have that code and trust it, name it with --aggregator."
             )
         code = locate_code(named, "aggregator") if isinstance(named, str) else named
@@ -107,6 +107,29 @@ class SavedModel:
         own = LabelSettings(**self.record.settings["labels"])
         trained = TrainedOn(self.task, own, self.record.level, tuple(self.record.classes))
         return new_cohort(trained, labels, slides, task_for)
+
+    def evidence(self, given: EvidenceSettings) -> EvidenceSettings:
+        """Return a call's settings, with the model's own working point and horizons unless it asks for others."""
+        own = EvidenceSettings(**self.record.settings["evidence"])
+        aims = () if given.sensitivity or given.specificity else ("sensitivity", "specificity")
+        return given.model_copy(
+            update={n: getattr(given, n) or getattr(own, n) for n in ("positive", "horizons", *aims)}
+        )
+
+    def part(
+        self,
+        samples: Sequence[Sample],
+        outputs: np.ndarray,
+        distances: np.ndarray,
+        seen: Sequence[bool],
+        evidence: EvidenceSettings,
+    ) -> Part:
+        """Turn its networks' outputs [folds, samples, ...] into predictions."""
+        task, record = self.task, self.record
+        confidence = task.ensemble_confidence([f.confidence for f in record.folds], record.held_out, evidence.coverage)
+        extras = task.fit_extras(task.kept_rows(record.held_out), record.classes, evidence)
+        combiners = [fold.combiner for fold in record.folds if fold.combiner]
+        return ensemble_part(task, samples, outputs, confidence, distances, seen, extras, combiners)
 
     def members(self) -> Members | None:
         """Return its training cohort's ids. In format 1, only the run that it was trained in has them."""

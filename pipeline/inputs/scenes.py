@@ -1,7 +1,7 @@
 """What a heatmap is drawn on: the slide where its file is still at hand, else the stored preview."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,11 +18,7 @@ from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.stages.errors import PipelineError
 from wsi_pipeline.stages.explain.attending import SlideAttention
 from wsi_pipeline.stages.explain.heatmap import Backdrop, TileMap
-from wsi_pipeline.stages.slides.opening import open_slide
-from wsi_pipeline.stages.slides.overview import read_overview
-from wsi_pipeline.stages.slides.tiles import open_tile_plane, read_tile
-
-BACKDROP_SIDE, TOP_TILES = 1024, 8
+from wsi_pipeline.stages.explain.pixels import read_backdrop, read_top_tiles
 
 
 @dataclass(frozen=True)
@@ -56,10 +52,7 @@ class Scene:
         if not isinstance(self.store, ExtractedStore) or not (mpp := self.store.slide_mpp):
             return None
         if self.file:
-            with open_slide(self.file) as slide:
-                overview = read_overview(slide, mpp, mpp * max(slide.bounds[2:]) / BACKDROP_SIDE)
-            height, width = np.array(overview.pixels.shape[:2]) * overview.downsample
-            return Backdrop(overview.pixels, (*overview.origin, width, height))
+            return read_backdrop(self.file, mpp)
         tissue = slide_place(self.folder.root / "tissue" / self.store.tissue_key, self.id).open(Tissue)
         if tissue and tissue.record.fingerprint == self.store.fingerprint and tissue.is_sound(thorough=True):
             return Backdrop(np.asarray(Image.open(io.BytesIO(tissue.read(".jpg")))), tissue.record.preview_extent)
@@ -70,17 +63,6 @@ class Scene:
             return None
         return TileMap(attention.coords, attention.footprint, attention.ranks, self.store.slide_mpp, self.backdrop)
 
-    def top_tiles(self, attention: SlideAttention) -> Iterator[tuple[str, bytes]]:
-        """Yield the file name and JPEG of each of the most attended tiles."""
-        if (
-            self.file
-            and attention.coords is not None
-            and attention.footprint
-            and (side := self.store.identity.tile_size)
-        ):
-            with open_slide(self.file) as slide, open_tile_plane(slide, attention.footprint, side, "exact") as plane:
-                for rank, row in enumerate(np.argsort(-attention.weights, kind="stable")[:TOP_TILES], 1):
-                    x, y = attention.coords[row].tolist()
-                    tile = Image.fromarray(read_tile(plane, x, y, attention.footprint)).resize((side, side))
-                    tile.save(buffer := io.BytesIO(), "JPEG", quality=90)
-                    yield f"{rank}_x{x}_y{y}.jpg", buffer.getvalue()
+    def top_tiles(self, attention: SlideAttention) -> Iterable[tuple[str, bytes]]:
+        side = self.store.identity.tile_size
+        return read_top_tiles(self.file, attention, side) if self.file and side else ()

@@ -56,6 +56,7 @@ def _asked_for(settings: Upstream) -> dict[str, list[object]]:
         ("tile_size", settings.tile, "size"),
         ("mpp", settings.tile, "mpp"),
         ("read", settings.extract, "read"),
+        ("stain", settings.extract, "stain"),
     ):
         if name in section.model_fields_set:
             asked[key] = [getattr(section, name)]

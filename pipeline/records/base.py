@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator
 
 from wsi_pipeline.stages.errors import UsageError
 
@@ -82,6 +82,14 @@ class Sealed(Record):
     """The record of a finished result. The runner fills in `files`."""
 
     files: Files = {}
+
+    @field_validator("files")
+    @classmethod
+    def _inside_its_folder(cls, files: Files) -> Files:
+        """A model may come from anyone, and its files are read and copied by these names."""
+        if any(name.startswith("/") or "/../" in f"/{name}/" for name in files):
+            raise ValueError("a file lies outside the result")
+        return files
 
     def vouches_for(self, name: str, content: bytes) -> bool:
         size, expected = self.files[name]

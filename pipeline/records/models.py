@@ -6,7 +6,7 @@ from typing import Any
 from wsi_pipeline.records.base import Fields, Files, Json, Sealed
 from wsi_pipeline.records.slides import Identity
 from wsi_pipeline.stages.aggregate.stopping import Epoch
-from wsi_pipeline.stages.cohort.samples import Level
+from wsi_pipeline.stages.cohort.samples import Covariate, Level
 from wsi_pipeline.stages.evaluate.predictions import Confidence
 from wsi_pipeline.stages.evaluate.recognition import Members
 from wsi_pipeline.stages.evaluate.tiling import Tiling
@@ -33,6 +33,7 @@ class Described(Fields):
     features: Features
     settings: dict[str, Json]
     versions: dict[str, str]
+    covariates: list[Covariate] = []
 
     def described(self) -> Json:
         return {name: getattr(self, name) for name in Described.model_fields}
@@ -42,6 +43,7 @@ class SavedFold(Fields):
     name: str
     model: Json
     confidence: Confidence
+    combiner: Json | None = None
 
 
 class ModelRecord(Sealed, Described):
@@ -51,6 +53,7 @@ class ModelRecord(Sealed, Described):
     trained_on: list[str]
     members: Members | None = None
     held_out: Json | None = None
+    extras: Json = {}
 
     @classmethod
     def _from_format_1(cls, data: Json, path: Path) -> Json:

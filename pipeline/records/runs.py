@@ -40,17 +40,29 @@ class PartRecord(Learning):
     confidence: Confidence
     fold_outputs: list[Any] | None = None
     columns: dict[str, list[Any]] = {}
+    extras: Json = {}
+    alone: dict[str, list[Any]] = {}
     sizes: dict[str, int] = {}
 
     @classmethod
     def of(cls, part: Part, **more: Any) -> Self:
         by_fold = None if part.fold_outputs is None else part.fold_outputs.tolist()
-        return cls(**vars(part) | {"output": part.output.tolist(), "fold_outputs": by_fold} | more)
+        alone = {source: output.tolist() for source, output in part.alone.items()}
+        return cls(**vars(part) | {"output": part.output.tolist(), "fold_outputs": by_fold, "alone": alone} | more)
 
     def part(self) -> Part:
         output, by_fold = np.array(self.output), None if self.fold_outputs is None else np.array(self.fold_outputs)
         return Part(
-            self.name, self.fold, self.samples, output, self.scored_rows, self.confidence, by_fold, self.columns
+            self.name,
+            self.fold,
+            self.samples,
+            output,
+            self.scored_rows,
+            self.confidence,
+            by_fold,
+            self.columns,
+            self.extras,
+            {s: np.array(v) for s, v in self.alone.items()},
         )
 
 
@@ -62,10 +74,11 @@ class RunRecord(Sealed, Described, Account):
     has no task unless a model or a table gave one.
     """
 
-    kind: Literal["train", "predict", "compare", "embed"]
+    kind: Literal["train", "predict", "compare", "embed", "screen"]
     key: str
     patients_known: bool
     labelled: bool = True
+    corrected: bool = False  # whether its intervals allow for cross-validation
     unseen: str = "held-out slides"
     stamps: dict[str, str] = {}
     parts: list[PartRecord] = []
@@ -76,7 +89,9 @@ class RunRecord(Sealed, Described, Account):
 
     def predictions(self) -> Predictions:
         parts, coverage = [each.part() for each in self.parts], self.settings["evidence"]["coverage"]
-        return Predictions(parts, self.classes, self.level, self.patients_known, self.labelled, coverage)
+        return Predictions(
+            parts, self.classes, self.level, self.patients_known, self.labelled, coverage, self.covariates
+        )
 
     @classmethod
     def _from_format_1(cls, data: Json, path: Path) -> Json:

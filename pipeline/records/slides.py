@@ -59,6 +59,7 @@ class Extraction(Fields):
     mpp: float
     read: str
     precision: Literal["int8"] | None = None
+    stain: str | None = None
 
 
 class Import(Fields):

@@ -46,6 +46,7 @@ class AttentionStep(MapsStep):
     def fill(self, partial: Path, attender: Attender) -> Maps:
         attended, record = attender.attend(self.part, self.sample), self._blank()
         said = verdict(self.run.task, self.part, attended.output, self.run.record.classes)
+        said += ", from the slides alone" * bool(self.part.alone)
         for attention in attended.slides:
             scene, regions = self.scenes[attention.id], self.regions.get(attention.id)
             notes = [self._draw(partial, attention, f"{scene.id}: {said}")]

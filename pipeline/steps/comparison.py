@@ -13,7 +13,7 @@ from wsi_pipeline.steps.run_step import RunStep
 class ComparisonStep(RunStep):
     def fill(self, partial: Path, members: Members, account: Account) -> RunRecord:
         first = next(iter(members.values()))[0]
-        table = comparison_rows(first.task, folds_by_model(members))
+        table = comparison_rows(first.task, folds_by_model(members), first.predictions.inflation)
         write_atomic(partial / "comparison.csv", write_csv(table))
         return RunRecord(
             **first.record.described() | dict(account),
@@ -22,4 +22,5 @@ class ComparisonStep(RunStep):
             patients_known=first.record.patients_known,
             members={model: {run.name: run.record.key for run in runs} for model, runs in members.items()},
             table=table,
+            corrected=first.record.corrected,
         )

@@ -24,6 +24,7 @@ from wsi_pipeline.runner.files import read_record, remove, unfinished, write_rec
 from wsi_pipeline.runner.step import PROGRESS
 from wsi_pipeline.runner.stored import Damaged, Place, Stored
 from wsi_pipeline.stages.extract.growing import GrowingStore, TooDamaged
+from wsi_pipeline.stages.extract.stain import fit_slide
 from wsi_pipeline.stages.extract.weights import Weights
 from wsi_pipeline.steps.slide_step import SlideStep
 
@@ -130,6 +131,7 @@ class Extracting:
                 target.store.lacking.any()
                 and isinstance(earlier, ExtractedStore)
                 and (earlier.fingerprint, earlier.footprint, earlier.version) == pixels
+                and (not identity.stain or earlier.slide_mpp == self.tiles.record.slide_mpp)  # Its fit depends on that.
                 and earlier.identity.model_copy(update={"mpp": identity.mpp}) == identity  # The footprint covers mpp.
             ):
                 with suppress(Damaged):
@@ -147,11 +149,15 @@ class Extracting:
             reading = {"method": source.method, "level": source.level, "reduction": source.reduction}
             target.encoding = {"preprocessing": asdict(feed.encoders[index].preprocessing), "reading": reading}
             target.precisions.add(feed.encoders[index].precision)
+        stain = None
+        if settings.extract.stain:
+            scan = (self.known.file.path, self.tiles.record.slide_mpp, self.tiles.record.footprint)
+            stain = feed.readers.call(fit_slide, *scan, alive=watchdog.alive)
         needed = np.flatnonzero(np.any([target.store.lacking for target in targets], axis=0))
         wanted = {index: target.store.lacking[needed] for index, target in by_encoder.items()}
         # A reader that hangs is dealt with first, and twice, by its pool.
         watched = watchdog.watching(3 * self.stall_seconds)
-        with watched, closing(feed.batches(source, self._coords[needed], wanted, self.since)) as batches:
+        with watched, closing(feed.batches(source, self._coords[needed], wanted, self.since, stain)) as batches:
             for batch in batches:
                 self.spent.update(
                     {name: getattr(batch, name) for name in ("seconds", "reading_seconds", "encoding_seconds")}

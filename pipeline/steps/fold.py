@@ -14,7 +14,7 @@ from wsi_pipeline.inputs.experiment import Experiment
 from wsi_pipeline.inputs.feature_sets import BagSource
 from wsi_pipeline.inputs.runs import run_places
 from wsi_pipeline.records.base import digest
-from wsi_pipeline.records.models import SIGNATURES, Fold
+from wsi_pipeline.records.models import SIGNATURES, Fold, Learning
 from wsi_pipeline.runner.checkpoints import read_checkpoint, write_checkpoint
 from wsi_pipeline.runner.engines.worker import Worker, use_threads
 from wsi_pipeline.runner.files import write_atomic
@@ -78,45 +78,50 @@ class FoldStep(Step[Fold]):
                 return OutOfMemory(worker.device)
             raise
         self._checkpoint.unlink(missing_ok=True)
-        learnt = f"{len(fold.record.history)} epochs, best was {fold.record.best_epoch}"
+        learnt = (
+            f"{len(fold.record.history)} epochs, best was {fold.record.best_epoch}" if fold.record.history else "fitted"
+        )
         return learnt if fold.fresh else "trained by another job"
 
     def fill(self, partial: Path, worker: Worker) -> Fold:
         import safetensors.torch
 
-        experiment, trainer = self.experiment, self._train(worker)
+        from wsi_pipeline.stages.aggregate.linear_fit import fit_linear
+        from wsi_pipeline.stages.aggregate.training import FoldTrainer
+
+        experiment, split, settings = self.experiment, self.experiment.splits[self.fold], self.experiment.settings
+        use_threads(experiment.typical_tiles, worker.cores)
+        source, samples = BagSource(self.folder, experiment.features.name, experiment.stamps), experiment.cohort.samples
+        held_as = digest(source.feature_set, source.stamps, [sample.slides for sample in samples])
+        bags = worker.keep(held_as, lambda: source.bags(samples, worker.memory * settings.train.memory_share))
+        inputs = (experiment.task, experiment.cohort, split, bags, settings.network, settings.train)
+        if settings.network.is_linear:
+            (model, inner), learnt = fit_linear(*inputs), Learning(device="cpu")
+        else:
+            trainer = self._train(FoldTrainer(*inputs, worker.device), worker)
+            model, inner = trainer.best, {}
+            learnt = Learning(history=trainer.history, best_epoch=trainer.best_epoch, device=worker.device)
         if self.fold == 0:  # They are the same for every fold, and here the bags are at hand.
-            bags = trainer.bags.stream(range(len(experiment.cohort.samples)))
-            np.save(content := io.BytesIO(), np.stack([signature(bag.features) for bag in bags]))
+            np.save(
+                content := io.BytesIO(), np.stack([signature(bag.features) for bag in bags.stream(range(len(samples)))])
+            )
             write_atomic(partial / SIGNATURES, content.getvalue())
-        state = {name: tensor.cpu().contiguous().clone() for name, tensor in trainer.best.state_dict().items()}
+        state = {name: tensor.cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
         write_atomic(partial / "model" / f"fold-{self.fold}.safetensors", safetensors.torch.save(state))
-        outputs = fold_outputs(experiment.task, trainer.best, experiment.splits[self.fold], trainer.bags)
+        outputs = fold_outputs(experiment.task, model, split, bags) | inner
         return Fold(
             model_key=experiment.model_key,
-            model=trainer.best.describe(),
+            model=model.describe(),
             outputs={part: output.tolist() for part, output in outputs.items()},
-            history=trainer.history,
-            best_epoch=trainer.best_epoch,
-            device=worker.device,
-            backend=trainer.model.network.backend,
+            **dict(learnt) | {"backend": model.network.backend},
         )
 
     @property
     def _checkpoint(self) -> Path:
         return self.place.root / f"fold-{self.fold}.checkpoint"
 
-    def _train(self, worker: Worker) -> "FoldTrainer":
-        from wsi_pipeline.stages.aggregate.training import FoldTrainer
-
-        experiment, split = self.experiment, self.experiment.splits[self.fold]
-        settings, samples = experiment.settings.train, experiment.cohort.samples
-        use_threads(experiment.typical_tiles, worker.cores)
-        source = BagSource(self.folder, experiment.features.name, experiment.stamps)
-        held_as = digest(source.feature_set, source.stamps, [sample.slides for sample in samples])
-        bags = worker.keep(held_as, lambda: source.bags(samples, worker.memory * settings.memory_share))
-        network = experiment.settings.network
-        trainer = FoldTrainer(experiment.task, experiment.cohort, split, bags, network, settings, worker.device)
+    def _train(self, trainer: "FoldTrainer", worker: Worker) -> "FoldTrainer":
+        split, settings = self.experiment.splits[self.fold], self.experiment.settings.train
         if saved := read_checkpoint(self._checkpoint):
             trainer.resume(*saved)
             worker.send({"message": f"{self.label}: resuming after epoch {len(trainer.history)}"})

@@ -14,7 +14,6 @@ from wsi_pipeline.runner.engines.choice import Engines
 from wsi_pipeline.runner.engines.worker import Worker, use_threads
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample
 from wsi_pipeline.stages.evaluate.familiarity import signature
-from wsi_pipeline.stages.evaluate.parts import ensemble_part
 from wsi_pipeline.stages.evaluate.recognition import seen_by_content, seen_samples
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.steps.run_step import RunStep, on_a_worker, write_tables
@@ -65,8 +64,6 @@ class PredictionStep(RunStep):
         source = BagSource(self.folder, self.features.name, self.features.stamps(slides))
         found: Inference = on_a_worker(InferenceTask(self.model, source, samples), engines, "Predictions")
         task, seen = self.model.task, seen_samples(samples, self.recognised | found.copies)
-        by_fold = [fold.confidence for fold in model.folds]
-        confidence = task.ensemble_confidence(by_fold, model.held_out, self.evidence.coverage)
         record = RunRecord(
             **dict(account),
             kind="predict",
@@ -75,12 +72,13 @@ class PredictionStep(RunStep):
             classes=model.classes,
             level=self.cohort.level,
             features=self.features.describe(slides),
-            settings=model.settings | {"evidence": self.evidence.model_dump()},
+            settings=model.settings | {"evidence": self.evidence.model_dump(mode="json")},
             versions=versions(),
+            covariates=model.covariates,
             labelled=any(map(task.is_labelled, samples)),
             patients_known=self.cohort.patients_known,
             unseen=self.unseen,
             stamps=dict(source.stamps),
-            parts=[PartRecord.of(ensemble_part(task, samples, found.outputs, confidence, found.distances, seen))],
+            parts=[PartRecord.of(self.model.part(samples, found.outputs, found.distances, seen, self.evidence))],
         )
         return write_tables(partial, record)

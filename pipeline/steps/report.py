@@ -1,9 +1,9 @@
-"""A run's report.html."""
+"""A run's report.html, and its figures as files for a manuscript."""
 
 from collections.abc import Mapping, Sequence
-from importlib import metadata
 from pathlib import Path
 
+from wsi_pipeline.inputs.plans import VERSIONS
 from wsi_pipeline.inputs.runs import Run
 from wsi_pipeline.records.base import checksum, digest
 from wsi_pipeline.records.runs import Account, Derived, Report
@@ -17,9 +17,10 @@ class ReportStep(DerivedStep[Report]):
     kind = Report
 
     def fill(self, partial: Path, account: Account, comparison: list[Row], explained: Mapping[str, bytes]) -> Report:
-        from wsi_pipeline.steps.pages.report import report_page
+        from wsi_pipeline.steps.pages.report import report_files
 
-        write_atomic(partial / "report.html", report_page(self.run, account, comparison, explained))
+        for name, content in report_files(self.run, account, comparison, explained).items():
+            write_atomic(partial / name, content)
         return Report(key=self.key, account=account, comparison=comparison)
 
 
@@ -32,7 +33,7 @@ def ensure_report(run: Run, account: Account | None = None, comparison: Sequence
     charts = {name: checksum(chart) for name, chart in explained.items()}
     if anew:
         withdraw(ReportStep(run.folder, run, "report", "anew"))
-    basis = digest(metadata.version("wsi-pipeline"), run.name, account.model_dump(), rows, charts)
+    basis = digest(VERSIONS["report"], run.name, account.model_dump(), rows, charts)
     return ensure(ReportStep(run.folder, run, "report", basis), account, rows, explained).place.file("report.html")
 
 

@@ -17,7 +17,7 @@ from wsi_pipeline.runner.files import write_atomic
 from wsi_pipeline.runner.step import find
 from wsi_pipeline.runner.stored import Damaged, Stored, seal
 from wsi_pipeline.stages.evaluate.familiarity import Reference, signature
-from wsi_pipeline.stages.evaluate.parts import held_out_part
+from wsi_pipeline.stages.evaluate.parts import held_out_parts
 from wsi_pipeline.stages.evaluate.recognition import Members
 from wsi_pipeline.steps.fold import FoldStep
 from wsi_pipeline.steps.run_step import RunStep, write_tables
@@ -38,13 +38,17 @@ class TrainingStep(RunStep):
     def fill(self, partial: Path, features: FeatureSet, account: Account) -> RunRecord:
         experiment, cohort, settings = self.experiment, self.experiment.cohort, self.experiment.settings
         folds = [self._copy(step, partial) for step in self.folds]
+        task, outputs = experiment.task, [fold.record.outputs for fold in folds]
+        held_out = held_out_parts(
+            task, cohort, experiment.splits, outputs, settings.evidence, settings.train.balance != "none"
+        )
         parts = [
             PartRecord.of(
-                held_out_part(experiment.task, cohort, split, number, fold.record.outputs, settings.evidence.coverage),
+                found,
                 sizes={part: len(getattr(split, part)) for part in ("train", "validation", "test")},
                 **{name: getattr(fold.record, name) for name in Learning.model_fields},
             )
-            for number, (split, fold) in enumerate(zip(experiment.splits, folds, strict=True))
+            for found, split, fold in zip(held_out, experiment.splits, folds, strict=True)
         ]
         described = Described(
             task=cohort.task,
@@ -54,6 +58,7 @@ class TrainingStep(RunStep):
             settings=settings.model_dump(mode="json", include=set(Modelling.model_fields))
             | {"network": settings.network.content()},
             versions=versions(),
+            covariates=list(cohort.covariates),
         )
         apart = cohort.patients_known and not settings.split.allow_patient_overlap
         record = RunRecord(
@@ -68,17 +73,20 @@ class TrainingStep(RunStep):
             stamps=experiment.stamps,
             samples=list(cohort.samples),
             parts=parts,
+            corrected=len(parts) > 1,
         )
         self._write_signatures(partial / "model", np.load(io.BytesIO((partial / SIGNATURES).read_bytes())))
+        kept = task.kept_for_new_slides(record.predictions().scored(task))
         model = ModelRecord(
             **dict(described),
             folds=[
-                SavedFold(name=part.name, model=fold.record.model, confidence=part.confidence)
-                for part, fold in zip(parts, folds, strict=True)
+                SavedFold(name=part.name, model=fold.record.model, confidence=part.confidence, combiner=part.combiner)
+                for part, fold in zip(held_out, folds, strict=True)
             ],
             trained_on=sorted(features.stores[slide].fingerprint for slide in experiment.stamps),
             members=Members.of(cohort.samples, cohort.patients_known),
-            held_out=experiment.task.kept_for_new_slides(record.predictions().scored(experiment.task)),
+            held_out=kept,
+            extras=task.fit_extras(task.kept_rows(kept), cohort.classes, settings.evidence),
         )
         seal(partial / "model", "model.json", model)
         return write_tables(partial, record)

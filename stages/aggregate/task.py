@@ -1,19 +1,21 @@
 """What training asks of a task. Importing this does not import torch."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
+from wsi_pipeline.stages.aggregate.family import Family
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.cohort.samples import Sample
+from wsi_pipeline.stages.cohort.task import CohortTask
 
 if TYPE_CHECKING:
     from wsi_pipeline.stages.aggregate.objective import Objective
 
 
-class TrainingTask(ABC):
+class TrainingTask(CohortTask):
     near_chance: ClassVar[float]
     """The validation score below which a network has found nothing yet."""
 
@@ -24,6 +26,13 @@ class TrainingTask(ABC):
     @abstractmethod
     def objectives(self) -> "Sequence[type[Objective]]":
         """Return every kind of objective that a saved model of this task may have."""
+
+    @abstractmethod
+    def family(self) -> type[Family]: ...
+
+    def fit_family(self, classes: Sequence[str], training: Sequence[Sample], balanced: bool) -> Family:
+        """Fit its class weights or scale, as the objective's are."""
+        return self.family()()
 
     @abstractmethod
     def headline_score(self, classes: Sequence[str], samples: Sequence[Sample], output: np.ndarray) -> float | None:

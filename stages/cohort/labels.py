@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,16 +10,15 @@ from wsi_pipeline.stages.cohort.identifiers import (
     bare_name,
     folded,
     match_slides,
-    natural_order,
     owners_by_prefix,
     tcga_patient,
 )
-from wsi_pipeline.stages.cohort.records import LabelTable, Record, read_records
+from wsi_pipeline.stages.cohort.records import LabelTable, Record, as_records, read_label_table, read_records
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample
 from wsi_pipeline.stages.cohort.settings import LabelSettings
-from wsi_pipeline.stages.cohort.task import CohortTask
+from wsi_pipeline.stages.cohort.task import CohortTask, Columns
 from wsi_pipeline.stages.errors import UsageError, listing
-from wsi_pipeline.stages.tables import lines_text
+from wsi_pipeline.stages.tables import Table, lines_text
 
 _TCGA_NORMAL_TISSUE = re.compile(r"TCGA-\w\w-\w{4}-1\d", re.IGNORECASE)
 
@@ -34,28 +33,40 @@ def read_cohort(
     matched, without_features = _match(source, slides, warnings)
     labelled = {slide: record for slide, record in matched.items() if source.is_labelled(record)}
     if not labelled:
-        outcome = " and ".join(f"'{source.columns[field]}'" for field in source.task.fields)
+        outcome = " and ".join(f"'{source.columns[field]}'" for field in source.outcome)
         raise UsageError(
             f"{source.table.path}: none of the {len(matched)} slides that match has a value in {outcome}. "
             "Check that these are the right columns. In a workbook, formulas must have been calculated and saved."
         )
 
     known = _patients(source, labelled, warnings)
-    _check_complete(source, labelled)
+    _check_complete(task, source, labelled)
     # With no patient known, a patient's bag would only be a slide's bag that has lost its slide id.
     level = (labels.level or task.level) if known else "slide"
-    samples = _samples(source, labelled, known, by_patient=level == "patient")
+    samples = _samples(task, source, labelled, known, by_patient=level == "patient")
     return Cohort(
         task=task.name,
         level=level,
         samples=tuple(samples),
-        classes=tuple(sorted({sample.label for sample in samples if sample.label is not None}, key=natural_order)),
+        classes=tuple(task.in_order(sorted({each.label for each in samples if each.label is not None}), labels)),
         patients_known=bool(known),
         without_features=tuple(without_features),
         without_label=tuple(slide for slide in slides if slide not in labelled),
         warnings=tuple(warnings),
         task_declared=labels.task is not None,
     )
+
+
+def slide_values(
+    labels: LabelSettings, samples: Sequence[Sample], flags: Mapping[str, str], read: Callable[[Table], Columns]
+) -> list[dict[str, Any]]:
+    """Return, for each sample, the values that it has in further columns. Its slides must agree on them."""
+    table = read_label_table(labels.model_copy(update={"time": None}), flags)
+    source = as_records(table, labels, fields := read(table), ())
+    found = _match(source, sorted(slide for sample in samples for slide in sample.slides), [])[0]
+    bags = {sample.id: [found[slide] for slide in sample.slides if slide in found] for sample in samples}
+    merged = source.merge(bags, list(fields), "patient", "A patient's bag needs one value: correct the rows.")
+    return [merged[sample.id].values for sample in samples]
 
 
 def describe_cohort(task: CohortTask, cohort: Cohort) -> str:
@@ -167,7 +178,7 @@ def _patients(source: LabelTable, records: dict[str, Record], warnings: list[str
     return known
 
 
-def _check_complete(source: LabelTable, records: dict[str, Record]) -> None:
+def _check_complete(task: CohortTask, source: LabelTable, records: dict[str, Record]) -> None:
     for field in ("site", "fold"):
         blank = [line for record in records.values() if field not in record.values for line in record.lines]
         if field in source.columns and blank:
@@ -177,21 +188,23 @@ def _check_complete(source: LabelTable, records: dict[str, Record]) -> None:
             )
     faults: dict[tuple[str, str], list[int]] = defaultdict(list)
     for record in records.values():
-        if fault := source.task.fault(record.values):
+        if fault := task.fault(record.values):
             faults[fault] += record.lines
     for (field, message), lines in faults.items():
         raise UsageError(f"{source.table.path}, column '{source.columns[field]}', {lines_text(lines)}: {message}")
 
 
-def _samples(source: LabelTable, records: dict[str, Record], known: dict[str, str], by_patient: bool) -> list[Sample]:
+def _samples(
+    task: CohortTask, source: LabelTable, records: dict[str, Record], known: dict[str, str], by_patient: bool
+) -> list[Sample]:
     slides_of = defaultdict(list)
     for slide in records:
         slides_of[known.get(slide, slide)].append(slide)
     groups = {patient: [records[slide] for slide in slides] for patient, slides in slides_of.items()}
 
-    outcome = source.task.fields
+    outcome = source.outcome
     source.merge(groups, ["site"], "patient", "--site-column needs one site for each patient.")
-    if remedy := source.task.one_outcome_a_patient:
+    if remedy := task.one_outcome_a_patient:
         source.merge(groups, outcome, "patient", remedy)
     if by_patient:
         source.merge(groups, outcome, "patient", "A patient's bag needs one label: correct them, or use --level slide.")

@@ -82,7 +82,7 @@ def any_cohort(labels: LabelSettings, slides: list[str], task_for: Callable[[Lab
 
 def _label_settings(given: LabelSettings, trained: LabelSettings, level: str) -> LabelSettings:
     """Read the model's outcome columns unless others are named. Other columns belong to the new table."""
-    outcome = ("target", "task", "time", "event", "censored")
+    outcome = ("target", "task", "time", "event", "censored", "order", "ignore")
     inherited = {name: getattr(trained, name) for name in outcome if not getattr(given, name)}
     if given.event or given.censored:
         inherited = {name: value for name, value in inherited.items() if name not in ("event", "censored")}

@@ -1,10 +1,11 @@
 """A label table as typed records, before any of them is matched to a slide."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from wsi_pipeline.stages.cohort import columns
+from wsi_pipeline.stages.cohort.selection import select_rows
 from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.cohort.task import CohortTask, Columns
 from wsi_pipeline.stages.errors import UsageError
@@ -24,13 +25,13 @@ class LabelTable:
     """A record for each row of a table. `columns` names the column behind each field."""
 
     table: Table
-    task: CohortTask
+    outcome: Sequence[str]
     columns: dict[str, str]
     records: list[Record]
 
     def is_labelled(self, record: Record) -> bool:
         """Tell whether a record has all that the task needs."""
-        return all(field in record.values for field in self.task.fields)
+        return all(field in record.values for field in self.outcome)
 
     def merge(
         self, groups: dict[str, list[Record]], fields: Sequence[str], what: str, remedy: str
@@ -57,23 +58,34 @@ class LabelTable:
 
 
 def read_records(task: CohortTask, labels: LabelSettings, fold_column: str | None, warnings: list[str]) -> LabelTable:
-    """Read the columns that the settings name."""
+    """Read the columns that the settings name, in the rows that --where keeps."""
+    named = {
+        labels.target: "--target",
+        labels.event: "--event",
+        labels.censored: "--censored",
+        labels.site_column: "--site-column",
+        fold_column: "--fold-column",
+    }
+    table = select_rows(
+        read_label_table(labels, {name: flag for name, flag in named.items() if name}), labels, warnings
+    )
+    fields = task.read_outcome(table, labels, warnings)
+    for field, name in (("site", labels.site_column), ("fold", fold_column)):
+        if name:
+            fields[field] = name, columns.read_groups(table, name)
+    return as_records(table, labels, fields, task.fields)
+
+
+def read_label_table(labels: LabelSettings, flags: Mapping[str, str]) -> Table:
+    """Read the table, and check that it has its ids and these columns. `flags` says which flag named each."""
     if labels.file is None:
         raise UsageError("There is no label table. Give one with --labels FILE.")
     slide, patient = labels.slide_column or "slide_id", labels.patient_column or "case_id"
-    named = {
-        "--slide-column": labels.slide_column,
-        "--patient-column": labels.patient_column,
-        "--target": labels.target,
-        "--event": labels.event,
-        "--censored": labels.censored,
-        "--site-column": labels.site_column,
-        "--fold-column": fold_column,
-    }
-    wanted = [slide, patient, *named.values(), *(labels.time or "").split(",")]
+    wanted = [slide, patient, *flags, *(labels.time or "").split(",")]
     table = read_table(labels.file, list(dict.fromkeys(name for name in wanted if name)))
-    times = [("--time", name) for name in columns.time_columns(table, labels.time)] if labels.time else []
-    for flag, name in [*named.items(), *times]:
+    named = {labels.slide_column or "": "--slide-column", labels.patient_column or "": "--patient-column", **flags}
+    times = columns.time_columns(table, labels.time) if labels.time else []
+    for name, flag in (named | dict.fromkeys(times, "--time")).items():
         if name:
             try:
                 table.column(name)
@@ -86,19 +98,20 @@ def read_records(task: CohortTask, labels: LabelSettings, fold_column: str | Non
         )
     if not table.rows:
         raise UsageError(f"{table.path} has a header but no rows. Add a row for each slide or patient.")
+    return table
 
+
+def as_records(table: Table, labels: LabelSettings, read: Columns, outcome: Sequence[str]) -> LabelTable:
+    """Join the columns that were `read` to the ids. A labelled record has all of the `outcome`."""
+    slide, patient = labels.slide_column or "slide_id", labels.patient_column or "case_id"
     fields: Columns = {}
     if table.has(slide):
         fields["slide"] = slide, [cell or None for cell in table.column(slide)]
     if table.has(patient):
         fields["patient"] = patient, columns.read_patients(table, patient)
-    fields |= task.read_outcome(table, labels, warnings)
-    for field, name in (("site", labels.site_column), ("fold", fold_column)):
-        if name:
-            fields[field] = name, columns.read_groups(table, name)
-
+    fields |= read
     records = [
         Record((line,), {field: cells[row] for field, (_, cells) in fields.items() if cells[row] is not None})
         for row, line in enumerate(table.lines)
     ]
-    return LabelTable(table, task, {field: name for field, (name, _) in fields.items()}, records)
+    return LabelTable(table, outcome, {field: name for field, (name, _) in fields.items()}, records)

@@ -1,9 +1,19 @@
 """What a label table says once it is matched to slides."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
 Level = Literal["slide", "patient"]
+Value = float | str | None
+
+
+@dataclass(frozen=True)
+class Covariate:
+    """A step is a stage or grade, read as its number. `levels` are a category's values in training."""
+
+    name: str
+    kind: Literal["number", "step", "category"]
+    levels: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -19,6 +29,12 @@ class Sample:
     event: bool | None = None
     site: str | None = None
     fold: str | None = None
+    covariates: tuple[Value, ...] = ()
+    group: str | None = None
+
+    def for_training(self) -> dict[str, Any]:
+        """Return what a network's training depends on."""
+        return {name: value for name, value in asdict(self).items() if name not in ("covariates", "group")}
 
 
 @dataclass(frozen=True)
@@ -34,6 +50,7 @@ class Cohort:
     without_label: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     task_declared: bool = False
+    covariates: tuple[Covariate, ...] = ()
     listed: tuple[tuple[str, str], ...] = ()  # for new slides: every slide in their table, with its patient
 
 

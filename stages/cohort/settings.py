@@ -1,11 +1,11 @@
 """Which columns of the label table to read, and how to divide the cohort."""
 
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from wsi_pipeline.stages.settings import StageSettings
+from wsi_pipeline.stages.settings import Names, Repeated, StageSettings
 
 
 class LabelSettings(StageSettings):
@@ -23,6 +23,25 @@ class LabelSettings(StageSettings):
     patient_column: str | None = None
     site_column: str | None = None
     level: Literal["slide", "patient"] | None = None
+    covariates: Names = ()
+    order: Names = ()
+    ignore: Repeated = ()
+    where: Repeated = ()
+    screen: Repeated = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _several_targets_are_a_screen(cls, values: Any) -> Any:
+        if isinstance(values, dict) and isinstance(values.get("target"), list | tuple):
+            targets = list(dict.fromkeys(values["target"]))
+            return values | (
+                {"target": None, "screen": targets} if targets[1:] else {"target": next(iter(targets), None)}
+            )
+        return values
+
+    @property
+    def asks_to_train(self) -> bool:
+        return bool(self.file or self.target or self.time or self.screen)
 
 
 class SplitSettings(StageSettings):

@@ -6,8 +6,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from wsi_pipeline.stages.cohort.identifiers import natural_order
 from wsi_pipeline.stages.cohort.samples import Cohort, Level, Sample
 from wsi_pipeline.stages.cohort.settings import LabelSettings
+from wsi_pipeline.stages.errors import UsageError
 from wsi_pipeline.stages.tables import Table
 
 Columns = dict[str, tuple[str, Sequence[Any]]]
@@ -33,6 +35,15 @@ class CohortTask(ABC):
     def fault(self, values: Mapping[str, Any]) -> tuple[str, str] | None:
         """Return the field that makes a labelled slide's outcome impossible, and the message."""
         return None
+
+    def in_order(self, classes: Sequence[str], labels: LabelSettings) -> Sequence[str]:
+        if labels.order:
+            raise UsageError("--order is for grades. Add --task ordinal, or leave it out.")
+        return sorted(classes, key=natural_order)
+
+    def too_rare(self, cohort: Cohort, fewest: int) -> list[str]:
+        """Return the outcomes that too few patients have for a screen to test."""
+        return ["a value"] * (len({sample.patient for sample in cohort.samples}) < 2 * fewest)
 
     @abstractmethod
     def describe_outcomes(self, cohort: Cohort) -> str:

@@ -2,24 +2,31 @@
 
 from collections.abc import Mapping, Sequence
 
-from wsi_pipeline.stages.evaluate.metrics import Scored, ScoringTask, paired_difference, summarise
+from wsi_pipeline.stages.evaluate.intervals import adjusted, paired_difference, summarise
+from wsi_pipeline.stages.evaluate.metrics import Scored, ScoringTask
 from wsi_pipeline.stages.evaluate.predictions import Row
 
 
-def comparison_rows(task: ScoringTask, folds: Mapping[str, Sequence[Scored]]) -> list[Row]:
+def comparison_rows(task: ScoringTask, folds: Mapping[str, Sequence[Scored]], inflation: float) -> list[Row]:
     """The first model is the reference. It is fixed before any score is seen, which keeps the intervals valid."""
-    reference, rows = next(iter(folds)), []
+    reference, rows = next(iter(folds)), list[Row]()
     for model, scored in folds.items():
-        differences = {} if model == reference else paired_difference(task, scored, folds[reference])
-        for metric, summary in summarise(task, scored).items():
+        differences = (
+            {} if model == reference else paired_difference(task, scored, folds[reference], inflation=inflation)
+        )
+        for metric, summary in summarise(task, scored, inflation=inflation).items():
             paired = differences.get(metric, {})
-            row = {"model": model, "metric": metric, "mean": summary["mean"], "std": summary["std"]}
+            row: Row = {"model": model, "metric": metric, "mean": summary["mean"], "std": summary["std"]}
             row |= dict(zip(("ci_low", "ci_high"), summary["ci95"] or (None, None), strict=True))
             row |= {"reference": reference, "difference": paired.get("mean")}
             row |= dict(
                 zip(("difference_ci_low", "difference_ci_high"), paired.get("ci95") or (None, None), strict=True)
             )
             rows.append(row | {"p": paired.get("p")})
+    for name in {row["metric"] for row in rows}:
+        own = [row for row in rows if row["metric"] == name]
+        for row, p in zip(own, adjusted([row["p"] for row in own], "holm"), strict=True):
+            row["p_adjusted"] = p
     return rows
 
 
@@ -29,10 +36,10 @@ def comparison_cells(row: Row) -> list[str]:
         interval = "" if low is None else f" ({low:{sign}.3f} to {high:{sign}.3f})"
         return "" if row[value] is None else f"{row[value]:{sign}.3f}{interval}"
 
-    p = "" if row["p"] is None else f"{row['p']:.3f}"
+    p = row.get("p_adjusted", row["p"])  # Format 1 did not adjust them.
     return [
         row["model"],
         with_interval("mean", "", "") or "undefined",
         with_interval("difference", "difference_", "+"),
-        p,
+        "" if p is None else f"{p:.3f}" if p >= 0.001 else "< 0.001",
     ]

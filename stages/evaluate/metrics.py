@@ -1,4 +1,4 @@
-"""Scores of held-out predictions, with bootstrap intervals over patients.
+"""Scores of held-out predictions, and their resamples over patients.
 
 Each metric takes a matrix of weights, one row for each resample, so that a row of ones gives the plain
 score and a whole bootstrap is a few array operations. NaN marks an undefined score until it leaves as None.
@@ -7,7 +7,7 @@ score and a whole bootstrap is a few array operations. NaN marks an undefined sc
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -32,11 +32,19 @@ class ScoringTask(ABC):
 
     headline: ClassVar[str]
     """The metric that models are ranked by. Higher is better."""
+    headline_title: ClassVar[str]
+    chance: ClassVar[float] = 0.5
+    shares: ClassVar[frozenset[str]] = frozenset()
+    """The metrics that are a share of patients, or of pairs of them."""
     output_ndim: ClassVar[int] = 1
 
-    @abstractmethod
     def scored(self, classes: Sequence[str], samples: Sequence[Sample], output: np.ndarray) -> Scored:
-        """Pair each sample's truth with its row of `output`."""
+        """Pair each sample's truth with its row of `output`. A scorer of rows that are paired already has no need."""
+        raise NotImplementedError
+
+    def fewest(self, folds: Sequence[Scored], metric: str) -> int:
+        """Return the number of patients that limits how well a metric is known."""
+        return len({patient for fold in folds for patient in fold.patients})
 
     def scoring_units(self, fold: Scored) -> Scored:
         """Return the rows that the metrics count, refusing any that make no sense."""
@@ -58,47 +66,6 @@ def score(task: ScoringTask, fold: Scored) -> dict[str, float | None]:
     return {name: _defined(values[0]) for name, values in scores.items()}
 
 
-def summarise(
-    task: ScoringTask, folds: Sequence[Scored], seed: int = 0, draws: int = 1000
-) -> dict[str, dict[str, Any]]:
-    """Return each metric's value by fold, their mean and sample deviation, and the mean's 95% interval."""
-    summary = {}
-    for name, scores in _resampled(task, folds, seed, draws).items():
-        means = _mean_over_folds(scores)
-        defined = scores[~np.isnan(scores[:, 0]), 0]
-        summary[name] = {
-            "mean": _defined(means[0]),
-            "std": float(defined.std(ddof=1)) if len(defined) > 1 else None,
-            "folds": [_defined(value) for value in scores[:, 0]],
-            "ci95": _interval(means[1:]),
-        }
-    return summary
-
-
-def paired_difference(
-    task: ScoringTask, a: Sequence[Scored], b: Sequence[Scored], seed: int = 0, draws: int = 1000
-) -> dict[str, dict[str, Any]]:
-    """Return the mean of a minus b over the same folds, its 95% interval and a two-sided bootstrap p-value."""
-    if [_rows(fold) for fold in a] != [_rows(fold) for fold in b]:
-        raise ValueError("A paired comparison needs the same patients and truth in each fold.")
-    first, second = (_resampled(task, folds, seed, draws) for folds in (a, b))
-    differences = {}
-    for name in first:
-        means = _mean_over_folds(first[name] - second[name])
-        drawn = means[1:][~np.isnan(means[1:])].round(12)  # rounding error must not give a tie a sign
-        tail = int(min((drawn <= 0).sum(), (drawn >= 0).sum()))
-        differences[name] = {
-            "mean": _defined(means[0]),
-            "ci95": _interval(drawn),
-            "p": min(1.0, 2 * (tail + 1) / (len(drawn) + 1)) if len(drawn) else None,
-        }
-    return differences
-
-
-def _rows(fold: Scored) -> list[tuple[str, float]]:
-    return sorted(zip(np.asarray(fold.patients).tolist(), np.asarray(fold.truth).tolist(), strict=True))
-
-
 def _prepared(task: ScoringTask, fold: Scored) -> Scored:
     patients = np.asarray(fold.patients, dtype=str)
     truth, output = np.asarray(fold.truth, dtype=float), np.asarray(fold.output, dtype=float)
@@ -114,7 +81,7 @@ def _prepared(task: ScoringTask, fold: Scored) -> Scored:
     return task.scoring_units(Scored(patients, truth, output, fold.events))
 
 
-def _resampled(task: ScoringTask, folds: Sequence[Scored], seed: int, draws: int) -> dict[str, np.ndarray]:
+def resampled(task: ScoringTask, folds: Sequence[Scored], seed: int, draws: int) -> dict[str, np.ndarray]:
     """Return [folds, 1 + draws] scores for each metric: the plain score, then the resamples.
 
     All folds share each resample, so a patient tested in many folds still counts as one patient.
@@ -129,13 +96,8 @@ def _resampled(task: ScoringTask, folds: Sequence[Scored], seed: int, draws: int
     return {name: np.stack([fold[name] for fold in scores]) for name in scores[0]}
 
 
-def _mean_over_folds(scores: np.ndarray) -> np.ndarray:
+def mean_over_folds(scores: np.ndarray) -> np.ndarray:
     return ratio(np.nansum(scores, axis=0), (~np.isnan(scores)).sum(axis=0))
-
-
-def _interval(values: np.ndarray) -> list[float] | None:
-    values = values[~np.isnan(values)]
-    return np.percentile(values, [2.5, 97.5]).tolist() if len(values) else None
 
 
 def _defined(value: float) -> float | None:
@@ -145,3 +107,12 @@ def _defined(value: float) -> float | None:
 def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
     """Divide, with NaN for a score that is undefined."""
     return np.divide(top, bottom, out=np.full(top.shape, np.nan), where=bottom > 0)
+
+
+def weighted_auc(positive: np.ndarray, output: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    order = np.flatnonzero(~positive)[np.argsort(output[~positive])]
+    negatives_below = np.zeros((len(weights), len(order) + 1))
+    np.cumsum(weights[:, order], axis=1, out=negatives_below[:, 1:])
+    below, not_above = (np.searchsorted(output[order], output[positive], side) for side in ("left", "right"))
+    wins = (weights[:, positive] * (negatives_below[:, below] + negatives_below[:, not_above])).sum(axis=1) / 2
+    return ratio(wins, weights[:, positive].sum(axis=1) * negatives_below[:, -1])

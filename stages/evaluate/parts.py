@@ -1,42 +1,88 @@
 """Models' outputs to parts, with their confidence."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from wsi_pipeline.stages.aggregate.bags import Bags
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
-from wsi_pipeline.stages.errors import PipelineError
+from wsi_pipeline.stages.errors import PipelineError, UsageError
+from wsi_pipeline.stages.evaluate.combining import Combiner
 from wsi_pipeline.stages.evaluate.metrics import Scored
 from wsi_pipeline.stages.evaluate.predictions import Confidence, Part
+from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.evaluate.task import EvaluationTask
 
 if TYPE_CHECKING:
     from wsi_pipeline.stages.aggregate.model import Model
 
+Outputs = Mapping[str, np.ndarray | list[Any]]
+"""A fold's outputs for `test`, `validation` and `train`. `inner` ones are for `train` too, but held out."""
+
 
 def fold_outputs(task: EvaluationTask, model: "Model", split: Split, bags: Bags) -> dict[str, np.ndarray]:
-    """Return the outputs that `held_out_part` takes."""
     rows = {"test": split.test, "validation": split.validation, "train": split.train * task.confidence_needs_training}
     return {name: model.predict(bags.stream(indices)) for name, indices in rows.items()}
 
 
-def held_out_part(
-    task: EvaluationTask, cohort: Cohort, split: Split, fold: int, outputs: Mapping[str, ArrayLike], coverage: float
-) -> Part:
-    """Return a fold's test predictions, with a confidence that is fitted without them."""
-    tested = np.array(outputs["test"])
+def held_out_parts(
+    task: EvaluationTask,
+    cohort: Cohort,
+    splits: Sequence[Split],
+    outputs: Sequence[Outputs],
+    evidence: EvidenceSettings,
+    balanced: bool = True,
+) -> list[Part]:
+    """Return each fold's test predictions. Whatever is fitted for them is fitted on other patients."""
 
-    def scored(name: str, indices: Sequence[int]) -> Scored:
-        output = np.reshape(outputs[name], (len(indices), *tested.shape[1:]))
-        return task.scored(cohort.classes, [cohort.samples[index] for index in indices], output)
+    def scored(indices: Sequence[int], output: ArrayLike) -> Scored:
+        shaped = np.reshape(output, (len(indices), *np.shape(outputs[0]["test"])[1:]))
+        return task.scored(cohort.classes, [cohort.samples[index] for index in indices], shaped)
 
-    training = scored("train", split.train) if task.confidence_needs_training else None
-    confidence = task.fit_confidence(training, scored("validation", split.validation), coverage)
-    samples = [cohort.samples[index] for index in split.test]
-    return Part(split.name, fold, samples, tested, list(range(len(samples))), confidence)
+    # Risks have no scale of their own, so that of each fold's training patients is taken off before folds are pooled.
+    pooled = task.confidence_needs_training and cohort.covariates
+    moves = [(float(np.mean(e["train"])), float(np.std(e["train"])) or 1.0) if pooled else (0.0, 1.0) for e in outputs]
+    parts = []
+    for fold, (split, own) in enumerate(zip(splits, outputs, strict=True)):
+        samples, output = [cohort.samples[index] for index in split.test], np.array(own["test"])
+        honest, alone, combiner = _honest_outputs(fold, splits, outputs, moves), {}, None
+        judged = scored(list(honest), list(honest.values()))
+        if not cohort.covariates:
+            training = scored(split.train, own["train"]) if task.confidence_needs_training else None
+            confidence = task.fit_confidence(training, scored(split.validation, own["validation"]), evidence.coverage)
+        elif not honest:
+            raise UsageError("With one test set, --covariates needs validation patients. Raise split.validation_share.")
+        else:
+            fitting = sorted({*split.train, *split.validation})
+            combiner, combined = Combiner.fit(task, cohort, fitting, honest, moves[fold], balanced)
+            both, clinical = combiner.outputs(task, samples, output)
+            alone, output, judged = {"slides": output, "covariates": clinical}, both, scored(list(honest), combined)
+            confidence = task.fit_confidence(judged, judged, evidence.coverage)
+        extras, rows = task.fit_extras(judged, cohort.classes, evidence), list(range(len(samples)))
+        kept = asdict(combiner) if combiner else None
+        parts.append(
+            Part(split.name, fold, samples, output, rows, confidence, extras=extras, alone=alone, combiner=kept)
+        )
+    return parts
+
+
+def _honest_outputs(
+    fold: int, splits: Sequence[Split], outputs: Sequence[Outputs], moves: Sequence[tuple[float, float]]
+) -> dict[int, np.ndarray]:
+    """Return, for a fold's training and validation samples, outputs of models that were not trained on them.
+
+    A network has its validation part, and borrows the other folds' test outputs for the rest.
+    """
+    split, found = splits[fold], dict[int, np.ndarray]()
+    sources = [(other, "test", each.test) for other, each in enumerate(splits) if other != fold]
+    own = [(fold, "inner", split.train)] if "inner" in outputs[fold] else sources
+    for number, part, indices in (*own, (fold, "validation", split.validation)):
+        centre, scale = moves[number]
+        found |= dict(zip(indices, (np.array(outputs[number][part]) - centre) / scale, strict=True))
+    return {index: found[index] for index in sorted(found.keys() & {*split.train, *split.validation})}
 
 
 def ensemble_part(
@@ -46,16 +92,27 @@ def ensemble_part(
     confidence: Confidence,
     distances: np.ndarray,
     seen: Sequence[bool],
+    extras: Mapping[str, Any] | None = None,
+    combiners: Sequence[Mapping[str, Any]] = (),
 ) -> Part:
     """Average `outputs` [folds, samples, ...]. Samples that were `seen` in training count towards no score."""
     if not np.isfinite(outputs).all():
         raise PipelineError(
             "The model's outputs are not finite for these features. Check that they are the right ones."
         )
+    alone = {}
+    if combiners:
+        pairs = [
+            Combiner.restore(each).outputs(task, samples, own) for each, own in zip(combiners, outputs, strict=True)
+        ]
+        alone = {"slides": outputs.mean(0), "covariates": np.mean([clinical for _, clinical in pairs], axis=0)}
+        outputs = np.array([both for both, _ in pairs])
     scored_rows = [row for row, sample in enumerate(samples) if task.is_labelled(sample) and not seen[row]]
     columns = {
         "distance": distances.round(4).tolist(),
         "unfamiliar": (distances > 1).astype(int).tolist(),
         "seen_in_training": list(map(int, seen)),
     }
-    return Part("ensemble", None, samples, outputs.mean(0), scored_rows, confidence, outputs, columns)
+    return Part(
+        "ensemble", None, samples, outputs.mean(0), scored_rows, confidence, outputs, columns, extras or {}, alone
+    )

@@ -1,12 +1,13 @@
 """A model's predictions, as values."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from wsi_pipeline.stages.cohort.samples import Level, Sample
+from wsi_pipeline.stages.cohort.samples import Covariate, Level, Sample
+from wsi_pipeline.stages.evaluate.intervals import inflation_of
 from wsi_pipeline.stages.evaluate.metrics import Scored, ScoringTask
 
 Row = dict[str, Any]
@@ -18,7 +19,9 @@ Confidence = list[dict[str, Any]]
 class Part:
     """The samples that one fold's model predicted. `fold` is None where the whole ensemble did.
 
-    The ensemble's part has each model's output in `fold_outputs`. `columns` go into the table as they are.
+    The ensemble's part has each model's output in `fold_outputs`. `columns` go into the table as they are. `extras`
+    are the task's own, such as a threshold. With covariates, `output` is the `combiner`'s, and `alone` has those of
+    the slides and of the covariates.
     """
 
     name: str
@@ -29,6 +32,9 @@ class Part:
     confidence: Confidence
     fold_outputs: np.ndarray | None = None
     columns: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    extras: Mapping[str, Any] = field(default_factory=dict)
+    alone: Mapping[str, np.ndarray] = field(default_factory=dict)
+    combiner: dict[str, Any] | None = None
 
     def scored(self, task: ScoringTask, classes: Sequence[str]) -> Scored:
         return task.scored(classes, [self.samples[row] for row in self.scored_rows], self.output[self.scored_rows])
@@ -44,6 +50,15 @@ class Predictions:
     patients_known: bool
     labelled: bool
     coverage: float
+    covariates: Sequence[Covariate] = ()
+
+    @property
+    def inflation(self) -> float:
+        return inflation_of(len(self.parts))
+
+    def alone(self, source: str) -> "Predictions":
+        """Return those of the "slides" or the "covariates" alone, for scoring."""
+        return replace(self, parts=[replace(part, output=part.alone.get(source, part.output)) for part in self.parts])
 
     @property
     def scored_parts(self) -> list[Part]:

@@ -3,13 +3,16 @@
 from dataclasses import replace
 from typing import Any
 
-from wsi_pipeline.stages.evaluate.metrics import summarise
+from wsi_pipeline.stages.evaluate.effects import effect_rows, slide_scores
+from wsi_pipeline.stages.evaluate.intervals import inflation_of, paired_difference, summarise
 from wsi_pipeline.stages.evaluate.predictions import Predictions, Row
 from wsi_pipeline.stages.evaluate.task import EvaluationTask
 
 
 def result_tables(task: EvaluationTask, predictions: Predictions) -> dict[str, list[Row]]:
-    return {"predictions": prediction_rows(task, predictions)} | task.extra_tables(predictions)
+    effects = effect_rows(task, predictions) if predictions.covariates else []
+    tables = {"predictions": prediction_rows(task, predictions)} | task.extra_tables(predictions)
+    return tables | ({"effects": effects} if effects else {})
 
 
 def prediction_rows(task: EvaluationTask, predictions: Predictions) -> list[Row]:
@@ -17,10 +20,20 @@ def prediction_rows(task: EvaluationTask, predictions: Predictions) -> list[Row]
     rows = []
     for part in predictions.parts:
         outputs = task.output_columns(part, predictions.classes)
+        for source, output in part.alone.items():
+            for row, raw in zip(outputs, task.raw_columns(output, predictions.classes), strict=True):
+                row |= {f"{source}_{name}": value for name, value in raw.items()}
+        for contrast, scores in slide_scores(task, part, predictions.classes).items() if part.alone else ():
+            for row, score in zip(outputs, scores.tolist(), strict=True):
+                row[f"slides_score_{contrast}".rstrip("_")] = score
         for index, sample in enumerate(part.samples):
             truth = task.truth_columns(sample) if predictions.labelled else {}
             row = predictions.names(part, sample) | truth | outputs[index]
             row |= {"site": sample.site} if sample.site else {}
+            row |= {"subgroup": sample.group} if sample.group else {}
+            row |= {
+                f"covariate_{each.name}": v for each, v in zip(predictions.covariates, sample.covariates, strict=True)
+            }
             rows.append((sample.id, row | {name: values[index] for name, values in part.columns.items()}))
     return [row for _, row in sorted(rows, key=lambda pair: pair[0])]
 
@@ -29,20 +42,29 @@ def all_scores(task: EvaluationTask, predictions: Predictions) -> dict[str, Any]
     """Return the metrics over folds, how well the confidence held, and the metrics by site."""
     if not (parts := predictions.scored_parts):
         return {"task": task.name, "metrics": {}}
-    folds = predictions.scored(task)
-    scores = {"task": task.name, "folds": [part.name for part in parts], "metrics": summarise(task, folds)}
+    folds, inflation = predictions.scored(task), predictions.inflation
+    metrics = summarise(task, folds, inflation=inflation) | task.extra_metrics(predictions)
+    scores: dict[str, Any] = {"task": task.name, "folds": [part.name for part in parts], "metrics": metrics}
+    if predictions.covariates:
+        alone = {source: predictions.alone(source).scored(task) for source in ("slides", "covariates")}
+        scores["parts"] = {source: summarise(task, each, inflation=inflation) for source, each in alone.items()}
+        scores["gain"] = {
+            f"over_{s}": paired_difference(task, folds, each, inflation=inflation) for s, each in alone.items()
+        }
     if confidence := task.confidence_scores(predictions):
         scores["confidence"] = confidence
-    if sites := sorted({part.samples[row].site or "" for part in parts for row in part.scored_rows} - {""}):
-        scores["sites"] = {site: _site_scores(task, predictions, site) for site in sites}
+    for section, field in (("sites", "site"), ("subgroups", "group")):
+        names = {getattr(part.samples[row], field) for part in parts for row in part.scored_rows} - {None}
+        if names:
+            scores[section] = {name: _group_scores(task, predictions, field, name) for name in sorted(names)}
     return scores
 
 
-def _site_scores(task: EvaluationTask, predictions: Predictions, site: str) -> dict[str, Any]:
+def _group_scores(task: EvaluationTask, predictions: Predictions, field: str, name: str) -> dict[str, Any]:
     folds = []
     for part in predictions.parts:
-        if rows := [row for row in part.scored_rows if part.samples[row].site == site]:
+        if rows := [row for row in part.scored_rows if getattr(part.samples[row], field) == name]:
             folds.append(replace(part, scored_rows=rows).scored(task, predictions.classes))
-    scores = summarise(task, folds, draws=200)
+    scores = summarise(task, folds, draws=200, inflation=inflation_of(len(folds)))
     patients = {patient for fold in folds for patient in fold.patients}
-    return {"patients": len(patients)} | {name: scores[name] for name in task.site_metrics}
+    return {"patients": len(patients)} | {metric: scores[metric] for metric in task.site_metrics}

@@ -1,8 +1,10 @@
 """Settings of the evidence that goes with predictions. None of them changes a trained model."""
 
-from pydantic import Field
+from typing import Annotated
 
-from wsi_pipeline.stages.settings import StageSettings
+from pydantic import Field, PositiveFloat
+
+from wsi_pipeline.stages.settings import CommaSeparated, StageSettings
 
 
 class EvidenceSettings(StageSettings):
@@ -10,3 +12,8 @@ class EvidenceSettings(StageSettings):
 
     match_ids: bool = Field(True, description="Take a slide or patient with a training id to be that very one")
     coverage: float = Field(0.9, gt=0, lt=1)
+    positive: str | None = None
+    sensitivity: float | None = Field(None, gt=0, lt=1)
+    specificity: float | None = Field(None, gt=0, lt=1)
+    horizons: Annotated[tuple[PositiveFloat, ...], CommaSeparated] = ()
+    subgroups: str | None = None

@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 
 import numpy as np
-from matplotlib.figure import Figure
 
-from wsi_pipeline.stages.evaluate.drawing import COLOURS, short, with_legend
+from wsi_pipeline.stages.evaluate.drawing import COLOURS, Chart, short, with_legend
 from wsi_pipeline.stages.evaluate.predictions import Row
 
 
-def retention_chart(rows: Sequence[Row], metric: str) -> Figure:
+def retention_chart(rows: Sequence[Row], metric: str) -> Chart:
     """Draw score against the share of tiles kept: a line a strategy, or with several models a panel a strategy."""
     several = len({row["model"] for row in rows}) > 1
-    figure = Figure(figsize=(12.6 if several else 4.6, 3.8), layout="constrained")
+    figure = Chart(figsize=(12.6 if several else 4.6, 3.8), layout="constrained")
     panels = list(dict.fromkeys(row["strategy"] for row in rows)) if several else [None]
     for axes, strategy in zip(figure.subplots(1, len(panels), sharey=True, squeeze=False)[0], panels, strict=True):
         points: dict[str, list[tuple[float, float]]] = {}
@@ -29,8 +28,8 @@ def retention_chart(rows: Sequence[Row], metric: str) -> Figure:
     return figure
 
 
-def annotation_chart(rows: Sequence[Row]) -> Figure:
-    figure, models = Figure(figsize=(9.2, 3.8), layout="constrained"), list(dict.fromkeys(row["model"] for row in rows))
+def annotation_chart(rows: Sequence[Row]) -> Chart:
+    figure, models = Chart(figsize=(9.2, 3.8), layout="constrained"), list(dict.fromkeys(row["model"] for row in rows))
     sizes, ranks = figure.subplots(1, 2)
     sizes.hist([100 * row["share_of_tiles"] for row in rows if row["model"] == models[0]], 20)
     sizes.set(title="Size of the marked regions", xlabel="% of the slide's tiles", ylabel="Slides")

@@ -5,17 +5,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from wsi_pipeline.stages.cohort.identifiers import tcga_patient
 from wsi_pipeline.stages.cohort.samples import Sample
-from wsi_pipeline.stages.evaluate.drawing import figure_of, new_axes, with_legend
+from wsi_pipeline.stages.evaluate.drawing import Chart, figure_of, new_axes, with_legend
 from wsi_pipeline.stages.evaluate.task import EvaluationTask
 
 MOST_COLOURS, UNKNOWN = 10, "0.8"
 
 
-def cohort_maps(vectors: np.ndarray, samples: Sequence[Sample], task: EvaluationTask | None) -> list[Figure]:
+def cohort_maps(vectors: np.ndarray, samples: Sequence[Sample], task: EvaluationTask | None) -> list[Chart]:
     """Draw the first two principal components. A TCGA barcode names its site where the table does not."""
     from sklearn.decomposition import PCA
 
@@ -29,13 +28,17 @@ def cohort_maps(vectors: np.ndarray, samples: Sequence[Sample], task: Evaluation
     colourings = {name: [truth[name] for truth in truths] for name in truths[0]}
     colourings["site"] = [sample.site or (tcga_patient(sample.patient) or "")[5:7] or None for sample in samples]
     known = {name: values for name, values in colourings.items() if any(value is not None for value in values)}
-    return [_map(points, f"Bags by {name}", labels, values) for name, values in known.items()] or [
-        _map(points, "Bags", labels, [None] * len(samples))
+    return [_map(points, name, labels, values) for name, values in known.items()] or [
+        _map(points, "", labels, [None] * len(samples))
     ]
 
 
-def _map(points: np.ndarray, title: str, labels: Sequence[str], values: Sequence[Any]) -> Figure:
-    axes, style = new_axes(title, labels[0], labels[1]), dict[str, Any](s=14, linewidths=0)
+def _map(points: np.ndarray, name: str, labels: Sequence[str], values: Sequence[Any]) -> Chart:
+    axes = new_axes(f"map_{name}".rstrip("_"), f"Bags by {name}" if name else "Bags", labels[0], labels[1])
+    figure_of(axes).rows = [
+        {"x": x, "y": y, name or "value": v} for (x, y), v in zip(points.tolist(), values, strict=True)
+    ]
+    style = dict[str, Any](s=14, linewidths=0)
     axes.set(xticks=[], yticks=[])
     counts = Counter(value for value in values if value is not None)
     if any(isinstance(value, float) for value in counts):

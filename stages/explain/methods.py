@@ -11,6 +11,11 @@ from wsi_pipeline.stages.cohort.samples import Level
 from wsi_pipeline.stages.cohort.settings import SplitSettings
 from wsi_pipeline.stages.explain.task import ExplanationTask
 
+LINEAR = (
+    "a generalised linear model of the bag's mean feature, with a ridge penalty chosen by four-fold cross-validation "
+    "among each fold's training patients"
+)
+
 
 @dataclass(frozen=True)
 class Method:
@@ -35,7 +40,7 @@ def methods_paragraph(
     features: str,
     methods: Sequence[Method],
     design: CrossValidation | None,
-    scored: bool,
+    statistics: Sequence[str],
     version: str,
 ) -> str:
     """`features` is from `features_text`. With no `design`, the one method is a saved model's, used on new slides."""
@@ -46,12 +51,13 @@ def methods_paragraph(
             f"Predictions are the mean output of the cross-validation models of a previously trained {model}."
         )
     else:
-        sentences += [*_aggregation(task, methods, design.level), _folds(design)]
+        sentences += [
+            *_aggregation(task, methods, design.level),
+            _folds(design, not all(m.network.is_linear for m in methods)),
+        ]
         if design.seeds > 1:
             sentences.append(f"This was repeated with {design.seeds} seeds, and the scores were averaged.")
-    if scored:
-        sentences.append("Intervals are 95% percentile intervals from 1,000 bootstrap resamples of patients.")
-    return " ".join([*sentences, f"The analysis used wsi-pipeline {version}."])
+    return " ".join([*sentences, *statistics, f"The analysis used wsi-pipeline {version}."])
 
 
 def features_text(width: int, identity: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
@@ -62,11 +68,12 @@ def features_text(width: int, identity: Mapping[str, Any], settings: Mapping[str
     area = "The whole scanned area was" if segment["method"] == "all" else "Tissue was segmented by optical density and"
     regions = ", within the supplied regions" if segment["include"] or segment["exclude"] else ""
     fast = ", read from a lower pyramid level where there was one," if identity["read"] == "fast" else ""
+    stain = " stain-normalised (Macenko, fitted for each slide)," if identity.get("stain") else ""
     int8 = ", quantised to 8-bit integers" if identity.get("precision") == "int8" else ""
     return (
         f"{area} cut into non-overlapping tiles of {identity['tile_size']} pixels at {identity['mpp']:g} µm per pixel"
-        f"{regions}; tiles with at least {settings['tile']['min_tissue']:.0%} tissue were kept. Each tile{fast} was "
-        f"resized and encoded to {width} values by {identity['extractor']}, with frozen weights{int8}."
+        f"{regions}; tiles with at least {settings['tile']['min_tissue']:.0%} tissue were kept. Each tile{fast} was"
+        f"{stain} resized and encoded to {width} values by {identity['extractor']}, with frozen weights{int8}."
     )
 
 
@@ -83,7 +90,7 @@ def _model(method: Method) -> str:
 def _aggregation(task: ExplanationTask, methods: Sequence[Method], level: Level) -> list[str]:
     models_by_training = defaultdict(list)
     for method in methods:
-        models_by_training[_training(task, method.train)].append(_model(method))
+        models_by_training[LINEAR if method.network.is_linear else _training(task, method.train)].append(_model(method))
     return [
         f"One bag per {level} was aggregated by {', '.join(models)}, {training}."
         for training, models in models_by_training.items()
@@ -109,7 +116,7 @@ def _training(task: ExplanationTask, train: TrainSettings) -> str:
     )
 
 
-def _folds(design: CrossValidation) -> str:
+def _folds(design: CrossValidation, has_epochs: bool) -> str:
     split, site = design.split, design.by_site
     unit = "patient" if design.patients_known else "slide (patients were not known)"
     if split.file or split.fold_column:
@@ -121,4 +128,5 @@ def _folds(design: CrossValidation) -> str:
     stopping = "The last epoch was kept"
     if split.validation_share:
         stopping = "The epoch was chosen on a validation part held out from each fold's training data"
-    return f"{folds}. {stopping}; each test fold was scored once, and scores are means over folds."
+    each = f"{stopping}; each" if has_epochs else "Each"
+    return f"{folds}. {each} test fold was scored once, and scores are means over folds."

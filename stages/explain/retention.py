@@ -10,7 +10,8 @@ import numpy as np
 
 from wsi_pipeline.stages.aggregate.bags import Bag
 from wsi_pipeline.stages.cohort.samples import Sample
-from wsi_pipeline.stages.evaluate.metrics import ScoringTask, summarise
+from wsi_pipeline.stages.evaluate.intervals import summarise
+from wsi_pipeline.stages.evaluate.metrics import ScoringTask
 from wsi_pipeline.stages.evaluate.predictions import Part, Predictions, Row
 from wsi_pipeline.stages.explain.attending import attend
 from wsi_pipeline.stages.explain.attention import SHARES, STRATEGIES, retained
@@ -29,7 +30,7 @@ def retention_rows(
 ) -> list[Row]:
     """Return each metric's mean over folds, for each strategy and share. Kept tiles keep their positions."""
     folds = defaultdict(list)
-    for part in predictions.scored_parts:
+    for part in predictions.alone("slides").scored_parts:
         models = models_of(part)
         outputs = {(strategy, share): part.output.copy() for strategy in STRATEGIES for share in (*SHARES, 1.0)}
         for row in part.scored_rows:

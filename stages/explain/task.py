@@ -8,6 +8,7 @@ import numpy as np
 
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.evaluate.predictions import Part, Row
+from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.evaluate.task import EvaluationTask
 
 
@@ -43,3 +44,7 @@ class ExplanationTask(EvaluationTask):
     def penalty_text(self, settings: TrainSettings) -> str:
         """Name any penalty of the task's own, to follow "with"."""
         return ""
+
+    def evidence_text(self, evidence: EvidenceSettings, corrected: bool) -> list[str]:
+        """Return sentences on any statistics of the task's own."""
+        return []

@@ -16,6 +16,7 @@ from wsi_pipeline.stages.extract.backbones import load_backbone
 from wsi_pipeline.stages.extract.catalogue import Preprocessing
 from wsi_pipeline.stages.extract.encoder import Encoder, resize_tiles
 from wsi_pipeline.stages.extract.settings import ExtractSettings
+from wsi_pipeline.stages.extract.stain import restain
 from wsi_pipeline.stages.extract.weights import Weights
 from wsi_pipeline.stages.slides.readers import ReaderPool, TileSource
 
@@ -51,6 +52,7 @@ class _Passage:
     forms: dict[int, Form]
     buffers: dict[Form, Tensor]
     images: dict[Form, Tensor]
+    stain: np.ndarray | None
     results: dict[int, Callable[[], np.ndarray]] = field(default_factory=dict)
     launched: float = 0.0
 
@@ -78,11 +80,16 @@ class Feed:
         self._last_done = time.monotonic()
 
     def batches(
-        self, source: TileSource, coords: np.ndarray, wanted: Mapping[int, np.ndarray], since: float
+        self,
+        source: TileSource,
+        coords: np.ndarray,
+        wanted: Mapping[int, np.ndarray],
+        since: float,
+        stain: np.ndarray | None = None,
     ) -> Generator[Batch, None, None]:
         """Encode tiles from one read. `wanted` has a mask of them for each encoder that has any to do.
 
-        Time in which the feed stood idle after `since` counts against this slide.
+        Time in which the feed stood idle after `since` counts against this slide. `stain` normalises its colours.
         """
         ahead: queue.SimpleQueue[Future[Batch] | None] = queue.SimpleQueue()
         abandoned = threading.Event()
@@ -95,7 +102,7 @@ class Feed:
                         return
                     batch = Batch(start, min(start + size, len(coords)))
                     due = [index for index, mask in wanted.items() if mask[start : batch.stop].any()]
-                    ahead.put(self._begin(source, coords[start : batch.stop].tolist(), batch, due, since))
+                    ahead.put(self._begin(source, coords[start : batch.stop].tolist(), batch, due, since, stain))
             finally:
                 ahead.put(None)
 
@@ -114,17 +121,26 @@ class Feed:
             torch.cuda.set_device(device.index or 0)
 
     def _begin(
-        self, source: TileSource, corners: list[list[int]], batch: Batch, due: list[int], since: float
+        self,
+        source: TileSource,
+        corners: list[list[int]],
+        batch: Batch,
+        due: list[int],
+        since: float,
+        stain: np.ndarray | None,
     ) -> Future[Batch]:
         encoders = {index: self.encoders[index] for index in due}
-        forms = {index: None if each.resizes(source.side) else each.preprocessing for index, each in encoders.items()}
+        forms = {
+            index: None if stain is None and each.resizes(source.side) else each.preprocessing
+            for index, each in encoders.items()
+        }
         buffers = self._free.get()
         try:
             images = {form: self._room(buffers, form, len(corners), source.side) for form in set(forms.values())}
         except BaseException:
             self._free.put(buffers)
             raise
-        passage = _Passage(batch, forms, buffers, images)
+        passage = _Passage(batch, forms, buffers, images, stain)
         if self.accelerated:
             firsts = range(0, len(corners), PIECE)
             pieces = [self._lanes.submit(self._read, passage, source, corners[at : at + PIECE], at) for at in firsts]
@@ -145,6 +161,8 @@ class Feed:
             for form, images in passage.images.items():
                 tiles = torch.from_numpy(pixels)
                 images[first : first + len(corners)] = resize_tiles(tiles, form) if form else tiles
+                if passage.stain is not None:
+                    restain(images[first : first + len(corners)].numpy(), passage.stain)
         passage.batch.damaged.extend(passage.batch.start + first + position for position in damaged)
 
     def _launch(self, passage: _Passage) -> None:

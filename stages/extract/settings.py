@@ -14,6 +14,7 @@ class ExtractSettings(StageSettings):
     extractor: tuple[str, ...] = Field(("resnet50",), min_length=1)
     weights: tuple[str, ...] = ()
     read: Literal["exact", "fast"] = "exact"
+    stain: Literal["macenko"] | None = None
     precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] = "auto"
     compile: bool = False
     batch_size: Literal[1, 2, 4, 8, 16, 32, 64, 128] | None = None
@@ -21,7 +22,8 @@ class ExtractSettings(StageSettings):
 
     def content(self) -> dict[str, Any]:
         """Floating-point precisions give the same features. int8 moves them, and so makes a set of its own."""
-        return super().content() | ({"precision": "int8"} if self.precision == "int8" else {})
+        content = {name: value for name, value in super().content().items() if value is not None}
+        return content | ({"precision": "int8"} if self.precision == "int8" else {})
 
     @field_validator("extractor", "weights", mode="before")
     @classmethod

@@ -6,7 +6,8 @@ import pytest
 from lifelines.utils import concordance_index
 from sklearn import metrics as reference
 
-from wsi_pipeline.stages.evaluate.metrics import Scored, paired_difference, score, summarise
+from wsi_pipeline.stages.evaluate.intervals import paired_difference, summarise
+from wsi_pipeline.stages.evaluate.metrics import Scored, score
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 from wsi_pipeline.stages.tasks.survival import metrics
 
@@ -15,7 +16,7 @@ def random_fold(task, seed=0, rows=80, classes=2, signal=1.0):
     """Coarse values, so that ties are everywhere."""
     random = np.random.default_rng(seed)
     patients = np.array([f"p{seed}-{row:04}" for row in range(rows)])
-    if task == "classification":
+    if task in ("classification", "ordinal"):
         truth = random.integers(classes, size=rows)
         votes = random.integers(1, 5, (rows, classes)) + signal * np.eye(classes)[truth]
         return Scored(patients, truth, votes / votes.sum(axis=1, keepdims=True))
@@ -35,8 +36,12 @@ def expected(task, fold):
         pair = fold.truth, fold.output
         return {"r2": reference.r2_score(*pair), "mae": reference.mean_absolute_error(*pair)}
     calls, ranked = fold.output.argmax(axis=1), fold.output[:, 1] if fold.output.shape[1] == 2 else fold.output
-    return {
-        "auc": reference.roc_auc_score(fold.truth, ranked, multi_class="ovr"),
+    first = {"auc": reference.roc_auc_score(fold.truth, ranked, multi_class="ovr")}
+    if task == "ordinal":
+        grades = range(fold.output.shape[1])
+        calls = np.rint(fold.output @ grades)
+        first = {"kappa": reference.cohen_kappa_score(fold.truth, calls, labels=grades, weights="quadratic")}
+    return first | {
         "accuracy": reference.accuracy_score(fold.truth, calls),
         "balanced_accuracy": reference.balanced_accuracy_score(fold.truth, calls),
         "f1": reference.f1_score(fold.truth, calls, average="macro"),

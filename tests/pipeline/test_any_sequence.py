@@ -25,8 +25,8 @@ from support import rot, rows, write_bag
 
 import wsi_pipeline
 from wsi_pipeline.inputs.identity import identify
-from wsi_pipeline.inputs.sources import SlideFile
 from wsi_pipeline.stages.segment.settings import SegmentSettings
+from wsi_pipeline.stages.slides.finding import SlideFile
 
 IDS = [f"s{index}" for index in range(8)]
 OPTIONAL = st.sampled_from(IDS[6:])  # The others keep the cohort large enough.

@@ -11,6 +11,8 @@ import wsi_pipeline
 from wsi_pipeline.inputs.feature_sets import open_set
 from wsi_pipeline.runner.folder import OutputFolder
 
+pytestmark = pytest.mark.usefixtures("inline")
+
 
 def results(out="wsi-out"):
     """Return the inode of every result file. Writing one again changes it."""

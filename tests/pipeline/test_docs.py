@@ -41,7 +41,7 @@ def test_flags_config_files_and_links_are_real(page, tmp_path):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-def test_the_manuals_commands_run(project, tiny):
+def test_the_manuals_commands_run(project, tiny, inline):
     shutil.rmtree("wsi-out")
     shutil.copytree("slides", "new-slides")
     shutil.copytree(ROOT / "examples", ".", dirs_exist_ok=True)
@@ -50,7 +50,7 @@ def test_the_manuals_commands_run(project, tiny):
         if page == OWN:  # It brings its own encoder.
             Path("wsi-pipeline.toml").write_text("folds = 2\nepochs = 2")
         for command in commands(page, "sh"):
-            cli(*command)
+            assert not app(command, standalone_mode=False), command
         for block in blocks(page, "python"):
             subprocess.run([sys.executable, "-c", block], check=True)
     assert len(rows("wsi-out/runs/predict/predictions.csv")) == 12

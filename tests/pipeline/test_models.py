@@ -16,6 +16,8 @@ from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS
 MODEL = "wsi-out/runs/deltamil/model"
 QUICK = {"labels": "labels.csv", "folds": 2, "epochs": 1}
 
+pytestmark = pytest.mark.usefixtures("inline")
+
 
 def test_a_copied_model_predicts_raw_slides_with_no_other_flag(project):
     shutil.copytree(MODEL, "model")

@@ -257,3 +257,12 @@ def test_a_broken_encoder_is_told_so_before_any_slide_is_read(layers, more, mess
     with pytest.raises(wsi_pipeline.UsageError, match=message):
         encode(layers, more)
     assert not Path("wsi-out").exists()
+
+
+def test_a_model_cannot_name_a_file_outside_its_folder(project):
+    path = Path("wsi-out/runs/deltamil/model/model.json")
+    record = ModelRecord.parse(path.read_bytes(), path)
+    record.files["../../../../labels.csv"] = (None, None)
+    path.write_text(record.text())
+    with pytest.raises(wsi_pipeline.UsageError, match="no readable model"):
+        wsi_pipeline.predict(model=path.parent)

@@ -8,6 +8,7 @@ from support import rows
 
 import wsi_pipeline
 
+pytestmark = pytest.mark.usefixtures("inline")
 HOSTILE = "<img src=x onerror=alert(1)>"
 
 

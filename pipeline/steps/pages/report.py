@@ -1,68 +1,77 @@
 """report.html: one file that shows a run's cohort, scores, evidence and settings, offline."""
 
-import io
 from collections.abc import Mapping
 
-import numpy as np
 from matplotlib.figure import Figure
 
 from wsi_pipeline.inputs.attending import Attender
-from wsi_pipeline.inputs.runs import EMBEDDINGS, Members, Run, folds_by_model
+from wsi_pipeline.inputs.runs import Members, Run
 from wsi_pipeline.inputs.scenes import Scene
-from wsi_pipeline.records.models import SIGNATURES
 from wsi_pipeline.records.runs import Account, Flow
 from wsi_pipeline.runner.stored import Damaged
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.cohort.settings import SplitSettings
 from wsi_pipeline.stages.errors import UsageError
-from wsi_pipeline.stages.evaluate.charts import learning_charts, result_charts
+from wsi_pipeline.stages.evaluate.characteristics import characteristics
 from wsi_pipeline.stages.evaluate.comparison import comparison_cells
 from wsi_pipeline.stages.evaluate.drawing import picture
 from wsi_pipeline.stages.evaluate.predictions import Row
 from wsi_pipeline.stages.evaluate.results import prediction_rows
-from wsi_pipeline.stages.explain.cohort_map import cohort_maps
+from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.explain.heatmap import single_heatmap
 from wsi_pipeline.stages.explain.methods import CrossValidation, Method, features_text, methods_paragraph
+from wsi_pipeline.stages.explain.tests_used import statistics_text
 from wsi_pipeline.stages.explain.verdicts import worst_mistakes
-from wsi_pipeline.stages.tasks.catalogue import TASKS
+from wsi_pipeline.stages.tables import write_csv
+from wsi_pipeline.steps.pages.charts import run_charts
 from wsi_pipeline.steps.pages.rendering import data_uri, render
 
 MOST_ROWS = 20_000
 
 
-def report_page(run: Run, account: Account, comparison: list[Row], explained: Mapping[str, bytes]) -> str:
-    if run.record.kind == "embed":
-        return _embeddings_page(run, account)
+def report_files(
+    run: Run, account: Account, comparison: list[Row], explained: Mapping[str, bytes]
+) -> dict[str, bytes | str]:
+    """Return the page, and each of its charts as an SVG beside the CSV of its numbers."""
+    charts, record, common = run_charts(run), run.record, {"title": run.name, "run": run.record, "account": account}
+    pictures = {section: list(map(_embedded, found)) for section, found in charts.items()}
+    files: dict[str, bytes | str] = {}
+    for chart in (chart for found in charts.values() for chart in found):
+        chart.set_layout_engine("none")  # It was laid out for the page already.
+        files |= {
+            f"figures/{chart.name}.svg": picture(chart, "svg"),
+            f"figures/{chart.name}.csv": write_csv(chart.numbers()),
+        }
+    if record.kind == "embed":
+        return files | {"report.html": render("embeddings.html", **common, **pictures)}
+    if record.kind == "screen":
+        columns = list(dict.fromkeys(name for row in record.table for name in row if name != "note"))
+        return files | {"report.html": render("screen.html", **common, **pictures, columns=columns)}
+    if record.parts:
+        files["figures/cohort.csv"] = write_csv(characteristics(run.task, run.predictions))
+    return files | {"report.html": _page(run, account, comparison, explained, pictures)}
+
+
+def _page(
+    run: Run, account: Account, comparison: list[Row], explained: Mapping[str, bytes], pictures: Mapping[str, object]
+) -> str:
     task, record, metrics, members = run.task, run.record, run.scores().model_dump(), run.members()
-    rows = prediction_rows(task, run.predictions)
-    figures = (
-        task.comparison_charts(folds_by_model(members), record.classes)
-        if members
-        else result_charts(task, run.predictions)
-    )
-    sections = record.features.settings | record.settings
-    trained = [part for part in record.parts if part.history]
-    learning = (
-        learning_charts(task.headline, [p.history for p in trained], [p.best_epoch or 0 for p in trained])
-        if trained
-        else []
-    )
+    rows, sections = prediction_rows(task, run.predictions), record.features.settings | record.settings
     return render(
         "report.html",
         title=run.name,
         run=record,
         account=account,
         headline=task.headline,
+        adjusted=all("p_adjusted" in row for row in comparison),
         flow=_flow(account.flow),
         metrics=metrics,
         confidence=task.confidence_text(metrics["confidence"], record.classes) if "confidence" in metrics else "",
         is_wrong=task.is_wrong,
         comparison=[comparison_cells(row) for row in comparison if row["metric"] == task.headline],
-        charts=[_embedded(figure) for figure in figures],
-        learning=[_embedded(figure) for figure in learning],
+        **pictures,
         explained={name: data_uri(chart, "image/png") for name, chart in explained.items()},
-        maps=_mean_feature_maps(run),
         mistakes=_mistakes(run),
         rows=rows[:MOST_ROWS],
         columns_of_rows=list(dict.fromkeys(name for row in rows for name in row)),
@@ -73,22 +82,6 @@ def report_page(run: Run, account: Account, comparison: list[Row], explained: Ma
         | record.features.identity.model_dump(exclude_none=True)
         | record.versions,
     )
-
-
-def _embeddings_page(run: Run, account: Account) -> str:
-    vectors, record = np.load(io.BytesIO(run.stored.read(EMBEDDINGS)))["embeddings"], run.record
-    maps = map(_embedded, cohort_maps(vectors, record.samples, TASKS.get(record.task)))
-    return render("embeddings.html", title=run.name, run=record, account=account, shape=vectors.shape, maps=list(maps))
-
-
-def _mean_feature_maps(run: Run) -> list[dict[str, str]]:
-    """Folds' own embeddings lie in different spaces, and have seen the labels. The features have not."""
-    if SIGNATURES not in run.record.files:
-        return []
-    vectors = np.load(io.BytesIO(run.stored.read(SIGNATURES)))
-    tested = {sample.id: sample for part in run.record.parts for sample in part.samples}
-    samples = run.record.samples or [tested[name] for name in sorted(tested)]  # Format 1 lists only those it tested.
-    return list(map(_embedded, cohort_maps(vectors, samples, run.task))) if len(samples) == len(vectors) else []
 
 
 def _embedded(figure: Figure) -> dict[str, str]:
@@ -130,11 +123,13 @@ def _methods(run: Run, members: Members) -> str:
         split, by_site = SplitSettings(**record.settings["split"]), bool(record.settings["labels"]["site_column"])
         seeds = max(map(len, members.values()), default=1)
         design = CrossValidation(record.level, split, record.patients_known, by_site, seeds)
+    evidence = EvidenceSettings(**record.settings["evidence"])
+    statistics = statistics_text(run.task, evidence, record.covariates, record.corrected, bool(members))
     return methods_paragraph(
         run.task,
         features_text(features.width, features.identity.model_dump(), features.settings),
         [method(runs[0], name) for name, runs in members.items()] or [method(run)],
         design,
-        scored=bool(members or run.scored()),
+        statistics if members or run.scored() else [],
         version=record.versions["wsi-pipeline"],
     )

@@ -24,6 +24,7 @@ AGGREGATORS = (
     "mamba2mil",
     "longmil",
     "wikg",
+    "linear",
 )
 DECLARATIONS = {
     name: read_declaration((resources.files(__package__) / f"{name}.py").read_text("utf-8")) for name in AGGREGATORS
@@ -80,6 +81,11 @@ class NetworkSettings(_WithOptions):
     @property
     def built_in(self) -> bool:
         return self.aggregator in AGGREGATORS
+
+    @property
+    def is_linear(self) -> bool:
+        """Such a model is solved for, and has no epochs."""
+        return self.aggregator == "linear"
 
     @property
     def code(self) -> UserCode | None:

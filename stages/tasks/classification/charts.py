@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-from matplotlib.figure import Figure
 from sklearn.metrics import confusion_matrix, precision_recall_curve, roc_curve
 
-from wsi_pipeline.stages.evaluate.drawing import figure_of, new_axes, short, with_legend
+from wsi_pipeline.stages.evaluate.drawing import Chart, figure_of, new_axes, short, with_legend
 from wsi_pipeline.stages.evaluate.metrics import Scored
 from wsi_pipeline.stages.tasks.classification.calibration import reliability
 
@@ -14,13 +13,15 @@ MOST_CLASSES = 10
 FALSE_POSITIVE_RATES = np.linspace(0, 1, 201)
 
 
-def class_charts(folds: Sequence[Scored], calibrated: np.ndarray, classes: Sequence[str]) -> list[Figure]:
+def class_charts(
+    folds: Sequence[Scored], calls: np.ndarray, calibrated: np.ndarray, classes: Sequence[str]
+) -> list[Chart]:
     truth, output = np.concatenate([fold.truth for fold in folds]), np.concatenate([fold.output for fold in folds])
     shown = list(enumerate(classes))[len(classes) == 2 : MOST_CLASSES]
     return [
         roc_chart({name: (folds, [index]) for index, name in shown}),
         precision_recall_chart(truth, output, classes),
-        confusion_chart(truth, output, classes),
+        confusion_chart(truth, calls, classes),
         calibration_chart(truth, {"raw": output, "calibrated": calibrated}),
     ]
 
@@ -36,15 +37,15 @@ def mean_roc(folds: Sequence[Scored], classes: Sequence[int]) -> tuple[np.ndarra
     return (np.r_[0, FALSE_POSITIVE_RATES], np.r_[0, np.mean(curves, axis=0)]) if curves else None
 
 
-def roc_chart(curves: dict[str, tuple[Sequence[Scored], Sequence[int]]]) -> Figure:
+def roc_chart(curves: dict[str, tuple[Sequence[Scored], Sequence[int]]]) -> Chart:
     """Draw each named curve: the mean over some folds and some classes."""
-    axes = new_axes("ROC, mean over folds", "False positive rate", "True positive rate", diagonal=True)
+    axes = new_axes("roc", "ROC, mean over folds", "False positive rate", "True positive rate", diagonal=True)
     drawn = {name: curve for name, (folds, classes) in curves.items() if (curve := mean_roc(folds, classes))}
     return with_legend(axes, {name: axes.plot(*curve)[0] for name, curve in drawn.items()}, "lower right")
 
 
-def precision_recall_chart(truth: np.ndarray, probabilities: np.ndarray, classes: Sequence[str]) -> Figure:
-    axes, lines = new_axes("Precision and recall, folds pooled", "Recall", "Precision"), {}
+def precision_recall_chart(truth: np.ndarray, probabilities: np.ndarray, classes: Sequence[str]) -> Chart:
+    axes, lines = new_axes("precision_recall", "Precision and recall, folds pooled", "Recall", "Precision"), {}
     for index, name in enumerate(classes[:MOST_CLASSES]):
         if (truth == index).any():
             precision, recall, _ = precision_recall_curve(truth == index, probabilities[:, index])
@@ -54,21 +55,33 @@ def precision_recall_chart(truth: np.ndarray, probabilities: np.ndarray, classes
     return with_legend(axes, lines, "lower left")
 
 
-def confusion_chart(truth: np.ndarray, probabilities: np.ndarray, classes: Sequence[str]) -> Figure:
-    counts = confusion_matrix(truth, probabilities.argmax(1), labels=np.arange(len(classes)))
-    axes, shares = new_axes("Confusion matrix", "Predicted", "True"), counts / counts.sum(1, keepdims=True).clip(min=1)
+def confusion_chart(truth: np.ndarray, calls: np.ndarray, classes: Sequence[str]) -> Chart:
+    counts = confusion_matrix(truth, calls, labels=np.arange(len(classes)))
+    axes, shares = (
+        new_axes("confusion", "Confusion matrix", "Predicted", "True"),
+        counts / counts.sum(1, keepdims=True).clip(min=1),
+    )
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     names = [short(name, 14) for name in classes]
     axes.set_xticks(range(len(names)), names, parse_math=False, rotation=45 * (len(names) > 3))
     axes.set_yticks(range(len(names)), names, parse_math=False)
     for (row, column), count in np.ndenumerate(counts) if len(names) <= MOST_CLASSES else ():
         axes.text(column, row, str(count), ha="center", va="center", color="w" if shares[row, column] > 0.6 else "k")
+    figure_of(axes).rows = [
+        {"true": classes[i], "predicted": classes[j], "count": int(n)} for (i, j), n in np.ndenumerate(counts)
+    ]
     return figure_of(axes)
 
 
-def calibration_chart(truth: np.ndarray, versions: dict[str, np.ndarray]) -> Figure:
+def calibration_chart(truth: np.ndarray, versions: dict[str, np.ndarray]) -> Chart:
     axes, lines = (
-        new_axes("Calibration; a dot's area is its count", "Probability of the top class", "Share correct", True),
+        new_axes(
+            "calibration",
+            "Calibration; a dot's area is its count",
+            "Probability of the top class",
+            "Share correct",
+            True,
+        ),
         {},
     )
     for name, probabilities in versions.items():

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -11,6 +10,7 @@ from torch.nn import functional as F
 from wsi_pipeline.stages.aggregate.objective import Objective
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.cohort.samples import Sample
+from wsi_pipeline.stages.tasks.classification.family import class_weights
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,7 @@ class CrossEntropy(Objective):
 
     @classmethod
     def fit(cls, classes: Sequence[str], training: Sequence[Sample], settings: TrainSettings) -> "CrossEntropy":
-        counts = np.array([sum(sample.label == name for sample in training) for name in classes])
-        balanced = len(training) / np.count_nonzero(counts) / counts.clip(min=1)
-        return cls(classes, balanced.tolist() if settings.balance == "loss" else [1.0] * len(counts))
+        return cls(classes, class_weights(classes, training, settings.balance == "loss"))
 
     @property
     def outputs(self) -> int:

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -16,16 +16,18 @@ from wsi_pipeline.stages.cohort.task import Columns
 from wsi_pipeline.stages.errors import UsageError, listing
 from wsi_pipeline.stages.evaluate.metrics import Scored, patients_of
 from wsi_pipeline.stages.evaluate.predictions import Confidence, Part, Predictions, Row
+from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.evaluate.sites import shuffle_test
 from wsi_pipeline.stages.explain.task import ExplanationTask, Mistake
 from wsi_pipeline.stages.tables import Table
 from wsi_pipeline.stages.tasks.classification.calibration import Calibration, calibration_error
-from wsi_pipeline.stages.tasks.classification.metrics import class_metrics
+from wsi_pipeline.stages.tasks.classification.family import Multinomial, class_weights
+from wsi_pipeline.stages.tasks.classification.metrics import call_metrics, mean_auc
+from wsi_pipeline.stages.tasks.classification.working_point import fit_threshold, flag_scores, flags, positive_class
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from wsi_pipeline.stages.aggregate.objective import Objective
+    from wsi_pipeline.stages.evaluate.drawing import Chart
 
 MOST_WHOLE_NUMBER_CLASSES = 10
 MOST_FRACTIONAL_CLASSES = 5
@@ -34,9 +36,11 @@ MOST_FRACTIONAL_CLASSES = 5
 class Classification(ExplanationTask):
     name = "classification"
     fields = ("label",)
-    headline = "auc"
+    headline, headline_title = "auc", "AUC"
     near_chance = 0.65
-    site_metrics = ("auc", "accuracy")
+    site_metrics: ClassVar[tuple[str, ...]] = ("auc", "accuracy")
+    shares = frozenset({"auc", "accuracy", "balanced_accuracy", "f1"})
+    effect_name = "Odds ratio"
     output_ndim = 2
     output_label = "Probability of the top class"
 
@@ -108,7 +112,55 @@ class Classification(ExplanationTask):
         return fold
 
     def metrics(self, fold: Scored, weights: np.ndarray) -> dict[str, np.ndarray]:
-        return class_metrics(fold, weights)
+        return {"auc": mean_auc(fold, weights)} | call_metrics(fold, self.calls(fold.output), weights)
+
+    def calls(self, output: np.ndarray) -> np.ndarray:
+        """Return the index of the class that is predicted."""
+        return output.argmax(-1)
+
+    def fewest(self, folds: Sequence[Scored], metric: str) -> int:
+        pairs = {pair for fold in folds for pair in zip(fold.truth, fold.patients, strict=True)}
+        return len(pairs) if metric == "accuracy" else min(Counter(truth for truth, _ in pairs).values())
+
+    def too_rare(self, cohort: Cohort, fewest: int) -> list[str]:
+        counts = Counter(label for label, _ in {(sample.label, sample.patient) for sample in cohort.samples})
+        return [name for name in cohort.classes if counts[name] < fewest]
+
+    def family(self) -> type[Multinomial]:
+        return Multinomial
+
+    def fit_family(self, classes: Sequence[str], training: Sequence[Sample], balanced: bool) -> Multinomial:
+        return self.family()(list(classes), class_weights(classes, training, balanced))
+
+    def check_evidence(self, evidence: EvidenceSettings, cohort: Cohort) -> None:
+        super().check_evidence(EvidenceSettings(horizons=evidence.horizons), cohort)
+        positive_class(evidence, cohort.classes)
+
+    def fit_extras(self, held_out: Scored | None, classes: Sequence[str], evidence: EvidenceSettings) -> dict[str, Any]:
+        if not (positive := positive_class(evidence, classes)) or not held_out:
+            return {}
+        return {"positive": positive, "threshold": fit_threshold(held_out, classes.index(positive), evidence)}
+
+    def extra_metrics(self, predictions: Predictions) -> dict[str, Any]:
+        return flag_scores(predictions, predictions.scored(self)) if predictions.parts[0].extras else {}
+
+    def contrasts(self, output: np.ndarray, classes: Sequence[str], extras: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """Each class against the rest, on the log odds. Two classes need only one."""
+        chances = output.clip(1e-9, 1 - 1e-9)
+        names = [extras["positive"]] if extras else classes[len(classes) == 2 :]
+        return {name: np.log(chances / (1 - chances))[:, classes.index(name)] for name in names}
+
+    def regress(
+        self, design: np.ndarray, samples: Sequence[Sample], classes: Sequence[str], contrast: str
+    ) -> tuple[np.ndarray, np.ndarray]:
+        from statsmodels.discrete.discrete_model import Logit
+
+        truth = np.array([sample.label == contrast for sample in samples], float)
+        fitted = Logit(truth, np.c_[design, np.ones(len(design))]).fit(disp=False)
+        return fitted.params, fitted.bse
+
+    def raw_columns(self, output: np.ndarray, classes: Sequence[str]) -> list[Row]:
+        return [{f"p_{name}": value for name, value in zip(classes, row, strict=True)} for row in output.tolist()]
 
     def site_dependence(self, patients: Sequence[Sample], sites: np.ndarray) -> float | None:
         labels = np.array([sample.label for sample in patients])
@@ -128,9 +180,11 @@ class Classification(ExplanationTask):
         self, folds: Sequence[Confidence], kept: Mapping[str, Any] | None, coverage: float
     ) -> Confidence:
         """New slides are calibrated on all of the held-out predictions, at the coverage asked for then."""
+        return self.fit_confidence(None, self.kept_rows(kept), coverage)
+
+    def kept_rows(self, kept: Mapping[str, Any] | None) -> Scored:
         assert kept
-        output, truth, patients = (np.array(kept[name]) for name in ("output", "truth", "patients"))
-        return self.fit_confidence(None, Scored(patients, truth, output), coverage)
+        return Scored(*(np.array(kept[name]) for name in ("patients", "truth", "output")))
 
     def confidence_scores(self, predictions: Predictions) -> dict[str, Any]:
         folds = [(_calibration(part), part.scored(self, predictions.classes)) for part in predictions.scored_parts]
@@ -156,8 +210,8 @@ class Classification(ExplanationTask):
 
     def output_columns(self, part: Part, classes: Sequence[str]) -> list[Row]:
         calibration = _calibration(part)
-        return [
-            {"prediction": classes[int(raw.argmax())]}
+        rows: list[Row] = [
+            {"prediction": classes[int(self.calls(raw))]}
             | {f"p_{name}": value for name, value in zip(classes, raw.tolist(), strict=True)}
             | {f"calibrated_{name}": value for name, value in zip(classes, calibrated.round(8).tolist(), strict=True)}
             | {"prediction_set": "|".join(name for name, member in zip(classes, members, strict=True) if member)}
@@ -165,29 +219,35 @@ class Classification(ExplanationTask):
                 part.output, calibration.probabilities(part.output), calibration.sets(part.output), strict=True
             )
         ]
+        flagged = flags(part, classes).tolist() if part.extras else []
+        return [row | {"flagged": int(flag)} for row, flag in zip(rows, flagged, strict=False)] or rows
 
-    def charts(self, predictions: Predictions) -> "list[Figure]":
+    def charts(self, predictions: Predictions) -> "list[Chart]":
         from wsi_pipeline.stages.tasks.classification.charts import class_charts
 
         folds = predictions.scored(self)
         pairs = zip(predictions.scored_parts, folds, strict=True)
         calibrated = np.concatenate([_calibration(part).probabilities(fold.output) for part, fold in pairs])
-        return class_charts(folds, calibrated, predictions.classes)
+        return class_charts(
+            folds, np.concatenate([self.calls(fold.output) for fold in folds]), calibrated, predictions.classes
+        )
 
-    def comparison_charts(self, models: Mapping[str, Sequence[Scored]], classes: Sequence[str]) -> "list[Figure]":
+    def comparison_charts(self, models: Mapping[str, Sequence[Scored]], classes: Sequence[str]) -> "list[Chart]":
         from wsi_pipeline.stages.tasks.classification.charts import roc_chart
 
         ranked = range(len(classes))[len(classes) == 2 :]
         return [roc_chart({model: (folds, ranked) for model, folds in models.items()})]
 
     def verdict(self, output: np.ndarray, classes: Sequence[str]) -> str:
-        return f"{classes[int(output.argmax())]} (p = {output.max():.3f})"
+        return f"{classes[(call := int(self.calls(output)))]} (p = {output[call]:.3f})"
 
     def mistakes(self, part: Part, classes: Sequence[str]) -> Iterator[Mistake]:
         for row in part.scored_rows:
             label, output = part.samples[row].label, part.output[row]
-            if (called := classes[int(output.argmax())]) != label:
-                yield Mistake(float(output.max()), part, row, f"{label}, called {called} with p = {output.max():.3f}")
+            if classes[call := int(self.calls(output))] != label:
+                yield Mistake(
+                    float(output[call]), part, row, f"{label}, called {classes[call]} with p = {output[call]:.3f}"
+                )
 
     def is_wrong(self, row: Row) -> bool:
         return row.get("label") not in (None, row["prediction"])
@@ -203,6 +263,11 @@ class Classification(ExplanationTask):
             text += " Every set holds every class: there were too few validation patients"
             text += " to promise this coverage with less."
         return text
+
+    def evidence_text(self, evidence: EvidenceSettings, corrected: bool) -> list[str]:
+        aim = f"sensitivity {evidence.sensitivity}" if evidence.sensitivity else f"specificity {evidence.specificity}"
+        chosen = f"The threshold for {evidence.positive} was set for {aim} on held-out predictions of other patients"
+        return [f"{chosen} than those that it was applied to."] * bool(evidence.positive)
 
     def loss_text(self, settings: TrainSettings) -> str:
         return "class-weighted cross-entropy" if settings.balance == "loss" else "cross-entropy"

@@ -15,11 +15,11 @@ from wsi_pipeline.stages.evaluate.predictions import Part, Predictions, Row
 from wsi_pipeline.stages.evaluate.sites import shuffle_test
 from wsi_pipeline.stages.explain.task import ExplanationTask, Mistake
 from wsi_pipeline.stages.tables import Table
+from wsi_pipeline.stages.tasks.regression.family import Gaussian
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from wsi_pipeline.stages.aggregate.objective import Objective
+    from wsi_pipeline.stages.evaluate.drawing import Chart
 
 MOST_VALUE_BINS = 5
 
@@ -27,9 +27,11 @@ MOST_VALUE_BINS = 5
 class Regression(ExplanationTask):
     name = "regression"
     fields = ("value",)
-    headline = "r2"
+    headline, headline_title = "r2", "R²"
     near_chance = 0.05
     site_metrics = ("r2", "mae")
+    chance = 0.0
+    effect_name, effect_is_ratio = "Difference", False
     output_label = "Value"
 
     def read_outcome(self, table: Table, labels: LabelSettings, warnings: list[str]) -> Columns:
@@ -82,9 +84,26 @@ class Regression(ExplanationTask):
         return {"label": sample.value}
 
     def output_columns(self, part: Part, classes: Sequence[str]) -> list[Row]:
-        return [{"prediction": value} for value in part.output.tolist()]
+        return self.raw_columns(part.output, classes)
 
-    def charts(self, predictions: Predictions) -> "list[Figure]":
+    def raw_columns(self, output: np.ndarray, classes: Sequence[str]) -> list[Row]:
+        return [{"prediction": value} for value in output.tolist()]
+
+    def family(self) -> type[Gaussian]:
+        return Gaussian
+
+    def fit_family(self, classes: Sequence[str], training: Sequence[Sample], balanced: bool) -> Gaussian:
+        return Gaussian(float(_values(training).mean()), float(_values(training).std()) or 1.0)
+
+    def regress(
+        self, design: np.ndarray, samples: Sequence[Sample], classes: Sequence[str], contrast: str
+    ) -> tuple[np.ndarray, np.ndarray]:
+        from statsmodels.regression.linear_model import OLS
+
+        fitted = OLS(_values(samples), np.c_[design, np.ones(len(design))]).fit()
+        return fitted.params, fitted.bse
+
+    def charts(self, predictions: Predictions) -> "list[Chart]":
         from wsi_pipeline.stages.tasks.regression.charts import regression_chart
 
         folds = predictions.scored(self)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wsi_pipeline.stages.evaluate.metrics import Scored
 from wsi_pipeline.stages.evaluate.predictions import Part
@@ -41,6 +42,12 @@ def risk_models(part: Part) -> list[RiskModel]:
     return [RiskModel(**fields) for fields in part.confidence]
 
 
+def survival_curves(part: Part, times: ArrayLike) -> np.ndarray:
+    """Return [samples, times]. For new slides it is the mean of the folds' curves."""
+    pairs = zip(risk_models(part), [part.output] if part.fold_outputs is None else part.fold_outputs, strict=True)
+    return np.mean([model.curves(risks, np.asarray(times, float)) for model, risks in pairs], axis=0)
+
+
 def high_risk(part: Part, risks: np.ndarray) -> np.ndarray:
     return risks > np.mean([model.cut for model in risk_models(part)])
 
@@ -56,10 +63,10 @@ def by_patient(rows: Scored) -> Scored:
     return Scored(names, rows.truth[first], np.bincount(owner, rows.output) / np.bincount(owner), _events(rows)[first])
 
 
-def log_rank(times: np.ndarray, events: np.ndarray, groups: np.ndarray) -> float | None:
+def log_rank(times: np.ndarray, events: np.ndarray, groups: np.ndarray, inflation: float = 1.0) -> float | None:
     """Return the p-value that the groups share one survival curve, or None if nothing can be compared.
 
-    SciPy's test takes two groups, and sites are many.
+    SciPy's test takes two groups, and sites are many. Cross-validated groups need the `inflation` of the variance.
     """
     from scipy.stats import chi2
 
@@ -70,7 +77,7 @@ def log_rank(times: np.ndarray, events: np.ndarray, groups: np.ndarray) -> float
     spread = deaths * (at_risk - deaths) / np.maximum(at_risk - 1, 1)
     covariance = np.diag(shares @ spread) - (shares * spread) @ shares.T
     freedom = np.linalg.matrix_rank(covariance, tol=1e-9) if len(steps) else 0
-    return float(chi2.sf(excess @ np.linalg.pinv(covariance, 1e-9) @ excess, freedom)) if freedom else None
+    return float(chi2.sf(excess @ np.linalg.pinv(covariance, 1e-9) @ excess / inflation, freedom)) if freedom else None
 
 
 def _events(rows: Scored) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The survival task. Its objective and charts load torch and matplotlib, so they are imported on use."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,10 +12,14 @@ from wsi_pipeline.stages.cohort.samples import Cohort, Sample
 from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.cohort.task import Columns
 from wsi_pipeline.stages.errors import UsageError
+from wsi_pipeline.stages.evaluate.intervals import summarise
 from wsi_pipeline.stages.evaluate.metrics import Scored, patients_of
 from wsi_pipeline.stages.evaluate.predictions import Confidence, Part, Predictions, Row
+from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.explain.task import ExplanationTask, Mistake
 from wsi_pipeline.stages.tables import Table
+from wsi_pipeline.stages.tasks.survival.family import ProportionalHazards
+from wsi_pipeline.stages.tasks.survival.horizons import AtHorizon
 from wsi_pipeline.stages.tasks.survival.metrics import concordance
 from wsi_pipeline.stages.tasks.survival.risks import (
     RiskModel,
@@ -24,12 +28,12 @@ from wsi_pipeline.stages.tasks.survival.risks import (
     high_risk,
     log_rank,
     risk_models,
+    survival_curves,
 )
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from wsi_pipeline.stages.aggregate.objective import Objective
+    from wsi_pipeline.stages.evaluate.drawing import Chart
 
 
 class Survival(ExplanationTask):
@@ -37,9 +41,11 @@ class Survival(ExplanationTask):
     fields = ("time", "event")
     level = "patient"
     one_outcome_a_patient = "A patient has one survival time and status: correct the rows."
-    headline = "c_index"
+    headline, headline_title = "c_index", "C-index"
     near_chance = 0.55
     site_metrics = ("c_index",)
+    shares = frozenset({"c_index"})
+    effect_name = "Hazard ratio"
     output_label = "Risk"
     confidence_needs_training = True
 
@@ -111,22 +117,65 @@ class Survival(ExplanationTask):
 
     def output_columns(self, part: Part, classes: Sequence[str]) -> list[Row]:
         groups = np.where(high_risk(part, part.output), "high", "low").tolist()
-        return [{"risk": risk, "risk_group": group} for risk, group in zip(part.output.tolist(), groups, strict=True)]
+        horizons = part.extras.get("horizons", [])
+        return [
+            {"risk": risk, "risk_group": group}
+            | {f"survival_{h:g}": value for h, value in zip(horizons, curve, strict=True)}
+            for risk, group, curve in zip(
+                part.output.tolist(), groups, survival_curves(part, horizons).tolist(), strict=True
+            )
+        ]
+
+    def raw_columns(self, output: np.ndarray, classes: Sequence[str]) -> list[Row]:
+        return [{"risk": risk} for risk in output.tolist()]
+
+    def fewest(self, folds: Sequence[Scored], metric: str) -> int:
+        return len({patient for fold in folds for patient in fold.patients[np.asarray(fold.events, bool)]})
+
+    def family(self) -> type[ProportionalHazards]:
+        return ProportionalHazards
+
+    def check_evidence(self, evidence: EvidenceSettings, cohort: Cohort) -> None:
+        super().check_evidence(evidence.model_copy(update={"horizons": ()}), cohort)
+        longest = max((sample.time for sample in cohort.samples if sample.time is not None), default=np.inf)
+        if beyond := [horizon for horizon in evidence.horizons if horizon >= longest]:
+            raise UsageError(
+                f"--horizons {beyond[0]:g}: nobody was followed beyond {longest:g}. Use the unit of --time."
+            )
+
+    def fit_extras(self, held_out: Scored | None, classes: Sequence[str], evidence: EvidenceSettings) -> dict[str, Any]:
+        return {"horizons": sorted(evidence.horizons)} if evidence.horizons else {}
+
+    def extra_metrics(self, predictions: Predictions) -> dict[str, Any]:
+        metrics: dict[str, Any] = {}
+        for horizon in predictions.parts[0].extras.get("horizons", ()):
+            folds = []
+            for part, fold in zip(predictions.scored_parts, predictions.scored(self), strict=True):
+                chances = by_patient(replace(fold, output=survival_curves(part, [horizon])[part.scored_rows, 0]))
+                folds.append(replace(chances, output=np.c_[by_patient(fold).output, chances.output]))
+            scores = summarise(AtHorizon(horizon), folds, inflation=predictions.inflation)
+            metrics |= {f"{name}_{horizon:g}": score for name, score in scores.items()}
+        return metrics
+
+    def regress(
+        self, design: np.ndarray, samples: Sequence[Sample], classes: Sequence[str], contrast: str
+    ) -> tuple[np.ndarray, np.ndarray]:
+        from statsmodels.duration.hazard_regression import PHReg
+
+        times, events = _outcomes(samples)
+        fitted = PHReg(times, design, events, ties="efron").fit()
+        return fitted.params, fitted.bse
 
     def extra_tables(self, predictions: Predictions) -> dict[str, list[Row]]:
         times = curve_times([model for part in predictions.parts for model in risk_models(part)])
         rows = []
         for part in predictions.parts:
-            pairs = zip(
-                risk_models(part), [part.output] if part.fold_outputs is None else part.fold_outputs, strict=True
-            )
-            curves = np.mean([model.curves(risks, times) for model, risks in pairs], axis=0)
-            for sample, curve in zip(part.samples, curves, strict=True):
+            for sample, curve in zip(part.samples, survival_curves(part, times), strict=True):
                 points = zip(times.round(6).tolist(), curve.round(6).tolist(), strict=True)
                 rows += [predictions.names(part, sample) | {"time": time, "survival": value} for time, value in points]
         return {"survival_curves": rows}
 
-    def charts(self, predictions: Predictions) -> "list[Figure]":
+    def charts(self, predictions: Predictions) -> "list[Chart]":
         from wsi_pipeline.stages.tasks.survival.charts import kaplan_meier_chart
 
         patients = [by_patient(fold) for fold in predictions.scored(self)]
@@ -134,7 +183,8 @@ class Survival(ExplanationTask):
         # Where test sets overlap, a patient is counted once: a test on repeated patients would flatter.
         once = np.unique(np.concatenate([each.patients for each in patients]), return_index=True)[1]
         columns = ([each.truth for each in patients], [np.asarray(each.events) for each in patients], high)
-        return [kaplan_meier_chart(*(np.concatenate(column)[once] for column in columns))]
+        times, events, groups = (np.concatenate(column)[once] for column in columns)
+        return [kaplan_meier_chart(times, events, groups, predictions.inflation)]
 
     def verdict(self, output: np.ndarray, classes: Sequence[str]) -> str:
         return f"risk {float(output):.3g}"
@@ -150,6 +200,11 @@ class Survival(ExplanationTask):
                 later = f"{outlived.sum()} of the {len(outlived)} in its fold who lasted longer"
                 caption = f"event at {times[index]:g}, yet at lower risk than {later}"
                 yield Mistake(outlived.sum() / len(risks), part, part.scored_rows[index], caption)
+
+    def evidence_text(self, evidence: EvidenceSettings, corrected: bool) -> list[str]:
+        groups = "Risk groups were cut at the median risk of the training patients, and compared by a log-rank test"
+        weighted = "Time-dependent AUC (Uno) and Brier score (Graf) used inverse probability of censoring weights."
+        return [f"{groups}{' with that correction' * corrected}."] + [weighted] * bool(evidence.horizons)
 
     def loss_text(self, settings: TrainSettings) -> str:
         if settings.survival_loss == "cox":

@@ -1,0 +1,90 @@
+"""A screen: one training for each of several targets, each on the patients who have it."""
+
+from collections.abc import Sequence
+
+from wsi_pipeline.commands.result import Result, announce
+from wsi_pipeline.commands.training import raise_failures, train_all
+from wsi_pipeline.inputs.experiment import Experiment, load_cohort, plan_experiments
+from wsi_pipeline.inputs.feature_sets import FeatureSet
+from wsi_pipeline.inputs.runs import Run
+from wsi_pipeline.records.base import digest
+from wsi_pipeline.records.settings import Modelling
+from wsi_pipeline.runner.console import say, warn
+from wsi_pipeline.runner.folder import checked_name
+from wsi_pipeline.runner.job import Job
+from wsi_pipeline.runner.step import ensure
+from wsi_pipeline.stages.cohort.records import read_label_table
+from wsi_pipeline.stages.cohort.samples import Cohort
+from wsi_pipeline.stages.errors import UsageError, listing
+from wsi_pipeline.stages.evaluate.predictions import Row
+from wsi_pipeline.stages.evaluate.screening import FEWEST_CASES, cohort_cells, score_cells, screen_rows
+from wsi_pipeline.stages.tasks.catalogue import task_for
+from wsi_pipeline.stages.user_code import folder_safe
+from wsi_pipeline.steps.report import ensure_report
+from wsi_pipeline.steps.run_step import account_of
+from wsi_pipeline.steps.screen import ScreenStep
+from wsi_pipeline.steps.slide_state import SlideState
+
+
+def check_screen(settings: Modelling) -> None:
+    """A column that is not there is a slip, and stops everything. Whatever else is wrong stops only its target."""
+    targets = settings.labels.screen
+    task_for(settings.labels.model_copy(update={"target": targets[0]}))
+    read_label_table(settings.labels, dict.fromkeys(targets, "--target"))
+    if len({folder_safe(target).casefold() for target in targets}) < len(targets):
+        raise UsageError("Two --target columns differ only in letter case or punctuation. Rename one of them.")
+
+
+def screen(
+    job: Job, result: Result, name: str, settings: Modelling, features: FeatureSet, states: Sequence[SlideState]
+) -> None:
+    check_screen(settings)
+    cells, planned = {target: Row() for target in settings.labels.screen}, dict[str, Experiment]()
+    task = task_for(settings.labels.model_copy(update={"target": settings.labels.screen[0]}))
+    for target, row in cells.items():
+        say(f"Target: {target}")
+        try:
+            planned[target] = _plan(
+                checked_name(f"{name}-{folder_safe(target)}", "--target"), target, settings, features, row
+            )
+        except UsageError as error:
+            row["note"] = f"Not tested. {error}"
+            warn(f"{target}: {row['note']}")
+    if not planned:
+        raise UsageError("None of the targets can be trained on. The warnings above say why.")
+    trained, failures = train_all(job, list(planned.values()), features, states)
+    for target, experiment in planned.items():
+        found = trained.get(experiment.name)
+        cells[target] |= (
+            score_cells(task, found.run.predictions) | {"run": experiment.name}
+            if found
+            else {"note": "Its training failed."}
+        )
+    rows, slides = screen_rows(cells), list(features.stores)
+    step = ScreenStep(job.folder, name, digest("screen", rows, [each.run.key for each in trained.values()]))
+    account = account_of(slides, states, Cohort(task.name, "slide", ()), ())
+    run = Run(job.folder, ensure(step, rows, task.name, features.describe(slides), account))
+    ensure_report(run, account)
+    announce(result, run, [each.run for each in trained.values()])
+    raise_failures(failures)
+
+
+def _plan(name: str, target: str, settings: Modelling, features: FeatureSet, row: Row) -> Experiment:
+    """Fill in the row's counts on the way. A stray class of a few patients does not cost the whole target."""
+
+    def cohort_with(**labels: object) -> tuple[Modelling, Cohort]:
+        own = settings.model_copy(
+            update={"labels": settings.labels.model_copy(update={"target": target, "screen": (), **labels})}
+        )
+        return own, load_cohort(own, list(features.stores))
+
+    own, cohort = cohort_with()
+    task, fewest = task_for(own.labels), max(FEWEST_CASES, settings.split.folds)
+    row |= cohort_cells(task, cohort)
+    if rare := task.too_rare(cohort, fewest):
+        if len(cohort.classes) - len(rare) < 2:
+            raise UsageError(f"Too few cases: under {fewest} patients have {listing(rare)}.")
+        own, cohort = cohort_with(ignore=(*settings.labels.ignore, *rare))
+        row |= cohort_cells(task, cohort) | {"note": f"Left out, with under {fewest} patients each: {listing(rare)}."}
+        warn(f"{target}: {row['note']}")
+    return plan_experiments(features, {name: own})[0]
