@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import wsi_pipeline
-from wsi_pipeline import diagnosis
+from wsi_pipeline.commands import doctor as diagnosis
 from wsi_pipeline.commands.doctor import Check
 from wsi_pipeline.stages.aggregate import trial
 from wsi_pipeline.stages.extract import trials, tuning
