@@ -50,8 +50,8 @@ class Experiment:
             [[each.covariates, each.group] for each in self.cohort.samples],
             list(map(asdict, self.cohort.covariates)),
         )
-        asked = self.settings.labels.content(), self.settings.evidence.content()
-        return digest(VERSIONS["evaluate"], self.model_key, asked, beside)
+        asked = [each.content() for each in (self.settings.labels, self.settings.split, self.settings.evidence)]
+        return digest(VERSIONS["evaluate"], self.model_key, asked, beside, self.cohort.patients_known)
 
 
 def load_cohort(settings: Modelling, slides: Sequence[str]) -> Cohort:

@@ -36,11 +36,12 @@ class Estimate(NamedTuple):
     def variance(self) -> float:
         return 0.0 if self.drawn is None else self.inflation * float(self.drawn.var())
 
-    def percentiles(self) -> list[float] | None:
-        if self.drawn is None:
+    def percentiles(self, limits: tuple[float, float] = (0, 1)) -> list[float] | None:
+        """Resamples that all agree, as at a perfect score, give no interval."""
+        if self.drawn is None or (len(self.drawn) > 1 and not np.ptp(self.drawn)):
             return None
         ends = np.percentile(self.drawn, [2.5, 97.5])
-        return (ends + (self.inflation**0.5 - 1) * (ends - self.mean)).tolist()
+        return (ends + (self.inflation**0.5 - 1) * (ends - self.mean)).clip(*limits).tolist()
 
     def trials(self, fewest: int) -> float:
         """Return how many coin tosses a share is worth. No AUC is worth fewer than its rarest class has patients."""
@@ -74,7 +75,10 @@ def summarise(
         estimate, defined = Estimate.of(scores, inflation), scores[~np.isnan(scores[:, 0]), 0]
         interval = None
         if len(defined):
-            interval = estimate.of_a_share(task.fewest(folds, name)) if name in task.shares else estimate.percentiles()
+            is_share = name in task.shares
+            interval = (
+                estimate.of_a_share(task.fewest(folds, name)) if is_share else estimate.percentiles(task.limits[name])
+            )
         summary[name] = {
             "mean": estimate.mean if len(defined) else None,
             "std": float(defined.std(ddof=1)) if len(defined) > 1 else None,

@@ -5,7 +5,7 @@ score and a whole bootstrap is a few array operations. NaN marks an undefined sc
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -36,6 +36,8 @@ class ScoringTask(ABC):
     chance: ClassVar[float] = 0.5
     shares: ClassVar[frozenset[str]] = frozenset()
     """The metrics that are a share of patients, or of pairs of them."""
+    limits: ClassVar[Mapping[str, tuple[float, float]]] = {}
+    """The least and greatest value of each other metric."""
     output_ndim: ClassVar[int] = 1
 
     def scored(self, classes: Sequence[str], samples: Sequence[Sample], output: np.ndarray) -> Scored:

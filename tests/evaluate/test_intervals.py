@@ -112,3 +112,12 @@ def test_nothing_is_fitted_on_a_folds_own_outcomes_or_on_overfitted_scores():
     changed[1] = replace(changed[1], covariates=(99.0,))
     second = held_out_parts(CLASSES, replace(cohort, samples=tuple(changed)), splits, outputs, evidence)[0]
     assert np.array_equal(first.output[2:], second.output[2:]) and first.extras == second.extras
+
+
+@pytest.mark.parametrize("misses", [0, 1])
+def test_a_widened_interval_stays_within_its_metrics_range_and_never_collapses(misses):
+    truth, calls = np.arange(30) % 3, np.r_[[2] * misses, np.arange(30)[misses:] % 3].astype(int)
+    interval = summarise(TASKS["ordinal"], [Scored(np.arange(30), truth, np.eye(3)[calls])], inflation=3)["kappa"][
+        "ci95"
+    ]
+    assert interval[0] < interval[1] == 1 if misses else interval is None

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -44,6 +45,7 @@ class Ordinal(Classification):
     name = "ordinal"
     headline, headline_title = "kappa", "Quadratic kappa"
     chance, near_chance = 0.0, 0.2
+    limits = MappingProxyType({"kappa": (-1, 1)})
     site_metrics = ("kappa", "accuracy")
     effect_name = "Odds ratio of a higher grade"
 

@@ -1,6 +1,7 @@
 """The regression task. Its objective and charts load torch and matplotlib, so they are imported on use."""
 
 from collections.abc import Iterator, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -29,6 +30,7 @@ class Regression(ExplanationTask):
     fields = ("value",)
     headline, headline_title = "r2", "R²"
     near_chance = 0.05
+    limits = MappingProxyType({"r2": (-np.inf, 1), "mae": (0, np.inf)})
     site_metrics = ("r2", "mae")
     chance = 0.0
     effect_name, effect_is_ratio = "Difference", False

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 
 import numpy as np
 
@@ -13,6 +14,7 @@ class AtHorizon(ScoringTask):
     """Uno's cumulative AUC and Graf's Brier score. The output's columns are the risk and the chance of no event."""
 
     horizon: float
+    limits = MappingProxyType({"brier": (0, 1)})
     output_ndim = 2
     shares = frozenset({"auc"})
 
