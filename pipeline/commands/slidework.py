@@ -73,7 +73,7 @@ class SlideWork:
                 self._note_failure(job, slide, SlideOutcome(failure=slide.problem))
         self._compute(job, [slide for slide in left if not slide.problem])
         job.record.slides = self._summarise() | dict(self._spent)
-        say(f"Check the outlines in {shown(write_contact_sheet(self.folder))}")
+        say(f"Check the outlines in {shown(write_contact_sheet(self.folder, self.plan, self.states))}")
         sets = self.plan.feature_sets if self.plan.until == "extract" else ()
         return Result(self.folder.root, list(self.states.values()), list(map(self.folder.feature_set, sets)))
 

@@ -1,15 +1,17 @@
 """One page of every slide's outline, tile count and warnings, the doubtful ones first."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from urllib.parse import quote
 
+from wsi_pipeline.records.roster import Plan
 from wsi_pipeline.runner.files import write_atomic
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.step import find
 from wsi_pipeline.steps.pages.rendering import render
-from wsi_pipeline.steps.slide_state import SlideSteps, planned_slides
+from wsi_pipeline.steps.slide_state import SlideState, SlideSteps, planned_slides
 
 LITTLE_TISSUE = 0.1  # of the cohort's median area
 
@@ -24,11 +26,14 @@ class Card:
     doubts: list[str]
 
 
-def write_contact_sheet(folder: OutputFolder) -> Path:
-    """The page links to the stored previews, so that it stays small for thousands of slides."""
+def write_contact_sheet(folder: OutputFolder, plan: Plan, states: Mapping[str, SlideState]) -> Path:
+    """The page links to the stored previews, so that it stays small for thousands of slides.
+
+    `states` are those that the job has just found under its `plan`, and are not looked up again.
+    """
     path = folder.root / "contact-sheet.html"
     with folder.lock("notes", path.name):
-        cards = [_card(slide) for slide in planned_slides(folder)]
+        cards = [_card(slide, states.get(slide.id) if slide.plan == plan else None) for slide in planned_slides(folder)]
         usual = median([card.area for card in cards if card.area] or [0])
         for card in cards:
             if card.area and card.area < LITTLE_TISSUE * usual:
@@ -38,8 +43,8 @@ def write_contact_sheet(folder: OutputFolder) -> Path:
     return path
 
 
-def _card(slide: SlideSteps) -> Card:
-    state, tissue = slide.state_with_failure(slide.plan.until), find(slide.tissue)
+def _card(slide: SlideSteps, known: SlideState | None) -> Card:
+    state, tissue = known or slide.state_with_failure(slide.plan.until), find(slide.tissue)
     doubts = [state.message] if state.status in ("failed", "no_tissue") else []
     facts = [state.status.replace("_", " ")] + [f"{state.tiles} tiles"] * (state.tiles is not None)
     if not tissue:
