@@ -16,7 +16,7 @@ from wsi_pipeline.runner.engines.worker import Crash
 from wsi_pipeline.runner.files import remove
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.job import Job
-from wsi_pipeline.runner.step import ensure, find, find_anywhere
+from wsi_pipeline.runner.step import ensure, find_anywhere
 from wsi_pipeline.stages.errors import PipelineError, listing
 from wsi_pipeline.steps.fold import FoldStep, OutOfMemory
 from wsi_pipeline.steps.report import ensure_report
@@ -45,7 +45,7 @@ def training_steps(folder: OutputFolder, experiments: Sequence[Experiment]) -> l
 
 def folds_left(steps: Sequence[TrainingStep]) -> list[FoldStep]:
     distinct = {step.experiment.model_key: step for step in steps if not find_anywhere(step)}
-    return [fold for step in distinct.values() for fold in step.folds if not find(fold, thorough=True)]
+    return [fold for step in distinct.values() for fold in step.folds if not find_anywhere(fold)]
 
 
 def train_all(

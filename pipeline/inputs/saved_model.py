@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -70,7 +71,7 @@ class SavedModel:
     def record(self) -> ModelRecord:
         return self.stored.record
 
-    @property
+    @cached_property
     def key(self) -> str:
         return digest(self.record.text(), self.code and self.code.recorded())
 

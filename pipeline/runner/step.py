@@ -60,11 +60,8 @@ class Step(ABC, Generic[R]):
 
 
 def find(step: Step[R], thorough: bool = False) -> Stored[R] | None:
-    """Return the step's result if it is done. Nothing is locked, and no result changes."""
-    places = [step.place]
-    return _first_sound(step, places, thorough) or (
-        _first_sound(step, step.copies(), thorough) if step.reuse == "read" else None
-    )
+    """Return the step's result if it lies in its place. Nothing is locked, and no result changes."""
+    return _first_sound(step, [step.place], thorough)
 
 
 def find_anywhere(step: Step[R]) -> Stored[R] | None:

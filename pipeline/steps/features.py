@@ -60,12 +60,7 @@ class FeaturesStep(SlideStep[Store]):
 
     def progress(self) -> Progress | None:
         found = read_record(self.resumable / PROGRESS, Progress)
-        return (
-            found
-            if found
-            and (found.source, found.fallback_mpp or self.plan.fallback_mpp) == (self.source, self.plan.fallback_mpp)
-            else None
-        )
+        return found if found and self.accepts(found) else None
 
     def earlier_stores(self, names: Sequence[str]) -> list[Stored[Store]]:
         """Return this extractor's stores under any of these ids, whatever settings they were made with."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from wsi_pipeline.records.roster import Plan
-from wsi_pipeline.records.slides import Store, Tiles, Tissue
+from wsi_pipeline.records.slides import Progress, Store, Tiles, Tissue
 from wsi_pipeline.runner.step import Step
 
 R = TypeVar("R", Tissue, Tiles, Store)
@@ -22,5 +22,5 @@ class SlideStep(Step[R]):
     def subject(self) -> tuple[str, ...]:
         return "slide", self.slide
 
-    def accepts(self, record: R) -> bool:
+    def accepts(self, record: R | Progress) -> bool:
         return record.source == self.source and record.fallback_mpp in (None, self.plan.fallback_mpp)

@@ -14,7 +14,7 @@ from wsi_pipeline.records.models import SIGNATURES, Described, Fold, Learning, M
 from wsi_pipeline.records.runs import Account, PartRecord, RunRecord
 from wsi_pipeline.records.settings import Modelling
 from wsi_pipeline.runner.files import write_atomic
-from wsi_pipeline.runner.step import find
+from wsi_pipeline.runner.step import find_anywhere
 from wsi_pipeline.runner.stored import Damaged, Stored, seal
 from wsi_pipeline.stages.evaluate.familiarity import Reference, signature
 from wsi_pipeline.stages.evaluate.parts import held_out_parts
@@ -93,7 +93,7 @@ class TrainingStep(RunStep):
 
     def _copy(self, step: FoldStep, partial: Path) -> Stored[Fold]:
         with self.folder.lock("runs"):  # The fold may lie in another run.
-            if not (fold := find(step, thorough=True)):
+            if not (fold := find_anywhere(step)):
                 raise Damaged(f"The result of {step.label} was damaged or removed just now. Run the command again.")
             fold.copy_to(partial)
         return fold
