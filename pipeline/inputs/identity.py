@@ -3,10 +3,10 @@
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 
 from wsi_pipeline.records.base import digest
-from wsi_pipeline.stages.errors import SlideError, UsageError
+from wsi_pipeline.stages.errors import SlideError
+from wsi_pipeline.stages.segment.region_files import check_region_folders, region_files
 from wsi_pipeline.stages.segment.settings import SegmentSettings
 from wsi_pipeline.stages.slides.finding import SlideFile
 from wsi_pipeline.stages.slides.sampling import sample_files
@@ -38,9 +38,7 @@ class SlideChanged(SlideError):
 
 def identify_all(slides: list[SlideFile], settings: SegmentSettings, share: list[SlideFile]) -> list[KnownSlide]:
     """Identify this job's share of the slides."""
-    for flag, folder in (("--include", settings.include), ("--exclude", settings.exclude)):
-        if folder and not any(_regions(folder, slide.id) for slide in slides):
-            raise UsageError(f"{flag} {folder} has no regions for these slides, such as {slides[0].id}.geojson.")
+    check_region_folders([slide.id for slide in slides], settings)
     with ThreadPoolExecutor(8) as pool:  # On a network file system each read is mostly waiting.
         return list(pool.map(lambda slide: identify(slide, settings), share))
 
@@ -59,15 +57,7 @@ def source(sampled: str, slide: SlideFile, settings: SegmentSettings) -> str:
     return digest(sampled, slide.mpp, regions)
 
 
-def region_files(slide: str, settings: SegmentSettings) -> tuple[Path | None, Path | None]:
-    return _regions(settings.include, slide), _regions(settings.exclude, slide)
-
-
 def fingerprint(slide: SlideFile) -> tuple[int, str]:
     """Return the size of all of a slide's files, and a key of their sizes and sampled bytes."""
     samples = sample_files(slide)
     return sum(size for size, _ in samples), digest(samples)
-
-
-def _regions(folder: Path | None, slide: str) -> Path | None:
-    return path.absolute() if folder and (path := folder / f"{slide}.geojson").is_file() else None

@@ -5,12 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 
-from wsi_pipeline.inputs.identity import KnownSlide, region_files
+from wsi_pipeline.inputs.identity import KnownSlide
 from wsi_pipeline.inputs.places import slide_place
 from wsi_pipeline.records.settings import Upstream
 from wsi_pipeline.records.slides import Tissue
 from wsi_pipeline.runner.engines.worker import Worker, watchdog
 from wsi_pipeline.runner.stored import Place
+from wsi_pipeline.stages.segment.region_files import region_files
 from wsi_pipeline.stages.segment.survey import survey_slide
 from wsi_pipeline.steps.slide_step import SlideStep
 
