@@ -1,4 +1,4 @@
-"""Waiting out the errors that a network disk gives now and then. They say nothing about the file."""
+"""Waiting out the errors that a network disk or a connection gives now and then. They say nothing about the file."""
 
 import errno
 import time
@@ -20,7 +20,7 @@ def is_passing(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in PASSING
 
 
-def patiently(read: Callable[[], Read], reopen: Callable[[], None] = lambda: None) -> Read:
+def patiently(read: Callable[[], Read], reopen: Callable[[], None] = lambda: None, failing: str = "its disk") -> Read:
     """Call `read` until the disk answers. `reopen` comes before each retry, since a stale handle stays stale."""
     for pause in (0, *PAUSES):
         try:
@@ -33,5 +33,5 @@ def patiently(read: Callable[[], Read], reopen: Callable[[], None] = lambda: Non
                 raise
             cause = error
     raise SlideError(
-        f"its disk kept failing for {sum(PAUSES):.0f} s ({cause.strerror}). Check the disk or the mount, and run again."
+        f"{failing} kept failing for {sum(PAUSES):.0f} s ({cause.strerror}). Check it, and run again."
     ) from cause

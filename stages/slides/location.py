@@ -1,0 +1,103 @@
+"""Where a slide is: a path on a disk, or an address in object storage that behaves like one."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from urllib.parse import quote, unquote
+
+from wsi_pipeline.stages.errors import UsageError
+from wsi_pipeline.stages.slides import remote
+from wsi_pipeline.stages.slides.redaction import without_secrets
+
+_ADDRESS = re.compile(r"(https?|s3|gs|gcs)://?(.+)", re.IGNORECASE | re.DOTALL)  # pathlib drops a slash
+
+
+@dataclass(frozen=True, repr=False)
+class Remote:
+    """A file or folder behind fsspec. Only `url` holds its secrets: as text, it has none.
+
+    A DICOM file carries the files of its `series`, since each may have a signature of its own.
+    """
+
+    url: str
+    series: tuple["Remote", ...] = field(default=(), compare=False)
+
+    def __str__(self) -> str:
+        return without_secrets(self.url)
+
+    __repr__ = __str__
+
+    @property
+    def name(self) -> str:
+        name = str(self).rpartition("/")[2]
+        return unquote(name).replace("/", "_") if remote.is_web(self.url) else name
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.name).suffix
+
+    @property
+    def stem(self) -> str:
+        return PurePosixPath(self.name).stem
+
+    @property
+    def parent(self) -> "Remote":
+        path, query = remote.split_query(self.url)
+        return Remote(path.rpartition("/")[0] + query) if path.count("/") > 2 else self
+
+    def __truediv__(self, relative: str) -> "Remote":
+        """What lies below a folder has the folder's credentials."""
+        place = self
+        for name in PurePosixPath(relative).parts:
+            path, query = remote.split_query(place.url)
+            place = (
+                place.parent
+                if name == ".."
+                else Remote(f"{path}/{quote(name) if remote.is_web(path) else name}{query}")
+            )
+        return place
+
+    def exists(self) -> bool:
+        return self._facts() is not None
+
+    def is_dir(self) -> bool:
+        return bool((facts := self._facts()) and facts.is_folder)
+
+    def is_file(self) -> bool:
+        return bool((facts := self._facts()) and not facts.is_folder)
+
+    def read_bytes(self) -> bytes:
+        return remote.fetch_whole(self.url)
+
+    def _facts(self) -> remote.Facts | None:
+        try:
+            return remote.facts(self.url)
+        except remote.Missing:
+            return None
+
+
+Location = Path | Remote
+
+
+def locate(source: str | os.PathLike[str]) -> Location:
+    """Turn what the user typed, or what the roster noted, into a location."""
+    text = os.fspath(source)
+    if address := _ADDRESS.fullmatch(text):
+        path, query = remote.split_query(f"{address[1].lower()}://{address[2]}")
+        url = path.rstrip("/") + query
+        # A signature covers the address as it was encoded, so only what is not yet encoded is touched.
+        return Remote(quote(url.partition("#")[0], safe="%/:?[]@!$&'()*+,;=") if remote.is_web(url) else url)
+    if re.match(r"[a-z][a-z0-9]+://", text, re.IGNORECASE):
+        raise UsageError(
+            f"{without_secrets(text)}: give a path, or an address that starts with s3://, gs:// or https://."
+        )
+    return Path(text).expanduser()
+
+
+def children(folder: Location) -> list[tuple[Location, bool]]:
+    """Return what a folder holds, in order of name, and whether each is a folder."""
+    if isinstance(folder, Remote):
+        return [(folder / name, is_folder) for name, is_folder in sorted(remote.listing(folder.url).items())]
+    with os.scandir(folder) as entries:
+        return [(folder / entry.name, entry.is_dir()) for entry in sorted(entries, key=lambda entry: entry.name)]
