@@ -12,7 +12,7 @@ from wsi_pipeline.stages.errors import UsageError
 from wsi_pipeline.stages.tables import Table, lines_text, read_table
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Record:
     """The values of one row, or of rows that agree, under the names of `Sample`'s fields. Missing ones are absent."""
 

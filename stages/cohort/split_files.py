@@ -1,5 +1,6 @@
-"""Splits written by CLAM, MambaMIL, Patho-Bench and STAMP."""
+"""Splits written by CLAM, MambaMIL, Patho-Bench and STAMP, or kept as a file for each part."""
 
+import glob
 import json
 import re
 from collections import defaultdict
@@ -9,33 +10,24 @@ from typing import Literal
 
 from wsi_pipeline.stages.cohort.identifiers import match_patients, match_slides, natural_order
 from wsi_pipeline.stages.cohort.samples import Sample, Split
+from wsi_pipeline.stages.cohort.settings import LabelSettings
+from wsi_pipeline.stages.cohort.split_folders import PART_NAMES, part_files
 from wsi_pipeline.stages.errors import UsageError, listing
-from wsi_pipeline.stages.tables import Table, is_missing, read_table
+from wsi_pipeline.stages.tables import Table, is_missing, is_table, read_table, table_stem
 
-PART_NAMES = {
-    "train": "train",
-    "training": "train",
-    "val": "validation",
-    "valid": "validation",
-    "validation": "validation",
-    "test": "test",
-    "testing": "test",
-}
 _FORMATS = (
-    "--splits takes CLAM's splits_<k>.csv (one file or their folder), Patho-Bench's k=all.tsv or STAMP's splits.json."
+    "--splits takes CLAM's splits_<k>.csv (one file or their folder), Patho-Bench's k=all.tsv, STAMP's splits.json, "
+    "or folders of train.csv and test.csv."
 )
+_NO_HEADER = "ids"
 
 Listed = dict[str, dict[str, list[str]]]  # fold -> part -> names
 Kind = Literal["slides", "patients", "either"]
 
 
-def read_splits(path: Path, samples: Sequence[Sample], warnings: list[str]) -> list[Split]:
+def read_splits(path: Path, samples: Sequence[Sample], labels: LabelSettings, warnings: list[str]) -> list[Split]:
     """Read supplied splits as they stand. Where a fold lists no test part, its validation part is the test."""
-    listed: Listed = {}
-    kind: Kind = "either"
-    for file in _files(path):
-        folds, kind = _read_file(file)
-        listed |= folds
+    listed, kind = _read_folds(path, labels)
     names = {name for parts in listed.values() for part in parts.values() for name in part}
     members = _members(names, kind, samples, path)
 
@@ -58,37 +50,84 @@ def read_splits(path: Path, samples: Sequence[Sample], warnings: list[str]) -> l
     return splits
 
 
-def _files(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    for pattern in (r"splits_\d+\.csv", r"splits_\d+_bool\.csv", r"k=all\.tsv", r"splits\.json"):
-        if files := sorted(file for file in path.glob("*") if re.fullmatch(pattern, file.name)):
-            return files
+def _read_folds(path: Path, labels: LabelSettings) -> tuple[Listed, Kind]:
+    """`path` is a file, a folder, or a pattern that matches some of either."""
+    if path.exists() and not path.is_dir():
+        return _read_file(path, labels)
+    places = sorted(path.glob("[!.]*") if path.is_dir() else map(Path, glob.glob(str(path))))  # noqa: PTH207 (absolute)
+    if not places and not path.is_dir():
+        raise UsageError(f"Cannot read the splits {path}: there is no such file or folder. Check the path.")
+    for pattern in (r"splits_\d+", r"splits_\d+_bool", "k=all", "splits"):
+        files = [
+            file for file in places if is_table(file.name) and re.fullmatch(pattern, table_stem(file.name).lower())
+        ]
+        listed: Listed = {}
+        for file in files:
+            folds, kind = _read_file(file, labels)
+            if any(listed.setdefault(fold, parts) != parts for fold, parts in folds.items()):
+                raise UsageError(f"{file} gives a fold that another file beside it gives otherwise. Keep one of them.")
+        if listed:
+            return listed, kind
+    if by_fold := part_files(places, path):
+        return _read_parts(by_fold, labels)
     raise UsageError(f"{path} holds no split files. {_FORMATS}")
 
 
-def _read_file(file: Path) -> tuple[Listed, Kind]:
+def _read_file(file: Path, labels: LabelSettings) -> tuple[Listed, Kind]:
     if file.suffix.lower() == ".json":
         return _read_stamp(file), "patients"
     try:
-        table = read_table(file, ["train", "fold_0"])
+        table = read_table(file, ["train", "fold_0", "fold_1"])
     except UsageError as error:
         raise UsageError(f"{error} {_FORMATS}") from error
-    if table.has("fold_0"):
-        by_slide = table.has("slide_id")
-        return _read_pathobench(table, "slide_id" if by_slide else "case_id"), "slides" if by_slide else "patients"
-    number = re.fullmatch(r"splits_(\d+)(_bool)?", file.stem)
-    return {number[1] if number else "0": _read_clam(table)}, "either"
+    if table.has("fold_0") or table.has("fold_1"):
+        column, kind = _id_column([table], labels)
+        return _read_pathobench(table, column), kind
+    number = re.fullmatch(r"splits_(\d+)(_bool)?", table_stem(file.name).lower())
+    return {number[1] if number else "0": _read_clam(table, labels)}, "either"
 
 
-def _read_clam(table: Table) -> dict[str, list[str]]:
+def _read_parts(files: dict[str, dict[str, Path]], labels: LabelSettings) -> tuple[Listed, Kind]:
+    wanted = list(_id_columns(labels))
+    tables = {file: read_table(file, wanted, _NO_HEADER) for parts in files.values() for file in parts.values()}
+    column, kind = _id_column(list(tables.values()), labels)
+    listed = {
+        fold: {part: list(filter(None, tables[file].column(column))) for part, file in parts.items()}
+        for fold, parts in files.items()
+    }
+    return listed, kind
+
+
+def _id_columns(labels: LabelSettings) -> dict[str, Kind]:
+    """The columns that may hold the ids, in order of preference: slides say more than their patients do."""
+    slides: dict[str, Kind] = dict.fromkeys([labels.slide_column or "slide_id", "slide_id"], "slides")
+    return slides | dict.fromkeys([labels.patient_column or "case_id", "case_id"], "patients")
+
+
+def _id_column(tables: list[Table], labels: LabelSettings) -> tuple[str, Kind]:
+    columns: dict[str, Kind] = {**_id_columns(labels), _NO_HEADER: "either"}
+    for column, kind in columns.items():
+        if all(table.has(column) for table in tables):
+            return column, kind
+    raise UsageError(
+        f"{listing([str(table.path) for table in tables], 3)}: the ids must be in one column throughout, called "
+        f"{' or '.join(_id_columns(labels))}. Rename it."
+    )
+
+
+def _read_clam(table: Table, labels: LabelSettings) -> dict[str, list[str]]:
+    """Read a list of ids under each part, or else a column of ids with a tick under each one's part."""
     columns = {part: table.column(name) for name, part in PART_NAMES.items() if table.has(name)}
-    if {cell.casefold() for cells in columns.values() for cell in cells} <= {"true", "false"}:
-        return {
-            part: [row[0] for row, cell in zip(table.rows, cells, strict=True) if cell.casefold() == "true"]
-            for part, cells in columns.items()
-        }
-    return {part: _unpadded(cells) for part, cells in columns.items()}
+    marks = {cell.casefold() for cells in columns.values() for cell in cells} - {""}
+    others = [position for position, name in enumerate(table.names) if name.casefold() not in PART_NAMES]
+    if not others or not (marks <= {"true", "false"} or (marks <= {"0", "1"} and len(table.rows) > 2)):
+        return {part: _unpadded(cells) for part, cells in columns.items()}
+    named = [table.column(name) for name in _id_columns(labels) if table.has(name)]
+    ids = named[0] if named else [row[others[0]] for row in table.rows]
+    return {
+        part: [name for name, cell in zip(ids, cells, strict=True) if cell.casefold() in ("true", "1")]
+        for part, cells in columns.items()
+    }
 
 
 def _unpadded(cells: list[str]) -> list[str]:

@@ -8,21 +8,25 @@ import numpy as np
 
 from wsi_pipeline.stages.cohort.identifiers import natural_order
 from wsi_pipeline.stages.cohort.samples import Cohort, Split
-from wsi_pipeline.stages.cohort.settings import SplitSettings
-from wsi_pipeline.stages.cohort.split_files import PART_NAMES, read_splits
+from wsi_pipeline.stages.cohort.settings import LabelSettings, SplitSettings
+from wsi_pipeline.stages.cohort.split_files import read_splits
+from wsi_pipeline.stages.cohort.split_folders import PART_NAMES
 from wsi_pipeline.stages.cohort.stratify import draw_folds, draw_validation
 from wsi_pipeline.stages.cohort.task import CohortTask
 from wsi_pipeline.stages.errors import UsageError, listing
 
 
-def make_splits(task: CohortTask, cohort: Cohort, settings: SplitSettings, seed: int) -> tuple[list[Split], list[str]]:
+def make_splits(
+    task: CohortTask, cohort: Cohort, settings: SplitSettings, seed: int, labels: LabelSettings | None = None
+) -> tuple[list[Split], list[str]]:
     """Return the folds and the warnings about them, refusing a cohort or a split that cannot give honest scores."""
     if settings.file and settings.fold_column:
         raise UsageError("--splits and --fold-column both set the folds. Give one of them.")
     task.check_cohort(cohort)
     warnings: list[str] = []
     if settings.file:
-        source, splits = str(settings.file), read_splits(settings.file, cohort.samples, warnings)
+        source = str(settings.file)
+        splits = read_splits(settings.file, cohort.samples, labels or LabelSettings(), warnings)
     elif settings.fold_column:
         source = f"Column '{settings.fold_column}'"
         splits = _from_column(cohort, source)

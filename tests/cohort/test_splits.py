@@ -23,8 +23,8 @@ def cohort_of(task="classification", **columns):
     return Cohort(task, "slide", tuple(samples), tuple(sorted(set(columns.get("label", [])))))
 
 
-def split(cohort, seed=0, **settings):
-    return make_splits(TASKS[cohort.task], cohort, SplitSettings(**settings), seed)
+def split(cohort, seed=0, labels=None, **settings):
+    return make_splits(TASKS[cohort.task], cohort, SplitSettings(**settings), seed, labels)
 
 
 def values(cohort, part, name):
@@ -164,6 +164,10 @@ PARTS = ["train"] * 4 + ["test"] * 2
         ("splits_0.csv", ",train,val,test\n0,s0.svs,,s4\n1,s1,,s5\n2,s2,,\n3,s3,,"),
         ("splits_0.csv", ",train,val,test\n0,p0,p4,\n1,p1,p5,\n2,p2,,\n3,p3,,"),
         ("splits_0_bool.csv", ",train,val,test\n" + "".join(f"s{n},{n < 4},False,{n > 3}\n" for n in range(6))),
+        (
+            "Splits_0.TSV",
+            "\ttest\ttrain\tslide_id\n" + "".join(f"{n}\t{n // 4}\t{1 - n // 4}\ts{n}\n" for n in range(6)),
+        ),
         ("k=all.tsv", "case_id\tslide_id\tfold_0\n" + "".join(f"p{n}\ts{n}\t{PARTS[n]}\n" for n in range(6))),
         ("splits.json", json.dumps(STAMP)),
     ],
@@ -192,6 +196,47 @@ def test_unusable_split_files(tmp_path, name, text, message):
     (tmp_path / name).write_text(text)
     with pytest.raises(UsageError, match=message):
         split(cohort_of(label="abab", patient=["s3", "s2", "s1", "s0"]), file=tmp_path / name)
+
+
+def write_parts(folder, layout, folds, header="case_id,slide_id\n", row="p{0},s{0}\n"):
+    """Write folds of eight slides, in which fold k tests 2k and 2k + 1."""
+    for fold in folds:
+        for part in ("train", "test"):
+            file = folder / layout.format(fold=fold, part=part)
+            file.parent.mkdir(exist_ok=True)
+            file.write_text(header + "".join(row.format(n) for n in range(8) if (n // 2 == fold) == (part == "test")))
+
+
+@pytest.mark.parametrize(
+    ("layout", "form"),
+    [
+        ("TCGA_v2_survival_k={fold}/{part}.csv", {}),
+        ("fold{fold}_seed42/{part}.TSV", {"header": "Case ID\tage\n", "row": "p{0}\t60\n"}),
+        ("{part}_{fold}.txt", {"header": "", "row": "s{0}.svs\n"}),
+        ("fold_{fold}_{part}.csv", {"header": ",image\n", "row": "{0},s{0}\n"}),
+    ],
+)
+def test_folds_kept_as_a_file_for_each_part(tmp_path, layout, form):
+    write_parts(tmp_path, layout, [1, 3], **form)
+    (tmp_path / "labels.csv").write_text("slide_id\ns0")
+    folds, warnings = split(cohort_of(label="ab" * 4), labels=LabelSettings(slide_column="image"), file=tmp_path)
+    assert [(fold.name, fold.test) for fold in folds] == [("1", (2, 3)), ("3", (6, 7))]
+    assert (sorted(folds[1].train + folds[1].validation), warnings) == ([0, 1, 2, 3, 4, 5], [])
+
+
+def test_parts_of_other_studies_or_half_a_fold_are_never_mixed_in(tmp_path):
+    cohort = cohort_of(label="ab" * 4)
+    write_parts(tmp_path, "BRCA1_k={fold}/{part}.csv", [0, 1])
+    write_parts(tmp_path, "BRCA2_k={fold}/{part}.csv", [2, 3])
+    with pytest.raises(UsageError, match="more than one study"):
+        split(cohort, file=tmp_path)
+    assert [fold.test for fold in split(cohort, file=tmp_path / "BRCA2_*")[0]] == [(4, 5), (6, 7)]
+
+    (tmp_path / "BRCA1_k=1/train.csv").write_text("slide_id\ns0\ns1")
+    (tmp_path / "BRCA1_k=1/val.csv").write_text("slide_id\ns4\ns5")
+    assert split(cohort, file=tmp_path / "BRCA1_k=1")[0] == [Split("1", (0, 1), (4, 5), (2, 3))]
+    with pytest.raises(UsageError, match=r"k=0/train\.csv: this fold has no validation file"):
+        split(cohort, file=tmp_path / "BRCA1_*")
 
 
 def real_cohort(path, **settings):

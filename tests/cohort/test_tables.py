@@ -5,7 +5,8 @@ import openpyxl
 import pytest
 
 from wsi_pipeline.stages.errors import UsageError
-from wsi_pipeline.stages.tables import MOST_MEGABYTES, plain_text, read_table, write_csv
+from wsi_pipeline.stages.tables import plain_text, read_table, write_csv
+from wsi_pipeline.stages.tables.rows import MOST_MEGABYTES
 
 
 @pytest.fixture
@@ -73,7 +74,7 @@ def test_refusals_name_the_cause(read, content, message):
 
 
 def test_files_that_are_no_table(read, tmp_path):
-    with pytest.raises(UsageError, match="not a readable workbook"):
+    with pytest.raises(UsageError, match="not a readable table"):
         read("slide_id,x", "t.xlsx")
     with pytest.raises(UsageError, match="No such file"):
         read_table(tmp_path / "absent.csv", ["x"])

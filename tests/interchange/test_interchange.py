@@ -211,7 +211,7 @@ def test_a_pickle_is_never_executed(tmp_path, kind):
         ({}, {"features": np.array([[1, np.nan], [1, 2]])}, "1 of 2 tiles"),
         ({}, {"features": FEATURES[0]}, "whole slide"),
         ({"feat_type": "patient"}, {"feats": FEATURES[:1]}, "whole slide"),
-        ({}, {"features": FEATURES[None]}, r"\[1, 6, 8\]"),
+        ({}, {"features": np.stack([FEATURES, FEATURES])}, r"\[2, 6, 8\]"),
         ({}, {"features": GRID}, "floating point"),
         ({}, {"features": FEATURES, "coords": GRID[:5]}, "6 tiles"),
         ({}, {"features": FEATURES, "coords": GRID / 3}, "fractional"),
@@ -262,3 +262,14 @@ def test_a_failed_write_leaves_the_earlier_file(tmp_path, monkeypatch):
         write_bag(OURS, tmp_path, "stamp")
     assert list(path.parent.iterdir()) == [path]
     assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("tiles", [1, 6])
+def test_a_batch_axis_of_one_is_dropped(tmp_path, axis, tiles):
+    features, coords = (np.expand_dims(each[:tiles], axis) for each in (FEATURES, GRID * 256))
+    tensors = {"features": torch.from_numpy(features), "coords": torch.from_numpy(coords)}
+    for path in (h5(tmp_path / "a.h5", features=features, coords=coords), pt(tmp_path / "a.pt", tensors)):
+        bag = read_bag("a", path)
+        np.testing.assert_array_equal(bag.features, FEATURES[:tiles], strict=True)
+        np.testing.assert_array_equal(bag.coords, GRID[:tiles] * 256)

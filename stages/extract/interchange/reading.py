@@ -162,7 +162,15 @@ def _with_inferred_footprint(bag: ForeignBag) -> ForeignBag:
     return replace(bag, footprint=int(gaps[counts.argmax()]), extra=bag.extra | {"footprint_inferred": True})
 
 
+def _unbatched(array: np.ndarray) -> np.ndarray:
+    """Drop the axis that a loader with a batch size of one leaves: around the whole bag, or around each tile."""
+    if array.ndim == 3 and 1 in array.shape[:2]:
+        return array.squeeze(array.shape.index(1))
+    return array
+
+
 def _checked_features(path: Path, features: np.ndarray) -> np.ndarray:
+    features = _unbatched(features)
     if features.shape == (0,):
         return features.reshape(0, 0)
     if features.ndim == 1:
@@ -180,6 +188,7 @@ def _checked_features(path: Path, features: np.ndarray) -> np.ndarray:
 def _checked_coords(path: Path, coords: np.ndarray, tiles: int) -> np.ndarray:
     if tiles == 0 and coords.size == 0:
         return coords.reshape(0, 2)
+    coords = _unbatched(coords)
     if coords.shape != (tiles, 2) or not np.isfinite(coords).all():
         raise SlideError(
             f"{path} has {tiles} tiles, but not one finite x and y for each: its coordinates have shape "
