@@ -22,6 +22,7 @@ SLIDES = Argument(metavar="SLIDES...", help="Files, folders, a quoted glob, or a
 Slides = Annotated[list[str], SLIDES]
 MODEL = Option(metavar="FOLDER", help="A saved model, such as wsi-out/runs/deltamil/model.")
 StoredExtractor = Annotated[str | None, Option(metavar="NAME", help="Use this encoder's stored features.")]
+MovedSlides = Annotated[str | None, Option(metavar="FOLDER", help="Where the slides are now, if they have moved.")]
 TRAINING = ("Labels", "Training", "Run", "Confidence", "Jobs")
 
 
@@ -119,10 +120,11 @@ def explain(
     retention: Annotated[
         bool | None, Option(help="Predict again from the top, bottom or random tiles. Default: when no ids are given.")
     ] = None,
+    slides: MovedSlides = None,
     **flags: Any,
 ) -> None:
-    """Write attention as tables, heatmaps and QuPath files, and test whether it matters."""
-    _exit_with(wsi_pipeline.explain(ids or [], annotations=annotations, retention=retention, **flags))
+    """Write attention and evidence as tables, heatmaps and QuPath files, and test whether attention matters."""
+    _exit_with(wsi_pipeline.explain(ids or [], annotations=annotations, retention=retention, slide_folder=slides, **flags))
 
 
 @app.command()
@@ -149,7 +151,7 @@ def status(
 @app.command("import")
 @with_flags()
 def import_features(
-    folder: Path,
+    folder: Annotated[Path, Argument(help="The folder of feature files.")],
     name: Annotated[str, Option("--as", metavar="NAME", help="The feature set's name here.")],
     encoder: Annotated[str | None, Option(metavar="NAME", help="What made them, where the files don't say.")] = None,
     slide_mpp: Annotated[float | None, Option(metavar="X", help="The slides' microns per pixel.")] = None,
@@ -162,8 +164,8 @@ def import_features(
 @app.command("export")
 @with_flags("Stored features")
 def export_features(
-    folder: Path,
-    format: Annotated[str, Option(metavar="clam|trident|stamp")],
+    folder: Annotated[Path, Argument(help="The folder to write.")],
+    format: Annotated[str, Option(metavar="clam|trident|stamp", help="The tool whose layout to write.")],
     slide_mpp: Annotated[float | None, Option(metavar="X", help="For imported features that have none.")] = None,
     **flags: Any,
 ) -> None:
@@ -186,7 +188,7 @@ def settings(**flags: Any) -> None:
 
 @app.command()
 def download(
-    names: Annotated[list[str] | None, Argument(metavar="[EXTRACTORS]...")] = None,
+    names: Annotated[list[str] | None, Argument(metavar="[EXTRACTORS]...", help="The encoders to fetch. Default: resnet50.")] = None,
     extractor: Annotated[list[str] | None, Option(hidden=True)] = None,
 ) -> None:
     """Fetch encoders' weights now, for compute nodes with no network."""

@@ -44,17 +44,20 @@ def explain(
     *,
     annotations: PathLike | None = None,
     retention: bool | None = None,
+    slide_folder: PathLike | None = None,
     config: Config = None,
     settings: Overrides = None,
     **flags: Unpack[OfARun],
 ) -> Result:
-    """Write attention maps for these slide ids, or for all of a run's, and test whether the attention matters."""
+    """Write attention and evidence for these slide ids, or for all of a run's, and test whether attention matters.
+
+    `slide_folder` is the command's `--slides`: where the slides are now, if they have moved.
+    """
     chosen, ids = load_settings(config, settings, flags), list(map(str, listed(slides)))
     OutputFolder(chosen.out).require()
     with open_job(chosen, "explain") as job:
-        explainer = Explainer(
-            open_run(job.folder, chosen.name, chosen.network.aggregator), chosen.jobs.device, annotations
-        )
+        run = open_run(job.folder, chosen.name, chosen.network.aggregator)
+        explainer = Explainer(run, chosen.jobs.device, annotations, slide_folder)
         result, bags = Result(job.folder.root), _chosen(explainer.first, ids)
         with ProgressDisplay("Attention", len(bags), quiet=True) as display:
             for part, sample in bags:
@@ -78,7 +81,9 @@ def explain(
 class Explainer:
     """For a comparison, each model's first seed is explained, and the figures show them together."""
 
-    def __init__(self, run: Run, device: str, annotations: PathLike | None) -> None:
+    def __init__(self, run: Run, device: str, annotations: PathLike | None, slide_folder: PathLike | None) -> None:
+        from wsi_pipeline.inputs.whereabouts import Whereabouts
+
         if run.record.kind in ("embed", "screen"):
             raise UsageError(f"{run.name} holds no predictions of its own to explain. Choose another --name.")
         members = {model: runs[0] for model, runs in run.members().items()} or {run.name: run}
@@ -87,16 +92,14 @@ class Explainer:
         self._basis = digest(VERSIONS["explain"], [(each.run.key, each.saved.key) for each in self._attenders.values()])
         self._marked = _annotation_files(annotations, list(self.first.record.stamps))
         self._paths, self._region_rows = read_roster(run.folder).paths, list[Row]()
+        self._whereabouts = Whereabouts(slide_folder)
 
     def explain(self, part: Part, sample: Sample) -> list[SlideState]:
-        from wsi_pipeline.inputs.scenes import Scene
         from wsi_pipeline.stages.segment.geojson import read_regions
         from wsi_pipeline.steps.attention import AttentionStep, SideBySideStep
 
         folder, stores = self.run.folder, {slide: self.first.bags.store(slide).record for slide in sample.slides}
-        scenes = {
-            slide: Scene(folder, slide, each, self._paths.get(each.fingerprint)) for slide, each in stores.items()
-        }
+        scenes = {slide: self._whereabouts.scene(folder, slide, each, self._paths) for slide, each in stores.items()}
         regions = {
             slide: read_regions(self._marked[slide], scenes[slide].origin) for slide in scenes if slide in self._marked
         }

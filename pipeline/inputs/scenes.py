@@ -15,10 +15,30 @@ from wsi_pipeline.inputs.places import slide_place
 from wsi_pipeline.inputs.sources import find_slides
 from wsi_pipeline.records.slides import ExtractedStore, ImportedStore, Store, Tissue
 from wsi_pipeline.runner.folder import OutputFolder
+from wsi_pipeline.runner.stored import Stored
 from wsi_pipeline.stages.errors import PipelineError
 from wsi_pipeline.stages.explain.attending import SlideAttention
 from wsi_pipeline.stages.explain.heatmap import Backdrop, TileMap
 from wsi_pipeline.stages.explain.pixels import read_backdrop, read_top_tiles
+from wsi_pipeline.stages.extract.store import COORDS
+
+USUAL_MPP = 0.5
+
+
+def slide_at(location: str | None, expected: str | None) -> Path | None:
+    """Return what a reader opens, if a slide is there and has the `expected` fingerprint. None takes any."""
+    with suppress(OSError, PipelineError):
+        for slide in find_slides([location])[:1] if location else ():
+            if expected is None or fingerprint(slide)[1] == expected:
+                return slide.path
+    return None
+
+
+def stored_coords(store: Stored[Store]) -> np.ndarray | None:
+    """Read a store's coordinates without its features."""
+    if not store.record.has_coords:
+        return None
+    return np.frombuffer(store.read(COORDS), "<i8", 2 * store.record.tiles).reshape(-1, 2)
 
 
 @dataclass(frozen=True)
@@ -39,22 +59,28 @@ class Scene:
         """STAMP's coordinates, imported without a resolution, give the tiles' layout but not their place."""
         return not (isinstance(self.store, ImportedStore) and "microns_per_unit" in self.store.foreign.extra)
 
+    @property
+    def fingerprint(self) -> str | None:
+        """That of the slide. Imported features do not know it."""
+        return self.store.fingerprint if isinstance(self.store, ExtractedStore) else None
+
     @cached_property
     def file(self) -> Path | None:
         """The slide's file, if it is there and is still the one that the features came from."""
-        with suppress(OSError, PipelineError):
-            if self.last_seen and fingerprint(slide := find_slides([self.last_seen])[0])[1] == self.store.fingerprint:
-                return slide.path
-        return None
+        return slide_at(self.last_seen, self.fingerprint) if self.in_slide_pixels else None
+
+    @cached_property
+    def tissue(self) -> Stored[Tissue] | None:
+        if not isinstance(self.store, ExtractedStore):
+            return None
+        found = slide_place(self.folder.root / "tissue" / self.store.tissue_key, self.id).open(Tissue)
+        return found if found and found.record.fingerprint == self.fingerprint and found.is_sound(True) else None
 
     @cached_property
     def backdrop(self) -> Backdrop | None:
-        if not isinstance(self.store, ExtractedStore) or not (mpp := self.store.slide_mpp):
-            return None
         if self.file:
-            return read_backdrop(self.file, mpp)
-        tissue = slide_place(self.folder.root / "tissue" / self.store.tissue_key, self.id).open(Tissue)
-        if tissue and tissue.record.fingerprint == self.store.fingerprint and tissue.is_sound(thorough=True):
+            return read_backdrop(self.file, self.store.slide_mpp or USUAL_MPP)
+        if tissue := self.tissue:
             return Backdrop(np.asarray(Image.open(io.BytesIO(tissue.read(".jpg")))), tissue.record.preview_extent)
         return None
 
@@ -64,5 +90,5 @@ class Scene:
         return TileMap(attention.coords, attention.footprint, attention.ranks, self.store.slide_mpp, self.backdrop)
 
     def top_tiles(self, attention: SlideAttention) -> Iterable[tuple[str, bytes]]:
-        side = self.store.identity.tile_size
+        side = self.store.identity.tile_size or attention.footprint
         return read_top_tiles(self.file, attention, side) if self.file and side else ()

@@ -22,6 +22,7 @@ class Flow(Fields):
     unlabelled: list[str]
     used: int
     labelled_without_features: list[str]
+    excluded: list[str] = []
 
 
 class Account(Fields):
@@ -111,6 +112,14 @@ class Scores(Record):
 
 class Derived(Sealed):
     key: str
+
+
+class Evidence(Derived):
+    """A bag's array has a row for each tile: its attention, then its evidence for each of `names`."""
+
+    model: str
+    output: Any
+    names: list[str]
 
 
 class Maps(Derived):

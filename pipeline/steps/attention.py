@@ -1,10 +1,11 @@
-"""A bag's attention: tables, heatmaps, QuPath files and top tiles. For a comparison, the models' maps side by side."""
+"""A bag's attention and evidence as tables, heatmaps, QuPath files and top tiles. For a comparison, side by side."""
 
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import numpy as np
 import shapely
 
 from wsi_pipeline.inputs.attending import Attender
@@ -13,14 +14,16 @@ from wsi_pipeline.records.runs import Maps
 from wsi_pipeline.runner.files import write_atomic
 from wsi_pipeline.stages.cohort.samples import Sample
 from wsi_pipeline.stages.evaluate.drawing import picture
-from wsi_pipeline.stages.evaluate.predictions import Part
+from wsi_pipeline.stages.evaluate.predictions import Part, Row
 from wsi_pipeline.stages.explain.annotations import score_regions
 from wsi_pipeline.stages.explain.attending import SlideAttention
 from wsi_pipeline.stages.explain.attention import attention_geojson
-from wsi_pipeline.stages.explain.heatmap import heatmap_figure, side_by_side
+from wsi_pipeline.stages.explain.heatmap import EvidenceMap, heatmap_figure, side_by_side
 from wsi_pipeline.stages.explain.verdicts import verdict
 from wsi_pipeline.stages.tables import write_csv
 from wsi_pipeline.steps.derived import DerivedStep
+from wsi_pipeline.steps.evidence import EvidenceStep
+from wsi_pipeline.runner.step import ensure
 
 
 @dataclass(frozen=True)
@@ -44,17 +47,17 @@ class MapsStep(DerivedStep[Maps]):
 
 class AttentionStep(MapsStep):
     def fill(self, partial: Path, attender: Attender) -> Maps:
-        attended, record = attender.attend(self.part, self.sample), self._blank()
-        said = verdict(self.run.task, self.part, attended.output, self.run.record.classes)
-        said += ", from the slides alone" * bool(self.part.alone)
-        for attention in attended.slides:
+        step = EvidenceStep.of(self.run, self.part, self.sample, attender.saved.key)
+        found, record, task, classes = ensure(step, attender), self._blank(), self.run.task, self.run.record.classes
+        output = np.array(found.record.output)
+        said = verdict(task, self.part, output, classes) + ", from the slides alone" * bool(self.part.alone)
+        shown = task.evidence_to_show(output, classes, self.part.extras)
+        for attention in step.slides(found).values():
             scene, regions = self.scenes[attention.id], self.regions.get(attention.id)
-            notes = [self._draw(partial, attention, f"{scene.id}: {said}")]
-            places = [(None, None)] * len(attention.weights) if attention.coords is None else attention.coords.tolist()
-            rows = [
-                {"x": x, "y": y, "attention": w} for (x, y), w in zip(places, attention.weights.tolist(), strict=True)
-            ]
-            write_atomic(partial / "attention" / f"{scene.id}.csv", write_csv(rows))
+            notes = [self._draw(partial, attention, f"{scene.id}: {said}", shown)]
+            if not attention.evidence:
+                notes.append("The aggregator gives no finite answer for a tile by itself, so there is no evidence")
+            write_atomic(partial / "attention" / f"{scene.id}.csv", write_csv(_rows(attention)))
             if regions is not None and scene.in_slide_pixels and (score := score_regions(attention, regions)):
                 record.region_scores.append({"slide_id": scene.id, **asdict(score)})
             elif regions is not None:
@@ -62,19 +65,23 @@ class AttentionStep(MapsStep):
             record.notes += [(note, scene.id) for note in notes if note]
         return record
 
-    def _draw(self, partial: Path, attention: SlideAttention, title: str) -> str | None:
+    def _draw(self, partial: Path, attention: SlideAttention, title: str, shown: str) -> str | None:
         """Write the pictures, and say which of them there cannot be."""
         scene = self.scenes[attention.id]
         if not (tiles := scene.tile_map(attention)):
             return "No tile positions, so only the table is written"
-        figure = heatmap_figure(tiles, title, self.regions.get(scene.id))
+        task, evidence = self.run.task, None
+        if (values := attention.evidence.get(shown)) is not None:
+            strong = task.strong_evidence(self.run.predictions) or float(np.abs(values).max()) or 1
+            evidence = EvidenceMap(shown, task.evidence_unit, values, strong)
+        figure = heatmap_figure(tiles, title, self.regions.get(scene.id), evidence)
         write_atomic(partial / "attention" / f"{scene.id}.png", picture(figure))
         if scene.in_slide_pixels:
-            objects = attention_geojson(tiles.coords, tiles.footprint, attention.weights, tiles.ranks, scene.origin)
+            objects = attention_geojson(tiles.coords, tiles.footprint, attention.weights, tiles.ranks, scene.origin, attention.evidence_columns())
             write_atomic(partial / "attention" / f"{scene.id}.geojson", json.dumps(objects))
         for name, content in scene.top_tiles(attention):
             write_atomic(partial / "top-tiles" / scene.id / name, content)
-        return None if scene.file else "The slide's file is not at hand, so there are no tile pictures"
+        return None if scene.file else "The slide's file is not at hand, so there are no tile pictures; --slides FOLDER finds it"
 
 
 class SideBySideStep(MapsStep):
@@ -88,3 +95,10 @@ class SideBySideStep(MapsStep):
                 figure = side_by_side(maps, slide, self.regions.get(slide))
                 write_atomic(partial / "attention" / f"{slide}.png", picture(figure))
         return self._blank()
+
+
+def _rows(attention: SlideAttention) -> list[Row]:
+    places = [(None, None)] * len(attention.weights) if attention.coords is None else attention.coords.tolist()
+    columns = {"attention": attention.weights} | attention.evidence_columns()
+    values = np.column_stack([*columns.values()]).tolist()
+    return [dict(zip(("x", "y", *columns), (*at, *row), strict=True)) for at, row in zip(places, values, strict=True)]

@@ -15,6 +15,7 @@ from wsi_pipeline.stages.cohort.identifiers import (
 )
 from wsi_pipeline.stages.cohort.records import LabelTable, Record, as_records, read_label_table, read_records
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample
+from wsi_pipeline.stages.cohort.selection import excluded_slides
 from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.cohort.task import CohortTask, Columns
 from wsi_pipeline.stages.errors import UsageError, listing
@@ -31,7 +32,10 @@ def read_cohort(
     source = read_records(task, labels, fold_column, warnings)
     slides = sorted(set(slide_ids))
     matched, without_features = _match(source, slides, warnings)
-    labelled = {slide: record for slide, record in matched.items() if source.is_labelled(record)}
+    excluded = set(excluded_slides(labels, slides, warnings))
+    if matched.keys() <= excluded:
+        raise UsageError(f"--exclude-slides {labels.exclude_slides} leaves no slide of the table. Take some off it.")
+    labelled = {slide: each for slide, each in matched.items() if source.is_labelled(each) and slide not in excluded}
     if not labelled:
         outcome = " and ".join(f"'{source.columns[field]}'" for field in source.outcome)
         raise UsageError(
@@ -51,7 +55,7 @@ def read_cohort(
         classes=tuple(task.in_order(sorted({each.label for each in samples if each.label is not None}), labels)),
         patients_known=bool(known),
         without_features=tuple(without_features),
-        without_label=tuple(slide for slide in slides if slide not in labelled),
+        without_label=tuple(slide for slide in slides if slide not in labelled and slide not in excluded),
         warnings=tuple(warnings),
         task_declared=labels.task is not None,
     )

@@ -1,12 +1,13 @@
-"""`--where` and `--ignore`: which rows of a label table count."""
+"""`--where`, `--ignore` and `--exclude-slides`: which rows of a label table count, and which slides."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
-from wsi_pipeline.stages.cohort.identifiers import folded
+from wsi_pipeline.stages.cohort.identifiers import folded, match_slides
 from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.errors import UsageError, listing
-from wsi_pipeline.stages.tables import Table
+from wsi_pipeline.stages.tables import Table, plain_text, read_table
 
 
 def select_rows(table: Table, labels: LabelSettings, warnings: list[str]) -> Table:
@@ -30,6 +31,19 @@ def select_rows(table: Table, labels: LabelSettings, warnings: list[str]) -> Tab
         raise UsageError(f"--where and --ignore leave no row of {table.path}. Loosen them.")
     rows = sorted(kept)
     return replace(table, rows=[table.rows[row] for row in rows], lines=[table.lines[row] for row in rows])
+
+
+def excluded_slides(labels: LabelSettings, slides: Sequence[str], warnings: list[str]) -> list[str]:
+    """Return those of the slides that `--exclude-slides` lists."""
+    if not (path := labels.exclude_slides):
+        return []
+    names = set(map(plain_text, read_table(path, ["slide_id"]).column("slide_id"))) - {""}
+    matched = match_slides(names, slides, str(path))
+    if unknown := sorted(names - matched.keys()):
+        warnings.append(f"{path} excludes slides that are not among these: {listing(unknown)}")
+    if excluded := sorted(set(matched.values())):
+        warnings.append(f"{len(excluded)} left out by --exclude-slides: {listing(excluded)}")
+    return excluded
 
 
 def _plain(cell: str) -> str:

@@ -1,6 +1,7 @@
 """What is made of per-tile attention: ranks, QuPath objects, and the tiles that a share keeps."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -38,16 +39,22 @@ def tiles_in(regions: shapely.Geometry, coords: np.ndarray, footprint: int) -> n
 
 
 def attention_geojson(
-    coords: np.ndarray, footprint: int, attention: np.ndarray, ranks: np.ndarray, origin: tuple[int, int]
+    coords: np.ndarray,
+    footprint: int,
+    attention: np.ndarray,
+    ranks: np.ndarray,
+    origin: tuple[int, int],
+    more: Mapping[str, np.ndarray] | None = None,
 ) -> dict[str, Any]:
-    """Return QuPath tiles with attention as a measurement. QuPath counts from the slide's bounds, `origin`."""
+    """Return QuPath tiles with attention, and `more`, as measurements. QuPath counts from the bounds' `origin`."""
     ring = np.array([[0, 0], [1, 0], [1, 1], [0, 1], [0, 0]]) * footprint - np.array(origin)
+    columns = {"attention": attention, "attention percentile": ranks, **(more or {})}
     features = [
         {
             "type": "Feature",
             "geometry": {"type": "Polygon", "coordinates": [(corner + ring).tolist()]},
-            "properties": {"objectType": "tile", "measurements": {"attention": weight, "attention percentile": rank}},
+            "properties": {"objectType": "tile", "measurements": dict(zip(columns, values, strict=True))},
         }
-        for corner, weight, rank in zip(coords, attention.tolist(), ranks.tolist(), strict=True)
+        for corner, values in zip(coords, np.column_stack([*columns.values()]).tolist(), strict=True)
     ]
     return {"type": "FeatureCollection", "origin": list(origin), "features": features}

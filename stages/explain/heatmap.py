@@ -1,6 +1,7 @@
-"""Attention drawn over a slide. Everything is placed in level-0 pixels, so the picture's scale cannot shift it."""
+"""Attention and evidence drawn over a slide. All is placed in level-0 pixels, so that no scale can shift it."""
 
 import math
+import textwrap
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,8 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
+
+from wsi_pipeline.stages.evaluate.drawing import short
 
 COLOURS, OPACITY = "viridis", 0.6
 
@@ -33,12 +36,30 @@ class TileMap:
     backdrop: Backdrop | None = None
 
 
-def heatmap_figure(tiles: TileMap, title: str, regions: shapely.Geometry | None = None) -> Figure:
-    """Return the slide beside its heatmap, with a colour bar and a scale bar."""
-    figure, (plain, coloured) = _panels(tiles, 2, 5.5)
-    figure.suptitle(title, parse_math=False, wrap=True)
+@dataclass(frozen=True)
+class EvidenceMap:
+    """Each tile's evidence for `name`. The colours end at `strong`, either side of zero."""
+
+    name: str
+    unit: str
+    values: np.ndarray
+    strong: float
+
+
+def heatmap_figure(
+    tiles: TileMap, title: str, regions: shapely.Geometry | None = None, evidence: EvidenceMap | None = None
+) -> Figure:
+    """Return the slide beside its attention and its evidence, with colour bars and a scale bar."""
+    figure, (plain, coloured, *signed) = _panels(tiles, 3 if evidence else 2, 5)
+    # matplotlib's own wrapping measures the words as maths, whatever it is told.
+    figure.suptitle(textwrap.fill(title, 110), parse_math=False)
     _draw_slide(plain, tiles, regions)
     figure.colorbar(draw_heatmap(coloured, tiles), ax=coloured, shrink=0.7, label="Attention percentile in the bag")
+    if evidence:
+        squares = draw_heatmap(signed[0], tiles)
+        squares.set(array=evidence.values, cmap="RdBu_r", clim=(-evidence.strong, evidence.strong))
+        bar = figure.colorbar(squares, ax=signed, shrink=0.7, extend="both")
+        bar.set_label(f"Evidence for {short(evidence.name)}\n({evidence.unit})", parse_math=False)
     return figure
 
 

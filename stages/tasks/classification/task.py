@@ -18,7 +18,7 @@ from wsi_pipeline.stages.evaluate.metrics import Scored, patients_of
 from wsi_pipeline.stages.evaluate.predictions import Confidence, Part, Predictions, Row
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.evaluate.sites import shuffle_test
-from wsi_pipeline.stages.explain.task import ExplanationTask, Mistake
+from wsi_pipeline.stages.explain.task import Call, ExplanationTask, Mistake
 from wsi_pipeline.stages.tables import Table
 from wsi_pipeline.stages.tasks.classification.calibration import Calibration, calibration_error
 from wsi_pipeline.stages.tasks.classification.family import Multinomial, class_weights
@@ -31,6 +31,10 @@ if TYPE_CHECKING:
 
 MOST_WHOLE_NUMBER_CLASSES = 10
 MOST_FRACTIONAL_CLASSES = 5
+STRONG_LOG_ODDS = 4.0  # a probability of 0.98
+NOTHING_FOUND = re.compile(
+    r"(normal|benign|healthy|control|negative|neg|absent|none|non|not|no|false|wild|wildtype|wt|0)([\s_-].*)?", re.I
+)
 
 
 class Classification(ExplanationTask):
@@ -43,6 +47,7 @@ class Classification(ExplanationTask):
     effect_name = "Odds ratio"
     output_ndim = 2
     output_label = "Probability of the top class"
+    evidence_unit = "log odds"
 
     def read_outcome(self, table: Table, labels: LabelSettings, warnings: list[str]) -> Columns:
         assert labels.target
@@ -237,6 +242,31 @@ class Classification(ExplanationTask):
 
         ranked = range(len(classes))[len(classes) == 2 :]
         return [roc_chart({model: (folds, ranked) for model, folds in models.items()})]
+
+    def evidence_names(self, classes: Sequence[str]) -> list[str]:
+        return list(classes)
+
+    def evidence(self, outputs: np.ndarray, of_average_tile: np.ndarray) -> np.ndarray:
+        """The log odds of each class against the mean of the others, so that zero favours none."""
+        chances, count = outputs.clip(1e-300), outputs.shape[1]
+        return np.log(chances) - np.log(chances @ (1 - np.eye(count)) / (count - 1))
+
+    def strong_evidence(self, predictions: Predictions) -> float:
+        return STRONG_LOG_ODDS
+
+    def evidence_to_show(self, output: np.ndarray, classes: Sequence[str], extras: Mapping[str, Any]) -> str:
+        """Red should mean a finding, and with two classes the same one on every slide."""
+        findings = [name for name in classes if not NOTHING_FOUND.fullmatch(name)] or classes
+        if len(classes) == 2:
+            return extras.get("positive") or findings[-1]
+        return max(findings, key=lambda name: output[classes.index(name)])
+
+    def call(self, row: Row, predictions: Predictions) -> Call:
+        chances = {name: row[f"calibrated_{name}"] for name in predictions.classes}
+        sure = chances[row["prediction"]]
+        # With few validation patients every set holds every class, which alone would make every call doubtful.
+        doubtful = row["prediction_set"] != row["prediction"] and sure < predictions.coverage
+        return Call(row.get("label"), row["prediction"], sure, doubtful, chances=chances)
 
     def verdict(self, output: np.ndarray, classes: Sequence[str]) -> str:
         return f"{classes[(call := int(self.calls(output)))]} (p = {output[call]:.3f})"

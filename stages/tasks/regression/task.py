@@ -14,7 +14,7 @@ from wsi_pipeline.stages.errors import UsageError
 from wsi_pipeline.stages.evaluate.metrics import Scored, patients_of, ratio
 from wsi_pipeline.stages.evaluate.predictions import Part, Predictions, Row
 from wsi_pipeline.stages.evaluate.sites import shuffle_test
-from wsi_pipeline.stages.explain.task import ExplanationTask, Mistake
+from wsi_pipeline.stages.explain.task import Call, ExplanationTask, Mistake
 from wsi_pipeline.stages.tables import Table
 from wsi_pipeline.stages.tasks.regression.family import Gaussian
 
@@ -112,6 +112,9 @@ class Regression(ExplanationTask):
         truth, output = np.concatenate([fold.truth for fold in folds]), np.concatenate([fold.output for fold in folds])
         return [regression_chart(truth, output)]
 
+    def call(self, row: Row, predictions: Predictions) -> Call:
+        return Call(row.get("label"), row["prediction"])
+
     def verdict(self, output: np.ndarray, classes: Sequence[str]) -> str:
         return f"predicted {float(output):.3g}"
 
@@ -119,6 +122,12 @@ class Regression(ExplanationTask):
         for row in part.scored_rows:
             value, output = part.samples[row].value, part.output[row]
             yield Mistake(abs(float(output - value)), part, row, f"{value:.4g}, predicted {output:.4g}")
+
+    def plain_mistakes(self, part: Part, classes: Sequence[str]) -> list[Mistake]:
+        """Those that miss by more than the true values' standard deviation."""
+        values = _values([part.samples[row] for row in part.scored_rows])
+        spread = values.std() if len(values) > 1 else np.inf
+        return [mistake for mistake in self.mistakes(part, classes) if mistake.size > spread]
 
     def loss_text(self, settings: TrainSettings) -> str:
         return "squared error"

@@ -16,7 +16,7 @@ from wsi_pipeline.stages.evaluate.intervals import summarise
 from wsi_pipeline.stages.evaluate.metrics import Scored, patients_of
 from wsi_pipeline.stages.evaluate.predictions import Confidence, Part, Predictions, Row
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
-from wsi_pipeline.stages.explain.task import ExplanationTask, Mistake
+from wsi_pipeline.stages.explain.task import Call, ExplanationTask, Mistake
 from wsi_pipeline.stages.tables import Table
 from wsi_pipeline.stages.tasks.survival.family import ProportionalHazards
 from wsi_pipeline.stages.tasks.survival.horizons import AtHorizon
@@ -185,6 +185,11 @@ class Survival(ExplanationTask):
         columns = ([each.truth for each in patients], [np.asarray(each.events) for each in patients], high)
         times, events, groups = (np.concatenate(column)[once] for column in columns)
         return [kaplan_meier_chart(times, events, groups, predictions.inflation)]
+
+    def call(self, row: Row, predictions: Predictions) -> Call:
+        known = row.get("time") is not None
+        truth = f"{'event' if row['event'] else 'censored'} at {row['time']:g}" if known else None
+        return Call(truth, row["risk"], remark=f"{row['risk_group']} risk")
 
     def verdict(self, output: np.ndarray, classes: Sequence[str]) -> str:
         return f"risk {float(output):.3g}"

@@ -1,0 +1,42 @@
+"""Where slides' files are now: where a job last saw them, or among those that `--slides` names."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+from wsi_pipeline.inputs.identity import fingerprint
+from wsi_pipeline.inputs.scenes import Scene, slide_at
+from wsi_pipeline.inputs.sources import find_slides
+from wsi_pipeline.records.config import PathLike
+from wsi_pipeline.records.slides import Store
+from wsi_pipeline.runner.folder import OutputFolder
+from wsi_pipeline.stages.errors import PipelineError
+
+
+class Whereabouts:
+    def __init__(self, given: PathLike | None) -> None:
+        self._given = {slide.id: slide for slide in find_slides([given])} if given else {}
+
+    def find(self, slide: str, expected: str | None, last_seen: Mapping[str, str]) -> str | None:
+        """Return where to look for a slide. Imported features have no `expected` fingerprint, and go by the name."""
+        named = str(self._given[slide].path) if slide in self._given else None
+        if not expected:
+            return named
+        if not self._given:
+            return last_seen.get(expected)
+        likely = (place for place in (named, last_seen.get(expected)) if slide_at(place, expected))
+        return next(likely, None) or self._by_content.get(expected, last_seen.get(expected))
+
+    def scene(self, folder: OutputFolder, slide: str, store: Store, last_seen: Mapping[str, str]) -> Scene:
+        scene = Scene(folder, slide, store)
+        return replace(scene, last_seen=self.find(slide, scene.fingerprint, last_seen))
+
+    @cached_property
+    def _by_content(self) -> dict[str, str]:
+        """Finds slides that were renamed too."""
+        found = {}
+        for slide in self._given.values():
+            with suppress(OSError, PipelineError):
+                found[fingerprint(slide)[1]] = str(slide.path)
+        return found
