@@ -124,7 +124,9 @@ def explain(
     **flags: Any,
 ) -> None:
     """Write attention and evidence as tables, heatmaps and QuPath files, and test whether attention matters."""
-    _exit_with(wsi_pipeline.explain(ids or [], annotations=annotations, retention=retention, slide_folder=slides, **flags))
+    _exit_with(
+        wsi_pipeline.explain(ids or [], annotations=annotations, retention=retention, slide_folder=slides, **flags)
+    )
 
 
 @app.command()
@@ -188,7 +190,9 @@ def settings(**flags: Any) -> None:
 
 @app.command()
 def download(
-    names: Annotated[list[str] | None, Argument(metavar="[EXTRACTORS]...", help="The encoders to fetch. Default: resnet50.")] = None,
+    names: Annotated[
+        list[str] | None, Argument(metavar="[EXTRACTORS]...", help="The encoders to fetch. Default: resnet50.")
+    ] = None,
     extractor: Annotated[list[str] | None, Option(hidden=True)] = None,
 ) -> None:
     """Fetch encoders' weights now, for compute nodes with no network."""

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -21,16 +20,20 @@ from wsi_pipeline.stages.explain.attending import SlideAttention
 from wsi_pipeline.stages.explain.heatmap import Backdrop, TileMap
 from wsi_pipeline.stages.explain.pixels import read_backdrop, read_top_tiles
 from wsi_pipeline.stages.extract.store import COORDS
+from wsi_pipeline.stages.slides.finding import SlideFile
+from wsi_pipeline.stages.slides.location import Location
 
 USUAL_MPP = 0.5
+Where = SlideFile | str | None
+"""A slide that the user has just named, or the roster's note of one."""
 
 
-def slide_at(location: str | None, expected: str | None) -> Path | None:
+def slide_at(location: Where, expected: str | None) -> Location | None:
     """Return what a reader opens, if a slide is there and has the `expected` fingerprint. None takes any."""
     with suppress(OSError, PipelineError):
-        for slide in find_slides([location])[:1] if location else ():
-            if expected is None or fingerprint(slide)[1] == expected:
-                return slide.path
+        slide = find_slides([location])[0] if isinstance(location, str) else location
+        if slide and (expected is None or fingerprint(slide)[1] == expected):
+            return slide.path
     return None
 
 
@@ -48,7 +51,7 @@ class Scene:
     folder: OutputFolder
     id: str
     store: Store
-    last_seen: str | None = None
+    last_seen: Where = None
 
     @property
     def origin(self) -> tuple[int, int]:
@@ -65,7 +68,7 @@ class Scene:
         return self.store.fingerprint if isinstance(self.store, ExtractedStore) else None
 
     @cached_property
-    def file(self) -> Path | None:
+    def file(self) -> Location | None:
         """The slide's file, if it is there and is still the one that the features came from."""
         return slide_at(self.last_seen, self.fingerprint) if self.in_slide_pixels else None
 

@@ -6,21 +6,22 @@ from dataclasses import replace
 from functools import cached_property
 
 from wsi_pipeline.inputs.identity import fingerprint
-from wsi_pipeline.inputs.scenes import Scene, slide_at
+from wsi_pipeline.inputs.scenes import Scene, Where, slide_at
 from wsi_pipeline.inputs.sources import find_slides
 from wsi_pipeline.records.config import PathLike
 from wsi_pipeline.records.slides import Store
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.stages.errors import PipelineError
+from wsi_pipeline.stages.slides.finding import SlideFile
 
 
 class Whereabouts:
     def __init__(self, given: PathLike | None) -> None:
         self._given = {slide.id: slide for slide in find_slides([given])} if given else {}
 
-    def find(self, slide: str, expected: str | None, last_seen: Mapping[str, str]) -> str | None:
+    def find(self, slide: str, expected: str | None, last_seen: Mapping[str, str]) -> Where:
         """Return where to look for a slide. Imported features have no `expected` fingerprint, and go by the name."""
-        named = str(self._given[slide].path) if slide in self._given else None
+        named = self._given.get(slide)
         if not expected:
             return named
         if not self._given:
@@ -33,10 +34,10 @@ class Whereabouts:
         return replace(scene, last_seen=self.find(slide, scene.fingerprint, last_seen))
 
     @cached_property
-    def _by_content(self) -> dict[str, str]:
+    def _by_content(self) -> dict[str, SlideFile]:
         """Finds slides that were renamed too."""
         found = {}
         for slide in self._given.values():
             with suppress(OSError, PipelineError):
-                found[fingerprint(slide)[1]] = str(slide.path)
+                found[fingerprint(slide)[1]] = slide
         return found

@@ -12,6 +12,7 @@ from wsi_pipeline.inputs.attending import Attender
 from wsi_pipeline.inputs.scenes import Scene
 from wsi_pipeline.records.runs import Maps
 from wsi_pipeline.runner.files import write_atomic
+from wsi_pipeline.runner.step import ensure
 from wsi_pipeline.stages.cohort.samples import Sample
 from wsi_pipeline.stages.evaluate.drawing import picture
 from wsi_pipeline.stages.evaluate.predictions import Part, Row
@@ -23,7 +24,6 @@ from wsi_pipeline.stages.explain.verdicts import verdict
 from wsi_pipeline.stages.tables import write_csv
 from wsi_pipeline.steps.derived import DerivedStep
 from wsi_pipeline.steps.evidence import EvidenceStep
-from wsi_pipeline.runner.step import ensure
 
 
 @dataclass(frozen=True)
@@ -77,11 +77,18 @@ class AttentionStep(MapsStep):
         figure = heatmap_figure(tiles, title, self.regions.get(scene.id), evidence)
         write_atomic(partial / "attention" / f"{scene.id}.png", picture(figure))
         if scene.in_slide_pixels:
-            objects = attention_geojson(tiles.coords, tiles.footprint, attention.weights, tiles.ranks, scene.origin, attention.evidence_columns())
+            objects = attention_geojson(
+                tiles.coords,
+                tiles.footprint,
+                attention.weights,
+                tiles.ranks,
+                scene.origin,
+                attention.evidence_columns(),
+            )
             write_atomic(partial / "attention" / f"{scene.id}.geojson", json.dumps(objects))
         for name, content in scene.top_tiles(attention):
             write_atomic(partial / "top-tiles" / scene.id / name, content)
-        return None if scene.file else "The slide's file is not at hand, so there are no tile pictures; --slides FOLDER finds it"
+        return None if scene.file else "The slide's file is not at hand, so there are no tile pictures (try --slides)"
 
 
 class SideBySideStep(MapsStep):

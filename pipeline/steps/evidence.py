@@ -53,6 +53,8 @@ class EvidenceStep(DerivedStep[Evidence]):
         here = Stored(self.place, stored.record)
         weights, *evidence = np.load(io.BytesIO(here.read(f"{RECORDS}/{self.name}.npy"))).T
         stores = {slide: self.run.bags.store(slide) for slide in self.sample.slides}
-        layouts = {slide: (each.record.tiles, stored_coords(each), each.record.footprint) for slide, each in stores.items()}
+        layouts = {
+            slide: (each.record.tiles, stored_coords(each), each.record.footprint) for slide, each in stores.items()
+        }
         found = by_slide(layouts, weights, dict(zip(stored.record.names, evidence, strict=True)))
         return {slide.id: slide for slide in found}

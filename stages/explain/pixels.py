@@ -2,13 +2,13 @@
 
 import io
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from wsi_pipeline.stages.explain.attending import SlideAttention
 from wsi_pipeline.stages.explain.heatmap import Backdrop
+from wsi_pipeline.stages.slides.location import Location
 from wsi_pipeline.stages.slides.opening import open_slide
 from wsi_pipeline.stages.slides.overview import read_overview
 from wsi_pipeline.stages.slides.tiles import open_tile_plane, read_tile
@@ -16,14 +16,14 @@ from wsi_pipeline.stages.slides.tiles import open_tile_plane, read_tile
 BACKDROP_SIDE, TOP_TILES = 1024, 8
 
 
-def read_backdrop(file: Path, mpp: float) -> Backdrop:
+def read_backdrop(file: Location, mpp: float) -> Backdrop:
     with open_slide(file) as slide:
         overview = read_overview(slide, mpp, mpp * max(slide.bounds[2:]) / BACKDROP_SIDE)
     height, width = np.array(overview.pixels.shape[:2]) * overview.downsample
     return Backdrop(overview.pixels, (*overview.origin, width, height))
 
 
-def read_top_tiles(file: Path, attention: SlideAttention, side: int) -> Iterator[tuple[str, bytes]]:
+def read_top_tiles(file: Location, attention: SlideAttention, side: int) -> Iterator[tuple[str, bytes]]:
     """Yield the file name and JPEG of each of the most attended tiles."""
     if attention.coords is not None and attention.footprint:
         with open_slide(file) as slide, open_tile_plane(slide, attention.footprint, side, "exact") as plane:
