@@ -27,6 +27,7 @@ class Slide(ABC):
     """An open brightfield slide. Reading is safe from several threads."""
 
     reader: str
+    warnings: tuple[str, ...] = ()
     is_plain_tiff: bool
     """Whether each level is one TIFF page with no offset, so that its stored tiles can be read directly."""
 
