@@ -29,7 +29,7 @@ from wsi_pipeline.stages.cohort.covariates import one_each
 from wsi_pipeline.stages.cohort.splits import make_splits
 from wsi_pipeline.stages.evaluate.effects import effect_rows
 from wsi_pipeline.stages.evaluate.intervals import Z, above_chance, inflation_of, paired_difference, summarise
-from wsi_pipeline.stages.evaluate.parts import fold_outputs, held_out_parts
+from wsi_pipeline.stages.evaluate.parts import CrossValidated, fold_outputs
 from wsi_pipeline.stages.evaluate.predictions import Predictions
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 from wsi_pipeline.stages.tasks.survival.risks import high_risk, log_rank
@@ -64,7 +64,7 @@ def cross_validate(cohort, bags, settings, seed):
 
 
 def predictions_of(cohort, splits, outputs, settings):
-    parts = held_out_parts(TASKS[cohort.task], cohort, splits, outputs, settings.evidence)
+    parts = CrossValidated(TASKS[cohort.task], cohort, splits, outputs, settings.evidence).parts()
     return Predictions(parts, cohort.classes, cohort.level, True, True, 0.9, cohort.covariates)
 
 

@@ -9,6 +9,10 @@ class UsageError(PipelineError):
     """The call itself is wrong: a flag, a setting, a table or a folder. Exit status 2."""
 
 
+class Diverged(UsageError):
+    """Training's loss is no longer finite."""
+
+
 class SlideError(PipelineError):
     """One slide cannot be processed. The others go on, and the exit status is 1."""
 

@@ -1,12 +1,15 @@
 """The base of every stage's settings."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 
 def _comma_separated(value: Any) -> Any:
-    items = value if isinstance(value, list | tuple) else [part.strip() for part in str(value).split(",")]
+    if isinstance(value, str | int | float):
+        value = [part.strip() for part in str(value).split(",")]
+    items = value if isinstance(value, Iterable) else [value]
     return tuple(dict.fromkeys(item for item in items if item != ""))
 
 

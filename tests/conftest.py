@@ -83,3 +83,10 @@ def inline(monkeypatch):
 @pytest.fixture
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def uncharted(monkeypatch):
+    """Leave the charts out of this process's reports. They take longer than a small training."""
+    sections = ("estimates", "charts", "learning", "maps")
+    monkeypatch.setattr("wsi_pipeline.steps.pages.report.run_charts", lambda run: {name: [] for name in sections})

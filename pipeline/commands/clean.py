@@ -11,25 +11,32 @@ from wsi_pipeline.inputs.places import EARLIER, slide_place, store_at
 from wsi_pipeline.inputs.roster import read_roster
 from wsi_pipeline.inputs.runs import open_run, run_places
 from wsi_pipeline.inputs.set_choice import choose_set
+from wsi_pipeline.records.base import Sealed
 from wsi_pipeline.records.config import Config, Overrides, build_settings, given_values, read_configs
-from wsi_pipeline.records.runs import Report, RunRecord
+from wsi_pipeline.records.runs import RunRecord
 from wsi_pipeline.records.settings import Settings
 from wsi_pipeline.records.slides import Store, Tiles, Tissue
 from wsi_pipeline.runner.console import say, size, table
+from wsi_pipeline.runner.files import read_record
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.job import running_jobs
 from wsi_pipeline.stages.errors import UsageError
-from wsi_pipeline.steps.derived import derived_place
+from wsi_pipeline.steps.derived import RECORDS
 
 KEY = "[0-9a-f]" * 12 + "*"
 IN_A_STORE = r"(zarr\.json|progress\.json|(features|coords)/(zarr\.json|c\.\d+\.0))|.*\.partial"
 IN_A_RUN = (
     r"((model|folds)/)?(fold-\d+\.(safetensors|json|checkpoint)|signatures\.npy|(cohort|slides)\.safetensors|model\.json"
-    r"|run\.json|embeddings\.npz|metrics\.json|report\.html|(predictions|comparison|screen|effects|survival_curves)\.csv"
+    r"|run\.json|metrics\.json|report\.html|(predictions|comparison|survival_curves)\.csv"
     r"|(retention|annotations)\.(csv|png))(\.partial)?|\.derived/[^/]*\.json"
 )
+TOP_TILE = r"top-tiles/.*/\d+_x-?\d+_y-?\d+\.jpg"
 
 Group = tuple[Path, str, list[Path]]
+
+
+class _AnyResult(Sealed):
+    checksummed = False  # Its checksum also covers the fields of its own kind.
 
 
 @spelled_out
@@ -66,25 +73,20 @@ def _named(folder: OutputFolder, settings: Settings) -> Iterator[Group]:
         yield path, "named with --features", [file for store in stores for file in _matching(store, IN_A_STORE)]
     if settings.name:
         run = open_run(folder, settings.name)
-        slides = set(run.record.stamps)
-        maps = [file for file in _matching(run.path / "attention", r"[^/]*\.(csv|png|geojson)") if file.stem in slides]
-        tiles = [
-            file
-            for file in _matching(run.path / "top-tiles", r".*/\d+_x-?\d+_y-?\d+\.jpg")
-            if file.parent.name in slides
-        ]
-        report = derived_place(run, "report").read_record(Report)
-        figures = [
-            file for file in _matching(run.path, "figures/.*") if report and f"figures/{file.name}" in report.files
-        ]
-        yield run.path, "named with --name", _matching(run.path, IN_A_RUN) + maps + tiles + figures
+        derived = [read_record(path, _AnyResult) for path in run.path.glob(f"{RECORDS}/*.json")]
+        listed = {run.path / name for record in (run.record, *derived) if record for name in record.files}
+        # Format 1 listed no maps.
+        maps = [*_matching(run.path, r"attention/[^/]*\.(csv|png|geojson)"), *_matching(run.path, TOP_TILE)]
+        listed |= {file for file in maps if {file.stem, file.parent.name} & run.record.stamps.keys()}
+        files = sorted({*_matching(run.path, IN_A_RUN), *listed.intersection(_matching(run.path, ".*"))})
+        yield run.path, "named with --name", files
 
 
 def _unfinished(folder: OutputFolder) -> Iterator[Group]:
     for path in sorted(folder.root.glob(f"features/*-{KEY}/*.zarr.partial")):
         yield path, "unfinished features; a rerun would resume them", _matching(path, IN_A_STORE)
     for path in sorted([*folder.root.glob(f"checkpoints/{KEY}"), *folder.runs.glob("*.partial")]):
-        yield path, "unfinished training; a rerun would resume it", _matching(path, IN_A_RUN)
+        yield path, "unfinished training, trials or members of auto; a rerun would use them", _matching(path, IN_A_RUN)
     for path in sorted(folder.locks.glob("*.partial")):
         yield path, "half-written files", _matching(path, ".*")
     for stage, suffixes in (("tissue", "json|geojson|jpg"), ("tiles", "json|npy")):  # as format 1 left them

@@ -23,7 +23,7 @@ from wsi_pipeline.steps.report import ensure_report
 
 @spelled_out
 def compare(*, config: Config = None, settings: Overrides = None, **flags: Unpack[Comparing]) -> Result:
-    """Train several aggregators on the same folds, and compare each with the first."""
+    """Train several aggregators on the same folds, and compare each with the first. `linear` is the floor."""
     chosen = load_settings(config, settings, flags)
     name, models = checked_name(chosen.name or "compare", "--name"), plan_comparison(chosen)
     refuse_shard(chosen.jobs.shard)
@@ -61,6 +61,8 @@ def plan_comparison(settings: Settings) -> dict[str, dict[str, Settings]]:
         raise UsageError("Two of the classes to compare have one name. Rename one of them.")
     if not models:
         raise UsageError("Say what to compare: --aggregators a,b,c (or all), or a --config with [compare.variants].")
+    if asked.floor:
+        models.setdefault("linear", {"aggregator": "linear"})
     seeds, plans = asked.seeds or (settings.train.seed,), {}
     for model, overrides in models.items():
         names = flatten(overrides, f"variant {model}")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from wsi_pipeline.commands.result import Result
 from wsi_pipeline.commands.slidework import SlideWork
-from wsi_pipeline.commands.training import folds_left, training_steps
+from wsi_pipeline.commands.training import folds_left
 from wsi_pipeline.inputs.experiment import plan_experiments
 from wsi_pipeline.inputs.feature_sets import open_set
 from wsi_pipeline.runner.console import say, table
@@ -25,7 +25,7 @@ def foretell(work: SlideWork, trainings: Mapping[str, str]) -> Result:
             print(f"{run}: would train on the result, unless the folds turn out to be cached.")
         else:
             experiments = plan_experiments(open_set(work.folder, name, work.done()), {run: work.settings})
-            folds = folds_left(training_steps(work.folder, experiments))
+            folds = folds_left(work.folder, experiments)
             why = ": none is stored for these features, labels and settings" * bool(folds)
             print(f"{run}: {len(folds)} folds to train{why}.")
     return Result(work.folder.root, list(work.states.values()))

@@ -91,11 +91,9 @@ class Importer:
         elif misfit := self._misfit(identity := self._identity_of(bag)):
             return SlideState(slide, "failed", message=misfit)
         else:
-            self._identity, step = (
-                identity,
-                ImportStep(self._folder, self.feature_set, slide, bag_keys(bag)[1], identity),
-            )
-            self.written += ensure(step, bag).fresh
+            self._identity, (fingerprint, source) = identity, bag_keys(bag)
+            step = ImportStep(self._folder, self.feature_set, slide, source, identity)
+            self.written += ensure(step, bag, fingerprint).fresh
         self.displaced += [slide] * bool(earlier and not step.accepts(earlier))
         return state
 

@@ -73,6 +73,7 @@ class Labelled(OfARun, Stored, Jobs, total=False):
     order: str | Sequence[str] | None
     ignore: str | Sequence[str] | None
     where: str | Sequence[str] | None
+    exclude_slides: PathLike | None
     task: str | None
     time: str | None
     event: str | None
@@ -96,6 +97,7 @@ class Training(Labelled, Extractor, total=False):
     splits: PathLike | None
     allow_patient_overlap: bool | None
     epochs: int | None
+    final: bool | None
     seed: int | None
 
 

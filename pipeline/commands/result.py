@@ -5,18 +5,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from wsi_pipeline.inputs.runs import EMBEDDINGS, Run
+from wsi_pipeline.inputs.runs import CANDIDATES, EMBEDDINGS, FINAL, Run
+from wsi_pipeline.records.runs import Derived
 from wsi_pipeline.runner.console import say, shown, table
 from wsi_pipeline.stages.errors import UsageError
+from wsi_pipeline.stages.evaluate.choosing import used_text
 from wsi_pipeline.stages.evaluate.comparison import comparison_cells
 from wsi_pipeline.stages.evaluate.predictions import Row
 from wsi_pipeline.stages.evaluate.results import prediction_rows
+from wsi_pipeline.steps.derived import derived_place
 from wsi_pipeline.steps.slide_state import SlideState
 
 if TYPE_CHECKING:
     import pandas
 
-LISTED = ("comparison.csv", "screen.csv", EMBEDDINGS, "predictions.csv", "effects.csv")
+LISTED = ("comparison.csv", "screen.csv", EMBEDDINGS, "predictions.csv", "effects.csv", CANDIDATES)
 
 
 @dataclass
@@ -70,7 +73,10 @@ def announce(result: Result, run: Run, members: Sequence[Run] = ()) -> None:
             alone, gain = metrics[run.task.headline], scores["gain"][f"over_{source}"][run.task.headline]
             gained = _estimate(gain["mean"], gain["ci95"]) + ("" if gain["p"] is None else f", p = {gain['p']:.2g}")
             say(f"  {source + ' alone':<18} {_estimate(alone['mean'], alone['ci95'])}; both gain {gained}")
-    files = [name for name in LISTED if name in record.files] + ["model"] * bool(record.parts) + ["report.html"]
+    for part in (part for part in record.parts if part.candidates):
+        say(f"Fold {part.name} uses {used_text(part.candidates)}.")
+    models = ["model"] * bool(record.parts) + [FINAL] * bool(derived_place(run, FINAL).read_record(Derived))
+    files = [*(name for name in LISTED if name in record.files), *models, "report.html"]
     say("Results:" + "".join(f"\n  {shown(run.path / name)}" for name in files))
 
 

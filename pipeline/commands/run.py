@@ -13,6 +13,7 @@ from wsi_pipeline.commands.train import train_named
 from wsi_pipeline.inputs.experiment import load_cohort
 from wsi_pipeline.inputs.feature_sets import open_set
 from wsi_pipeline.inputs.sources import Slides, find_slides, listed
+from wsi_pipeline.inputs.trials import trials_of
 from wsi_pipeline.records.config import Config, Overrides, PathLike, load_settings
 from wsi_pipeline.records.roster import Stage
 from wsi_pipeline.records.settings import Settings
@@ -48,8 +49,9 @@ def run(
             check_screen(chosen)
         else:
             cohort = load_cohort(chosen, [slide.id for slide in found])
-            make_splits(TASKS[cohort.task], cohort, chosen.split, chosen.train.seed)
-        if code := chosen.network.located().code:  # A typing error must not wait for days of extraction.
+            make_splits(TASKS[cohort.task], cohort, chosen.split, chosen.train.seed, chosen.labels)
+        trials_of(chosen)  # A typing error must not wait for days of extraction.
+        if code := chosen.network.located().code:
             from wsi_pipeline.stages.aggregate.networks.own import class_and_options
 
             class_and_options(code, chosen.network)

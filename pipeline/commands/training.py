@@ -1,13 +1,13 @@
 """The training that `train`, `run`, `compare` and screens share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from wsi_pipeline.commands.result import Result
 from wsi_pipeline.inputs.experiment import Experiment
 from wsi_pipeline.inputs.feature_sets import FeatureSet, open_set
 from wsi_pipeline.inputs.roster import claim_for_training
-from wsi_pipeline.inputs.runs import Run
+from wsi_pipeline.inputs.runs import FINAL, Run
 from wsi_pipeline.inputs.set_choice import choose_set
 from wsi_pipeline.records.runs import Account, RunRecord
 from wsi_pipeline.records.settings import Settings
@@ -16,9 +16,11 @@ from wsi_pipeline.runner.engines.worker import Crash
 from wsi_pipeline.runner.files import remove
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.job import Job
-from wsi_pipeline.runner.step import ensure, find_anywhere
+from wsi_pipeline.runner.step import adopt, ensure
 from wsi_pipeline.stages.errors import PipelineError, listing
+from wsi_pipeline.steps.final import FinalStep, on_all_patients
 from wsi_pipeline.steps.fold import FoldStep, OutOfMemory
+from wsi_pipeline.steps.merged_fold import fold_steps
 from wsi_pipeline.steps.report import ensure_report
 from wsi_pipeline.steps.run_step import account_of
 from wsi_pipeline.steps.slide_state import SlideState, left_behind
@@ -39,13 +41,9 @@ def stored_features(job: Job, settings: Settings) -> tuple[Result, FeatureSet, l
     return result, features, left_behind(job.folder, name, list(features.stores))
 
 
-def training_steps(folder: OutputFolder, experiments: Sequence[Experiment]) -> list[TrainingStep]:
-    return [TrainingStep(folder, each.name, each.key, each) for each in experiments]
-
-
-def folds_left(steps: Sequence[TrainingStep]) -> list[FoldStep]:
-    distinct = {step.experiment.model_key: step for step in steps if not find_anywhere(step)}
-    return [fold for step in distinct.values() for fold in step.folds if not find_anywhere(fold)]
+def folds_left(folder: OutputFolder, experiments: Iterable[Experiment]) -> list[FoldStep]:
+    folds = (fold for each in experiments for step in fold_steps(folder, each) for fold in step.left())
+    return list({fold.subject: fold for fold in folds}.values())
 
 
 def train_all(
@@ -56,30 +54,60 @@ def train_all(
     reports: bool = True,
 ) -> tuple[dict[str, Trained], list[str]]:
     """Return the runs that were finished, and why the others were not. One model's failure stops no other."""
-    steps, failures, failed, trained = training_steps(job.folder, experiments), dict[str, str](), 0, {}
+    steps, trained = [TrainingStep(job.folder, each.name, each.key, each) for each in experiments], {}
     for step in steps:
         _tell_changes(step)
-    folds = folds_left(steps)
+    cached = {step.name: adopt(step) for step in steps}
+    failures = _train_folds(job, experiments, [each for each in experiments if not cached[each.name]], features)
+    for step, experiment in zip(steps, experiments, strict=True):
+        if not cached[step.name] and any(each.model_key in failures for each in experiment.trained):
+            continue
+        account = account_of(features.stores, states, experiment.cohort, experiment.warnings)
+        stored = cached[step.name] or ensure(step, features, account)
+        trained[step.name] = Trained(run := Run(job.folder, stored, experiment.settings.network.code), account)
+        _drop_checkpoints(job.folder, [experiment])
+        if reports:
+            ensure_report(run, account)
+        if experiment.settings.final:
+            failures |= _fit_final(job, run, experiment, features)
+    return trained, list(failures.values())
+
+
+def _train_folds(
+    job: Job, asked: Sequence[Experiment], unfinished: Sequence[Experiment], features: FeatureSet, title: str = "Folds"
+) -> dict[str, str]:
+    """Return why models failed, by their keys."""
+    folds, failures, failed = folds_left(job.folder, unfinished), dict[str, str](), 0
     for experiment in {fold.experiment.model_key: fold.experiment for fold in folds}.values():
         _try_own_aggregator(experiment, features)
-    with ProgressDisplay("Folds", len(folds)) as display:
+    with ProgressDisplay(title, len(folds)) as display:
         for fold, outcome in job.engines.share(folds, display.event):
             if went_wrong := isinstance(outcome, Crash | OutOfMemory):
                 failures.setdefault(fold.experiment.model_key, _failure(fold, outcome, features))
                 failed += 1
             display.finish(fold.label, "failed" if went_wrong else outcome, went_wrong)
-    cached = sum(len(step.folds) for step in steps) - len(folds)
-    say(f"Folds: {len(folds) - failed} computed, {cached} cached{f', {failed} failed' if failed else ''}.")
-    for step in (step for step in steps if step.experiment.model_key not in failures):
-        account = account_of(features.stores, states, step.experiment.cohort, step.experiment.warnings)
-        trained[step.name] = Trained(
-            Run(job.folder, ensure(step, features, account), step.experiment.settings.network.code), account
-        )
-        with job.folder.lock("runs"):  # Another job may be copying a fold from there.
-            remove(job.folder.checkpoints(step.experiment.model_key))
-        if reports:
-            ensure_report(*trained[step.name])
-    return trained, list(failures.values())
+    total = sum({each.model_key: len(each.splits) for experiment in asked for each in experiment.trained}.values())
+    say(f"{title}: {len(folds) - failed} computed, {total - len(folds)} cached{f', {failed} failed' * bool(failed)}.")
+    return failures
+
+
+def _fit_final(job: Job, run: Run, experiment: Experiment, features: FeatureSet) -> dict[str, str]:
+    if adopt(step := FinalStep(job.folder, run, FINAL, "")):
+        return {}
+    candidates = experiment.trained  # `clean` may have removed their folds, which know the best epochs.
+    if folds_left(job.folder, candidates) and (failures := _train_folds(job, candidates, candidates, features)):
+        return failures
+    final = on_all_patients(job.folder, experiment)
+    if not (failures := _train_folds(job, [final], [final], features, "Final model")):
+        ensure(step, experiment, final)
+        _drop_checkpoints(job.folder, [final, *final.trained])
+    return failures
+
+
+def _drop_checkpoints(folder: OutputFolder, experiments: Iterable[Experiment]) -> None:
+    with folder.lock("runs"):  # Another job may be copying a fold from there.
+        for experiment in experiments:
+            remove(folder.checkpoints(experiment.model_key))
 
 
 def raise_failures(failures: Sequence[str]) -> None:

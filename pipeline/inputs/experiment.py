@@ -2,28 +2,36 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from statistics import median
 
 from wsi_pipeline.inputs.feature_sets import FeatureSet
 from wsi_pipeline.inputs.plans import VERSIONS
+from wsi_pipeline.inputs.trials import trials_of
 from wsi_pipeline.records.base import digest
+from wsi_pipeline.records.config import Values
 from wsi_pipeline.records.models import Features
 from wsi_pipeline.records.settings import Modelling
 from wsi_pipeline.runner.console import say, warn
 from wsi_pipeline.stages.cohort.covariates import describe_covariates, with_covariates
 from wsi_pipeline.stages.cohort.labels import describe_cohort, read_cohort
-from wsi_pipeline.stages.cohort.samples import Cohort, Split
+from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
 from wsi_pipeline.stages.cohort.splits import make_splits
 from wsi_pipeline.stages.errors import UsageError, listing
 from wsi_pipeline.stages.evaluate.combining import giveaways
+from wsi_pipeline.stages.evaluate.parts import CrossValidated, Outputs
 from wsi_pipeline.stages.evaluate.sites import SIGNIFICANT, site_dependence
 from wsi_pipeline.stages.tasks.catalogue import TASKS, Task, task_for
 
 
 @dataclass(frozen=True)
 class Experiment:
+    """With `candidates`, no fold of it is trained: each is the average, or the best, of theirs.
+
+    `varied` are the settings that set a candidate apart. The failure of a `trial` to converge stops nothing.
+    """
+
     name: str
     settings: Modelling
     features: Features
@@ -32,14 +40,35 @@ class Experiment:
     splits: tuple[Split, ...]
     typical_tiles: int
     warnings: tuple[str, ...]
+    candidates: tuple["Experiment", ...] = ()
+    varied: Values = field(default_factory=dict)
+    trial: bool = False
 
     @property
     def task(self) -> Task:
         return TASKS[self.cohort.task]
 
+    @property
+    def averages(self) -> bool:
+        return bool(self.settings.network.members())
+
+    @property
+    def trained(self) -> list["Experiment"]:
+        """Itself, or else those of its candidates, and of theirs, whose folds are trained."""
+        return [leaf for each in self.candidates for leaf in each.trained] or [self]
+
+    def validation(self, fold: int) -> list[Sample]:
+        return [self.cohort.samples[index] for index in self.splits[fold].validation]
+
+    def cross_validated(self, outputs: Sequence[Outputs]) -> CrossValidated:
+        balanced = self.settings.train.balance != "none"
+        return CrossValidated(self.task, self.cohort, self.splits, outputs, self.settings.evidence, balanced)
+
     @cached_property
     def model_key(self) -> str:
         """Covers all that the trained weights depend on."""
+        if self.candidates:
+            return digest(VERSIONS["train"], self.averages, [each.model_key for each in self.candidates])
         data = [self.features.name, self.stamps, self.cohort.task, self.cohort.level, self.cohort.classes]
         rows = [[sample.for_training() for sample in self.cohort.samples], [asdict(split) for split in self.splits]]
         return digest(VERSIONS["train"], data, rows, self.settings.network.content(), self.settings.train.content())
@@ -80,17 +109,43 @@ def plan_experiments(features: FeatureSet, variants: Mapping[str, Modelling]) ->
     unplaced = sum(not features.stores[slide].has_coords for slide in slides)
     experiments = []
     for name, given in variants.items():
-        settings = given.model_copy(update={"train": given.train.for_bags(typical), "network": given.network.located()})
-        splits, warnings = make_splits(task, cohort, settings.split, settings.train.seed)
+        settings = given.model_copy(update={"network": given.network.located()})
+        splits, warnings = make_splits(task, cohort, settings.split, settings.train.seed, settings.labels)
         if unplaced and settings.network.uses_positions:
             warnings.append(f"{unplaced} slides have no tile coordinates; their stored order stands in for position.")
         described, stamps = features.describe(slides), features.stamps(slides)
-        experiments.append(
-            Experiment(name, settings, described, stamps, cohort, tuple(splits), typical, (*shared, *warnings))
-        )
+        plain = Experiment(name, settings, described, stamps, cohort, tuple(splits), typical, (*shared, *warnings))
+        experiments.append(_with_candidates(plain))
     for warning in dict.fromkeys(warning for experiment in experiments for warning in experiment.warnings):
         warn(warning)
     return experiments
+
+
+def _with_candidates(plain: Experiment) -> Experiment:
+    """Add the members of `auto`, or the trials of a search. `linear` chooses its one setting itself."""
+
+    def candidate(name: str, settings: Modelling, varied: Values, trial: bool) -> Experiment:
+        return _with_candidates(
+            replace(plain, name=f"{plain.name} {name}", settings=settings, varied=varied, trial=trial)
+        )
+
+    given = plain.settings
+    found = [
+        candidate(each.aggregator, given.model_copy(update={"network": each}), {"aggregator": each.aggregator}, False)
+        for each in given.network.members()
+    ]
+    if not found and not given.network.is_linear and (trials := trials_of(given)):
+        if not all(split.validation for split in plain.splits):
+            raise UsageError(
+                "[tune] chooses on validation patients, and a fold has none. Raise split.validation_share."
+            )
+        found = [candidate(f"trial {n}", own, values, True) for n, (values, own) in enumerate(trials, 1)]
+        found = list({each.model_key: each for each in reversed(found)}.values())[::-1]
+        if len(found) < len(trials):
+            say(f"{plain.name}: {len(trials)} trials give {len(found)} different models, and each is trained once.")
+    train = given.train.for_bags(plain.typical_tiles)
+    settings = given.model_copy(update={"train": train, "tune": given.tune if found else {}})
+    return replace(plain, settings=settings, candidates=tuple(found))
 
 
 def cohort_warnings(cohort: Cohort) -> list[str]:

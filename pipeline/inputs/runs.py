@@ -20,7 +20,7 @@ from wsi_pipeline.stages.evaluate.predictions import Predictions
 from wsi_pipeline.stages.tasks.catalogue import TASKS, Task
 from wsi_pipeline.stages.user_code import UserCode
 
-EMBEDDINGS = "embeddings.npz"
+EMBEDDINGS, CANDIDATES, FINAL = "embeddings.npz", "candidates.csv", "final"
 Members = dict[str, list["Run"]]
 """A comparison's runs by model, one for each seed."""
 

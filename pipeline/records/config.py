@@ -11,7 +11,7 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from wsi_pipeline.records.settings import ALIASES, Settings, Upstream
-from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS
+from wsi_pipeline.stages.aggregate.networks.settings import BUILT_IN
 from wsi_pipeline.stages.errors import UsageError
 from wsi_pipeline.stages.settings import StageSettings
 
@@ -74,10 +74,8 @@ def build_settings(*layers: Values) -> Settings:
         optional = name in FIELDS and type(None) in get_args(FIELDS[name].annotation)
         if optional and isinstance(value, str) and value.lower() in ("", "none"):
             value = None
-        section, _, field = name.rpartition(".")
-        if section and tree.get(section) is None:
-            tree[section] = {}
-        (tree[section] if section else tree)[field] = value
+        section, _, field = name.partition(".")
+        tree[section] = {**(tree.get(section) or {}), field: value} if field else value
     try:
         settings = Settings(**tree)
     except ValidationError as error:
@@ -91,7 +89,7 @@ def build_settings(*layers: Values) -> Settings:
         flatten(each, "a variant").get("network.aggregator", "all") for each in settings.compare.variants.values()
     ]
     chosen = {*(layer.get("network.aggregator", "all") for layer in layers), *settings.compare.aggregators, *variants}
-    if settings.network.model_extra and chosen <= {*AGGREGATORS, "all"}:
+    if settings.network.model_extra and chosen <= {*BUILT_IN, "all"}:
         raise _unknown(next(iter(settings.network.model_extra)))
     return settings
 
@@ -116,7 +114,7 @@ def recipes() -> list[str]:
 
 
 def _full_name(name: str, origin: str, bare: bool) -> str:
-    if name in FIELDS or name.startswith("slurm."):
+    if name in FIELDS or name.startswith(("slurm.", "tune.")):
         return name
     if name in SHORT_NAMES:
         return SHORT_NAMES[name]

@@ -68,6 +68,9 @@ def format_1_checksums(run: Path) -> Files:
 
 
 class Learning(Fields):
+    """`candidates` has a row for each model that a fold of `auto` or of a search could use."""
+
+    candidates: list[Json] = []
     history: list[Epoch] = []
     best_epoch: int | None = None
     device: str | None = None
@@ -75,7 +78,7 @@ class Learning(Fields):
 
 
 class Fold(Sealed, Learning):
-    """In format 1, only its folder said which training it belongs to."""
+    """In format 1, only its folder said which training it belongs to. A trial that diverged has no `model`."""
 
     model_key: str | None = None
     model: Json

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
@@ -12,7 +12,7 @@ from wsi_pipeline.stages.cohort.settings import LabelSettings, SplitSettings
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.extract.settings import ExtractSettings
 from wsi_pipeline.stages.segment.settings import SegmentSettings
-from wsi_pipeline.stages.settings import StageSettings
+from wsi_pipeline.stages.settings import CommaSeparated, StageSettings
 from wsi_pipeline.stages.slides.settings import SlideSettings
 from wsi_pipeline.stages.tile.settings import TileSettings
 
@@ -20,12 +20,16 @@ from wsi_pipeline.stages.tile.settings import TileSettings
 class JobSettings(StageSettings):
     """Where work runs. None of it changes a result."""
 
-    device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
-    workers: int | None = Field(None, ge=1)
-    scheduler: str | None = None
-    shard: str | None = None
-    stall_seconds: float = Field(900, gt=0)
-    read_ahead: bool | None = None
+    device: str = Field(
+        "auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$", description="Where models run: auto, cpu, mps, cuda or cuda:N."
+    )
+    workers: int | None = Field(None, ge=1, description="Local workers. By default there is one for each GPU.")
+    scheduler: str | None = Field(None, description="The address of a dask cluster to run on.")
+    shard: str | None = Field(None, description="I/N takes every Nth slide, starting from the Ith, counted from 0.")
+    stall_seconds: float = Field(
+        900, gt=0, description="A reader that makes no progress for this many seconds is replaced."
+    )
+    read_ahead: bool | None = Field(None, description="False keeps a worker to one slide at a time.")
 
     @field_validator("shard")
     @classmethod
@@ -37,16 +41,12 @@ class JobSettings(StageSettings):
 
 
 class CompareSettings(StageSettings):
-    aggregators: tuple[Aggregator, ...] = ()
-    seeds: tuple[int, ...] = ()
-    variants: dict[str, dict[str, Any]] = Field(default_factory=dict)
-
-    @field_validator("aggregators", "seeds", mode="before")
-    @classmethod
-    def _comma_separated(cls, value: Any) -> Any:
-        items = [part.strip() for part in str(value).split(",")] if isinstance(value, str | int) else value
-        items = [items] if isinstance(items, type) else items
-        return tuple(dict.fromkeys(item for item in items if item != ""))
+    aggregators: Annotated[tuple[Aggregator, ...], CommaSeparated] = Field(
+        (), description="The aggregators to compare, or all. The first is the reference."
+    )
+    seeds: Annotated[tuple[int, ...], CommaSeparated] = Field((), description="Repeat everything with each seed.")
+    variants: dict[str, dict[str, Any]] = Field({}, description="More models by name, each with its own settings.")
+    floor: bool = Field(True, description="Also train `linear`, as the score that a network has to beat.")
 
 
 class Upstream(StageSettings):
@@ -66,12 +66,21 @@ class Modelling(StageSettings):
     network: NetworkSettings = NetworkSettings()
     train: TrainSettings = TrainSettings()
     evidence: EvidenceSettings = EvidenceSettings()
+    tune: dict[str, Any] = Field({}, description="Values or ranges of settings, to choose among inside each fold.")
+    final: bool = Field(False, description="Also fit one model on all patients.")
+
+    def recorded(self) -> dict[str, dict[str, Any]]:
+        """Return the sections that a run and its model keep."""
+        sections = self.model_dump(mode="json", include=set(Modelling.model_fields) - {"final"})
+        return {name: values for name, values in sections.items() if values} | {"network": self.network.content()}
 
 
 class Naming(StageSettings):
-    out: Path = Path("wsi-out")
-    name: str | None = None
-    features: str | None = None
+    out: Path = Field(Path("wsi-out"), description="The output folder.")
+    name: str | None = Field(None, description="The run's folder under runs/. Unset, it is named after the aggregator.")
+    features: str | None = Field(
+        None, description="The stored feature set to use. It is needed only when there are several."
+    )
 
     @field_validator("out")
     @classmethod
@@ -84,7 +93,10 @@ class Settings(Modelling, Upstream, Naming):
 
     compare: CompareSettings = CompareSettings()
     jobs: JobSettings = JobSettings()
-    slurm: dict[str, Any] | None = None
+    slurm: dict[str, Any] | None = Field(
+        None,
+        description="Submit workers to Slurm. `jobs` is how many, and other keys go to dask-jobqueue's SLURMCluster.",
+    )
 
 
 # Any other setting is known by its own field name, as long as no two sections share it.

@@ -102,10 +102,10 @@ def adopt(step: Step[R], wait: bool = True) -> Stored[R] | None:
         return _reused(step)
 
 
-def withdraw(step: Step[R], wait: bool = True) -> None:
+def withdraw(step: Step[R], wait: bool = True, its_own_too: bool = False) -> None:
     """Clear the step's place of any result but its own, so that an outdated one cannot be taken for it."""
     with step.folder.lock(*step.subject, wait=wait), _moving(step):
-        if (record := step.place.read_record(step.kind)) is None or not step.accepts(record):
+        if its_own_too or (record := step.place.read_record(step.kind)) is None or not step.accepts(record):
             _vacate(step)
 
 

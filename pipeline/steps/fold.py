@@ -3,7 +3,7 @@
 import io
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,9 +18,10 @@ from wsi_pipeline.records.models import SIGNATURES, Fold, Learning
 from wsi_pipeline.runner.checkpoints import read_checkpoint, write_checkpoint
 from wsi_pipeline.runner.engines.worker import Worker, use_threads
 from wsi_pipeline.runner.files import write_atomic
-from wsi_pipeline.runner.step import Step, ensure
-from wsi_pipeline.runner.stored import Place
+from wsi_pipeline.runner.step import Step, ensure, find_anywhere
+from wsi_pipeline.runner.stored import Damaged, Place, Stored
 from wsi_pipeline.stages.aggregate.stopping import has_fitted
+from wsi_pipeline.stages.errors import Diverged
 from wsi_pipeline.stages.evaluate.familiarity import signature
 from wsi_pipeline.stages.evaluate.parts import fold_outputs
 from wsi_pipeline.stages.gpu_errors import is_out_of_memory
@@ -52,6 +53,10 @@ class FoldStep(Step[Fold]):
         return f"{self.experiment.name} fold {self.experiment.splits[self.fold].name}"
 
     @property
+    def weights(self) -> str:
+        return f"model/fold-{self.fold}.safetensors"
+
+    @property
     def place(self) -> Place:
         return Place(self.folder.checkpoints(self.experiment.model_key), f"folds/fold-{self.fold}.json")
 
@@ -60,7 +65,27 @@ class FoldStep(Step[Fold]):
         return "fold", self.experiment.model_key, str(self.fold)
 
     def accepts(self, record: Fold) -> bool:
-        return record.model_key in (None, self.experiment.model_key)
+        return record.model_key in (None, self.experiment.model_key) and (bool(record.model) or self.experiment.trial)
+
+    def left(self) -> "list[FoldStep]":
+        """Return the training that it still takes."""
+        return [] if find_anywhere(self) else [self]
+
+    @contextmanager
+    def finished(self) -> Iterator[Stored[Fold]]:
+        with self.folder.lock("runs"):  # It may lie in a run that is about to be renamed.
+            if not (fold := find_anywhere(self)):
+                raise Damaged(f"The result of {self.label} was damaged or removed just now. Run the command again.")
+            yield fold
+
+    def copy_to(self, root: Path) -> Fold:
+        with self.finished() as fold:
+            fold.copy_to(root)
+            return fold.record
+
+    def record(self) -> Fold:
+        with self.finished() as fold:
+            return fold.record
 
     def copies(self) -> Iterator[Place]:
         key = f'"model_key": "{self.experiment.model_key}"'.encode()
@@ -98,7 +123,13 @@ class FoldStep(Step[Fold]):
         if settings.network.is_linear:
             (model, inner), learnt = fit_linear(*inputs), Learning(device="cpu")
         else:
-            trainer = self._train(FoldTrainer(*inputs, worker.device), worker)
+            try:
+                trainer = self._train(FoldTrainer(*inputs, worker.device), worker)
+            except Diverged:
+                if not experiment.trial:
+                    raise
+                worker.send({"warning": f"{self.label} diverged, and is left out of the search."})
+                return Fold(model_key=experiment.model_key, model={}, outputs={})
             model, inner = trainer.best, {}
             learnt = Learning(history=trainer.history, best_epoch=trainer.best_epoch, device=worker.device)
         if self.fold == 0:  # They are the same for every fold, and here the bags are at hand.
@@ -107,7 +138,7 @@ class FoldStep(Step[Fold]):
             )
             write_atomic(partial / SIGNATURES, content.getvalue())
         state = {name: tensor.cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
-        write_atomic(partial / "model" / f"fold-{self.fold}.safetensors", safetensors.torch.save(state))
+        write_atomic(partial / self.weights, safetensors.torch.save(state))
         outputs = fold_outputs(experiment.task, model, split, bags) | inner
         return Fold(
             model_key=experiment.model_key,

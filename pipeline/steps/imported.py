@@ -40,17 +40,16 @@ class ImportStep(Step[Store]):
         earlier = earlier_folder(self.folder.feature_set(self.feature_set), self.slide)
         return earlier / other.stamp if other and not self.accepts(other) else None
 
-    def fill(self, partial: Path, bag: ForeignBag) -> ImportedStore:
-        assert self.identity
+    def fill(self, partial: Path, bag: ForeignBag, fingerprint: str) -> ImportedStore:
+        assert self.identity and self.source
         with np.errstate(over="ignore"):  # Another tool's values are never rounded.
             exact = (kind for kind in ("float16", "float32") if np.array_equal(bag.features.astype(kind), bag.features))
             writer = StoreWriter.create(partial, len(bag.features), bag.features.shape[1], next(exact, "float64"))
         writer.write(0, bag.features)
-        fingerprint, source = bag_keys(bag)
         return ImportedStore(
             **asdict(writer.finish(len(bag.features), bag.coords)),
             identity=self.identity,
-            source=source,
+            source=self.source,
             fingerprint=fingerprint,
             footprint=bag.footprint,
             slide_mpp=bag.slide_mpp,

@@ -31,10 +31,11 @@ def ensure_report(run: Run, account: Account | None = None, comparison: Sequence
     rows = list(comparison) or (last.comparison if last else run.record.table)
     explained = {name: chart for name in ("retention", "annotations") if (chart := _chart(run, name))}
     charts = {name: checksum(chart) for name, chart in explained.items()}
-    if anew:
-        withdraw(ReportStep(run.folder, run, "report", "anew"))
     basis = digest(VERSIONS["report"], run.name, account.model_dump(), rows, charts)
-    return ensure(ReportStep(run.folder, run, "report", basis), account, rows, explained).place.file("report.html")
+    step = ReportStep(run.folder, run, "report", basis)
+    if anew:
+        withdraw(step, its_own_too=True)
+    return ensure(step, account, rows, explained).place.file("report.html")
 
 
 def _chart(run: Run, name: str) -> bytes | None:

@@ -51,7 +51,7 @@ def account_of(
     with_features: Iterable[str], states: Sequence[SlideState], cohort: Cohort, warnings: Iterable[str]
 ) -> Account:
     """`states` may also cover slides that have no features."""
-    usable = set(with_features)
+    usable, used = set(with_features), {slide for sample in cohort.samples for slide in sample.slides}
     lost = [state for state in states if state.id not in usable]
     flow = Flow(
         given=len(usable) + len(lost),
@@ -59,7 +59,8 @@ def account_of(
         no_tissue=[state.id for state in lost if state.status == "no_tissue"],
         unfinished=[state.id for state in lost if state.status not in ("failed", "no_tissue")],
         unlabelled=list(cohort.without_label),
-        used=sum(len(sample.slides) for sample in cohort.samples),
+        excluded=sorted(usable - used - set(cohort.without_label)) if used else [],
+        used=len(used),
         labelled_without_features=list(cohort.without_features),
     )
     return Account(flow=flow, warnings=list(warnings))

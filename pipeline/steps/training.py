@@ -8,18 +8,18 @@ import numpy as np
 
 from wsi_pipeline.inputs.experiment import Experiment
 from wsi_pipeline.inputs.feature_sets import BagSource, FeatureSet
+from wsi_pipeline.inputs.runs import CANDIDATES
 from wsi_pipeline.inputs.saved_model import REFERENCE_FILE, SLIDES_FILE
 from wsi_pipeline.records.jobs import versions
-from wsi_pipeline.records.models import SIGNATURES, Described, Fold, Learning, ModelRecord, SavedFold
+from wsi_pipeline.records.models import SIGNATURES, Described, Learning, ModelRecord, SavedFold
 from wsi_pipeline.records.runs import Account, PartRecord, RunRecord
-from wsi_pipeline.records.settings import Modelling
 from wsi_pipeline.runner.files import write_atomic
-from wsi_pipeline.runner.step import find_anywhere
-from wsi_pipeline.runner.stored import Damaged, Stored, seal
+from wsi_pipeline.runner.stored import seal
 from wsi_pipeline.stages.evaluate.familiarity import Reference, signature
-from wsi_pipeline.stages.evaluate.parts import held_out_parts
 from wsi_pipeline.stages.evaluate.recognition import Members
+from wsi_pipeline.stages.tables import write_csv
 from wsi_pipeline.steps.fold import FoldStep
+from wsi_pipeline.steps.merged_fold import fold_steps
 from wsi_pipeline.steps.run_step import RunStep, write_tables
 
 
@@ -29,7 +29,7 @@ class TrainingStep(RunStep):
 
     @property
     def folds(self) -> list[FoldStep]:
-        return [FoldStep(self.folder, self.experiment, fold) for fold in range(len(self.experiment.splits))]
+        return fold_steps(self.folder, self.experiment)
 
     def accepts(self, record: RunRecord) -> bool:
         """Imported bags can come back under another encoder's name, which their model must then carry."""
@@ -37,16 +37,13 @@ class TrainingStep(RunStep):
 
     def fill(self, partial: Path, features: FeatureSet, account: Account) -> RunRecord:
         experiment, cohort, settings = self.experiment, self.experiment.cohort, self.experiment.settings
-        folds = [self._copy(step, partial) for step in self.folds]
-        task, outputs = experiment.task, [fold.record.outputs for fold in folds]
-        held_out = held_out_parts(
-            task, cohort, experiment.splits, outputs, settings.evidence, settings.train.balance != "none"
-        )
+        task, folds = experiment.task, [step.copy_to(partial) for step in self.folds]
+        held_out = experiment.cross_validated([fold.outputs for fold in folds]).parts()
         parts = [
             PartRecord.of(
                 found,
                 sizes={part: len(getattr(split, part)) for part in ("train", "validation", "test")},
-                **{name: getattr(fold.record, name) for name in Learning.model_fields},
+                **{name: getattr(fold, name) for name in Learning.model_fields},
             )
             for found, split, fold in zip(held_out, experiment.splits, folds, strict=True)
         ]
@@ -55,8 +52,7 @@ class TrainingStep(RunStep):
             level=cohort.level,
             classes=list(cohort.classes),
             features=experiment.features,
-            settings=settings.model_dump(mode="json", include=set(Modelling.model_fields))
-            | {"network": settings.network.content()},
+            settings=settings.recorded(),
             versions=versions(),
             covariates=list(cohort.covariates),
         )
@@ -80,7 +76,7 @@ class TrainingStep(RunStep):
         model = ModelRecord(
             **dict(described),
             folds=[
-                SavedFold(name=part.name, model=fold.record.model, confidence=part.confidence, combiner=part.combiner)
+                SavedFold(name=part.name, model=fold.model, confidence=part.confidence, combiner=part.combiner)
                 for part, fold in zip(held_out, folds, strict=True)
             ],
             trained_on=sorted(features.stores[slide].fingerprint for slide in experiment.stamps),
@@ -89,14 +85,9 @@ class TrainingStep(RunStep):
             extras=task.fit_extras(task.kept_rows(kept), cohort.classes, settings.evidence),
         )
         seal(partial / "model", "model.json", model)
+        if rows := [{"fold": part.name} | row for part in parts for row in part.candidates]:
+            write_atomic(partial / CANDIDATES, write_csv(rows))
         return write_tables(partial, record)
-
-    def _copy(self, step: FoldStep, partial: Path) -> Stored[Fold]:
-        with self.folder.lock("runs"):  # The fold may lie in another run.
-            if not (fold := find_anywhere(step)):
-                raise Damaged(f"The result of {step.label} was damaged or removed just now. Run the command again.")
-            fold.copy_to(partial)
-        return fold
 
     def _write_signatures(self, model: Path, of_bags: np.ndarray) -> None:
         """Keep what tells an unfamiliar bag, and what recognises a training slide."""

@@ -1,7 +1,7 @@
 """Models' outputs to parts, with their confidence."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,45 +28,73 @@ def fold_outputs(task: EvaluationTask, model: "Model", split: Split, bags: Bags)
     return {name: model.predict(bags.stream(indices)) for name, indices in rows.items()}
 
 
-def held_out_parts(
-    task: EvaluationTask,
-    cohort: Cohort,
-    splits: Sequence[Split],
-    outputs: Sequence[Outputs],
-    evidence: EvidenceSettings,
-    balanced: bool = True,
-) -> list[Part]:
-    """Return each fold's test predictions. Whatever is fitted for them is fitted on other patients."""
+def output_scale(task: EvaluationTask, outputs: Outputs) -> tuple[float, float]:
+    """Risks have no scale of their own. That of a model's training patients is taken off before models are pooled."""
+    if not task.confidence_needs_training:
+        return 0.0, 1.0
+    return float(np.mean(outputs["train"])), float(np.std(outputs["train"])) or 1.0
 
-    def scored(indices: Sequence[int], output: ArrayLike) -> Scored:
-        shaped = np.reshape(output, (len(indices), *np.shape(outputs[0]["test"])[1:]))
-        return task.scored(cohort.classes, [cohort.samples[index] for index in indices], shaped)
 
-    # Risks have no scale of their own, so that of each fold's training patients is taken off before folds are pooled.
-    pooled = task.confidence_needs_training and cohort.covariates
-    moves = [(float(np.mean(e["train"])), float(np.std(e["train"])) or 1.0) if pooled else (0.0, 1.0) for e in outputs]
-    parts = []
-    for fold, (split, own) in enumerate(zip(splits, outputs, strict=True)):
-        samples, output = [cohort.samples[index] for index in split.test], np.array(own["test"])
-        honest, alone, combiner = _honest_outputs(fold, splits, outputs, moves), {}, None
-        judged = scored(list(honest), list(honest.values()))
-        if not cohort.covariates:
-            training = scored(split.train, own["train"]) if task.confidence_needs_training else None
-            confidence = task.fit_confidence(training, scored(split.validation, own["validation"]), evidence.coverage)
-        elif not honest:
+@dataclass(frozen=True)
+class CrossValidated:
+    """The folds' outputs. `balanced` says whether their training weighted the classes."""
+
+    task: EvaluationTask
+    cohort: Cohort
+    splits: Sequence[Split]
+    outputs: Sequence[Outputs]
+    evidence: EvidenceSettings
+    balanced: bool = True
+
+    def parts(self) -> list[Part]:
+        """Return each fold's test predictions. Whatever is fitted for them is fitted on other patients."""
+        task, cohort, parts = self.task, self.cohort, []
+        moves = [output_scale(task, each) if cohort.covariates else (0.0, 1.0) for each in self.outputs]
+        for fold, (split, own) in enumerate(zip(self.splits, self.outputs, strict=True)):
+            samples, output, alone = [cohort.samples[index] for index in split.test], np.array(own["test"]), {}
+            honest = _honest_outputs(fold, self.splits, self.outputs, moves)
+            confidence, combiner, judged = self._fit(split, own, honest)
+            if combiner:
+                both, clinical = combiner.outputs(task, samples, output)
+                alone, output = {"slides": output, "covariates": clinical}, both
+            extras, rows = task.fit_extras(judged, cohort.classes, self.evidence), list(range(len(samples)))
+            kept = asdict(combiner) if combiner else None
+            parts.append(
+                Part(split.name, fold, samples, output, rows, confidence, extras=extras, alone=alone, combiner=kept)
+            )
+        return parts
+
+    def for_final(self, own: Outputs) -> tuple[Confidence, dict[str, Any] | None]:
+        """Return the confidence and combiner of a model of all patients. The folds stand in for its validation."""
+        honest: dict[int, np.ndarray] = {}
+        for split, outputs in zip(self.splits, self.outputs, strict=True):
+            centre, scale = output_scale(self.task, outputs)
+            honest |= dict(zip(split.test, (np.array(outputs["test"]) - centre) / scale, strict=True))
+        honest, (centre, scale) = dict(sorted(honest.items())), output_scale(self.task, own)
+        split = Split("all", tuple(range(len(self.cohort.samples))), tuple(honest), ())
+        as_its_own = [output * scale + centre for output in honest.values()]
+        confidence, combiner, _ = self._fit(split, {**own, "validation": as_its_own}, honest)
+        return confidence, asdict(combiner) if combiner else None
+
+    def _fit(
+        self, split: Split, own: Outputs, honest: Mapping[int, np.ndarray]
+    ) -> tuple[Confidence, Combiner | None, Scored]:
+        """Return a model's confidence, its combiner if there are covariates, and its `honest` rows as it gives them."""
+        task, coverage = self.task, self.evidence.coverage
+        if not self.cohort.covariates:
+            training = self._scored(split.train, own["train"]) if task.confidence_needs_training else None
+            confidence = task.fit_confidence(training, self._scored(split.validation, own["validation"]), coverage)
+            return confidence, None, self._scored(list(honest), list(honest.values()))
+        if not honest:
             raise UsageError("With one test set, --covariates needs validation patients. Raise split.validation_share.")
-        else:
-            fitting = sorted({*split.train, *split.validation})
-            combiner, combined = Combiner.fit(task, cohort, fitting, honest, moves[fold], balanced)
-            both, clinical = combiner.outputs(task, samples, output)
-            alone, output, judged = {"slides": output, "covariates": clinical}, both, scored(list(honest), combined)
-            confidence = task.fit_confidence(judged, judged, evidence.coverage)
-        extras, rows = task.fit_extras(judged, cohort.classes, evidence), list(range(len(samples)))
-        kept = asdict(combiner) if combiner else None
-        parts.append(
-            Part(split.name, fold, samples, output, rows, confidence, extras=extras, alone=alone, combiner=kept)
-        )
-    return parts
+        fitting = sorted({*split.train, *split.validation})
+        combiner, combined = Combiner.fit(task, self.cohort, fitting, honest, output_scale(task, own), self.balanced)
+        judged = self._scored(list(honest), combined)
+        return task.fit_confidence(judged, judged, coverage), combiner, judged
+
+    def _scored(self, indices: Sequence[int], output: ArrayLike) -> Scored:
+        shaped = np.reshape(output, (len(indices), *np.shape(self.outputs[0]["test"])[1:]))
+        return self.task.scored(self.cohort.classes, [self.cohort.samples[index] for index in indices], shaped)
 
 
 def _honest_outputs(

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
+from wsi_pipeline.stages.aggregate.networks.settings import MEMBERS, NetworkSettings
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.cohort.samples import Level
 from wsi_pipeline.stages.cohort.settings import SplitSettings
@@ -15,15 +15,21 @@ LINEAR = (
     "a generalised linear model of the bag's mean feature, with a ridge penalty chosen by four-fold cross-validation "
     "among each fold's training patients"
 )
+AUTO = (
+    f"auto is the mean output of {', '.join(MEMBERS)}, each trained on its own; within each fold, a member was left "
+    "out if it was clearly behind the best on the validation part."
+)
 
 
 @dataclass(frozen=True)
 class Method:
-    """One model. `name` is what a comparison calls it."""
+    """One model. `name` is what a comparison calls it, and `tune` what was searched over."""
 
     network: NetworkSettings
     train: TrainSettings
     name: str | None = None
+    tune: Mapping[str, Any] | None = None
+    is_final: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,13 +52,14 @@ def methods_paragraph(
     """`features` is from `features_text`. With no `design`, the one method is a saved model's, used on new slides."""
     sentences = [features]
     if design is None:
-        model = _model(methods[0])
-        sentences.append(
-            f"Predictions are the mean output of the cross-validation models of a previously trained {model}."
-        )
+        source = "the final model, fitted on all patients," if methods[0].is_final else "the cross-validation models"
+        output = "output" if methods[0].is_final else "mean output"
+        sentences.append(f"Predictions are the {output} of {source} of a previously trained {_model(methods[0])}.")
     else:
         sentences += [
             *_aggregation(task, methods, design.level),
+            *[AUTO] * any(method.network.members() for method in methods),
+            *dict.fromkeys(_search(method.tune) for method in methods if method.tune),
             _folds(design, not all(m.network.is_linear for m in methods)),
         ]
         if design.seeds > 1:
@@ -95,6 +102,14 @@ def _aggregation(task: ExplanationTask, methods: Sequence[Method], level: Level)
         f"One bag per {level} was aggregated by {', '.join(models)}, {training}."
         for training, models in models_by_training.items()
     ]
+
+
+def _search(tune: Mapping[str, Any]) -> str:
+    space = "; ".join(f"{name}: {values}" for name, values in tune.items())
+    return (
+        f"In place of any value stated here, a search ({space}) chose settings within each fold, by the score on its "
+        "validation part."
+    )
 
 
 def _training(task: ExplanationTask, train: TrainSettings) -> str:

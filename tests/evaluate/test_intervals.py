@@ -11,7 +11,7 @@ from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.cohort.samples import Cohort, Covariate, Sample, Split
 from wsi_pipeline.stages.evaluate.intervals import adjusted, inflation_of, summarise
 from wsi_pipeline.stages.evaluate.metrics import Scored
-from wsi_pipeline.stages.evaluate.parts import held_out_parts
+from wsi_pipeline.stages.evaluate.parts import CrossValidated
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 
@@ -106,11 +106,11 @@ def test_nothing_is_fitted_on_a_folds_own_outcomes_or_on_overfitted_scores():
         for s in splits
     ]
     evidence = EvidenceSettings(positive="b", sensitivity=0.8)
-    first = held_out_parts(CLASSES, cohort, splits, outputs, evidence)[0]
+    first = CrossValidated(CLASSES, cohort, splits, outputs, evidence).parts()[0]
     assert first.output.max() < 0.6
     changed = [replace(each, label="c") for each in samples[:30]] + samples[30:]
     changed[1] = replace(changed[1], covariates=(99.0,))
-    second = held_out_parts(CLASSES, replace(cohort, samples=tuple(changed)), splits, outputs, evidence)[0]
+    second = CrossValidated(CLASSES, replace(cohort, samples=tuple(changed)), splits, outputs, evidence).parts()[0]
     assert np.array_equal(first.output[2:], second.output[2:]) and first.extras == second.extras
 
 

@@ -21,8 +21,8 @@ class Ticket:
 
 
 class Placement:
-    def __init__(self, tasks: Iterable[Any]) -> None:
-        self._waiting = deque(map(Ticket, tasks))
+    def __init__(self, tasks: Iterable[Any], attempts: int = ATTEMPTS) -> None:
+        self._waiting, self._attempts = deque(map(Ticket, tasks)), attempts
         self._held: defaultdict[str, list[Ticket]] = defaultdict(list)
 
     @property
@@ -34,7 +34,7 @@ class Placement:
         while self._waiting:
             ticket = self._waiting[0]
             # The last tasks wait for whichever worker is free first.
-            plenty = len(self._waiting) > max(len(cores), expected)
+            plenty = (workers := max(len(cores), expected)) == 1 or len(self._waiting) > workers
             free = [name for name in cores if not self._held[name] or (plenty and self._fits(name, cores[name]))]
             if not free:
                 return
@@ -50,8 +50,8 @@ class Placement:
         held = self._held.pop(worker, [])
         for ticket in held:
             ticket.deaths += 1
-        self._waiting.extendleft(ticket for ticket in reversed(held) if ticket.deaths < ATTEMPTS)
-        return [ticket for ticket in held if ticket.deaths >= ATTEMPTS]
+        self._waiting.extendleft(ticket for ticket in reversed(held) if ticket.deaths < self._attempts)
+        return [ticket for ticket in held if ticket.deaths >= self._attempts]
 
     def _fits(self, worker: str, cores: int) -> bool:
         together = [*self._held[worker], self._waiting[0]]

@@ -1,13 +1,13 @@
 """One worker in a child process, so that one that crashes, hangs or loses its GPU is replaced and the job goes on."""
 
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 from wsi_pipeline.runner.engines.engine import AnyTask, Engine
 from wsi_pipeline.runner.engines.hardware import usable_cores, usable_memory
+from wsi_pipeline.runner.engines.placement import Placement, Ticket
 from wsi_pipeline.runner.engines.worker import Crash, Event, Task, Worker, run_task, tasks_at_once
 from wsi_pipeline.stages.processes import Child, ChildDied, Parent, with_traceback
 
@@ -18,36 +18,26 @@ class ProcessEngine(Engine):
         self._child: Child | None = None
 
     def map(self, tasks: Sequence[AnyTask], on_event: Callable[[Event], None]) -> Iterator[tuple[AnyTask, Any]]:
-        waiting, running, suspects = deque(range(len(tasks))), list[int](), set[int]()
-
-        def has_room_for(number: int) -> bool:
-            # Whatever a worker held when it died is tried again alone, so that only the guilty task fails.
-            held = [*running, number]
-            return len(held) <= min(1 if each in suspects else tasks_at_once(tasks[each], self._cores) for each in held)
-
+        placement, running = Placement(tasks, attempts=2), dict[int, Ticket]()
         try:
-            while waiting or running:
+            while placement.unfinished:
                 self._child = self._child or Child(__name__)
                 try:
-                    while waiting and has_room_for(waiting[0]):
-                        running.append(number := waiting.popleft())
-                        self._child.send((number, tasks[number], self._device, self._cores))
+                    for ticket, _ in placement.deal({"": self._cores}):
+                        running[id(ticket)] = ticket
+                        self._child.send((id(ticket), ticket.task, self._device, self._cores))
                     kind, number, payload = self._child.receive()
                 except ChildDied as death:
-                    self._child = None
-                    if running[0] not in suspects:
-                        suspects.update(running)
-                        waiting.extendleft(reversed(running))
-                        running.clear()
-                        continue
-                    kind, number, payload = "result", running[0], Crash(str(death))
+                    self._child, running = None, {}
+                    yield from ((ticket.task, Crash(str(death))) for ticket in placement.lose(""))
+                    continue
                 if kind == "event":
                     on_event(payload)
                     continue
-                running.remove(number)
+                placement.finish(ticket := running.pop(number), "")
                 if kind == "error":
                     raise payload
-                yield tasks[number], payload
+                yield ticket.task, payload
         finally:
             if running:
                 self.close()

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from matplotlib.figure import Figure
 
 from wsi_pipeline.inputs.attending import Attender
-from wsi_pipeline.inputs.runs import Members, Run
+from wsi_pipeline.inputs.runs import FINAL, Members, Run
 from wsi_pipeline.inputs.scenes import Scene
 from wsi_pipeline.records.runs import Account, Flow
 from wsi_pipeline.runner.stored import Damaged
@@ -14,6 +14,7 @@ from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.cohort.settings import SplitSettings
 from wsi_pipeline.stages.errors import UsageError
 from wsi_pipeline.stages.evaluate.characteristics import characteristics
+from wsi_pipeline.stages.evaluate.choosing import used_text
 from wsi_pipeline.stages.evaluate.comparison import comparison_cells
 from wsi_pipeline.stages.evaluate.drawing import picture
 from wsi_pipeline.stages.evaluate.predictions import Row
@@ -72,6 +73,7 @@ def _page(
         comparison=[comparison_cells(row) for row in comparison if row["metric"] == task.headline],
         **pictures,
         explained={name: data_uri(chart, "image/png") for name, chart in explained.items()},
+        used={part.name: used_text(part.candidates) for part in record.parts if part.candidates},
         mistakes=_mistakes(run),
         rows=rows[:MOST_ROWS],
         columns_of_rows=list(dict.fromkeys(name for row in rows for name in row)),
@@ -91,6 +93,7 @@ def _embedded(figure: Figure) -> dict[str, str]:
 def _flow(flow: Flow) -> dict[str, int]:
     lost = {"failed": flow.failed, "with no tissue": flow.no_tissue, "not extracted": flow.unfinished}
     counts = {name: len(slides) for name, slides in lost.items()} | {"unlabelled": len(flow.unlabelled)}
+    counts |= {"excluded": len(flow.excluded)} if flow.excluded else {}
     return {"slides given": flow.given, **counts, "used": flow.used}
 
 
@@ -116,7 +119,8 @@ def _methods(run: Run, members: Members) -> str:
 
     def method(run: Run, name: str | None = None) -> Method:
         settings = run.record.settings
-        return Method(NetworkSettings(**settings["network"]), TrainSettings(**settings["train"]), name)
+        network, train = NetworkSettings(**settings["network"]), TrainSettings(**settings["train"])
+        return Method(network, train, name, settings.get("tune"), FINAL in settings)
 
     record, features, design = run.record, run.record.features, None
     if record.kind != "predict":

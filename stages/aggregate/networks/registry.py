@@ -6,7 +6,7 @@ from torch import nn
 
 from wsi_pipeline.stages.aggregate.networks.contract import MakeHead, Network
 from wsi_pipeline.stages.aggregate.networks.own import class_and_options
-from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
+from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS, NetworkSettings
 from wsi_pipeline.stages.errors import UsageError
 
 
@@ -14,7 +14,7 @@ def build_network(settings: NetworkSettings, in_dim: int, outputs: int, make_hea
     """Build the chosen aggregator for `in_dim` features and `outputs` logits, from torch's global generator."""
     if settings.code:
         return Network(*class_and_options(settings.code, settings), in_dim, outputs, make_head, settings.zscore)
-    if not settings.built_in:
-        raise UsageError(f"{settings.aggregator} is no built-in aggregator, and a name alone loads no code.")
+    if settings.aggregator not in AGGREGATORS:
+        raise UsageError(f"{settings.aggregator} is no built-in network, and a name alone loads no code.")
     kind = import_module(f"{__package__}.{settings.aggregator}").AGGREGATOR
     return Network(kind, settings.options(), in_dim, outputs, make_head, settings.zscore)

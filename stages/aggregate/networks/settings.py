@@ -3,7 +3,7 @@
 from importlib import resources
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import ConfigDict, PlainSerializer, PlainValidator, create_model, model_validator
+from pydantic import ConfigDict, Field, PlainSerializer, PlainValidator, create_model, model_validator
 
 from wsi_pipeline.stages.aggregate.networks.declarations import read_declaration
 from wsi_pipeline.stages.settings import StageSettings
@@ -26,8 +26,21 @@ AGGREGATORS = (
     "wikg",
     "linear",
 )
+# `auto` averages these: two that read the layout, two kinds of pooling, and the floor.
+AUTO, MEMBERS = "auto", ("deltamil", "querent", "abmil", "max", "linear")
+BUILT_IN = (*AGGREGATORS, AUTO)
 DECLARATIONS = {
     name: read_declaration((resources.files(__package__) / f"{name}.py").read_text("utf-8")) for name in AGGREGATORS
+}
+OPTION_HELP = {
+    "dropout": "The dropout rate after the input layer, and in DeltaMIL's and Querent's branches and CLAM's gate.",
+    "layers": "The number of DeltaMIL blocks.",
+    "local": "False removes DeltaMIL's 2D convolution and its fusion gate.",
+    "gated": "False fixes DeltaMIL's retention at 1, so that nothing in its memory fades.",
+    "delta": "False makes DeltaMIL write to its memory without erasing what the key held.",
+    "top_k": "The number of regions that each tile attends to in Querent.",
+    "selection": "How Querent picks a tile's regions: by its query, the same fixed ones for all, or at random.",
+    "metadata": "Whether Querent scores regions by their minima and maxima, or by their maxima alone.",
 }
 
 
@@ -37,7 +50,9 @@ def _all_options() -> dict[str, Any]:
         for name, option in declaration.options.items():
             if options.setdefault(name, option) != option:
                 raise TypeError(f"{aggregator} gives the shared option {name} another type or default.")
-    return options
+    return {
+        name: (kind, Field(default, description=OPTION_HELP.get(name))) for name, (kind, default) in options.items()
+    }
 
 
 def _name_or_code(value: Any) -> str | UserCode:
@@ -53,8 +68,8 @@ Aggregator = Annotated[Any, PlainValidator(_name_or_code), PlainSerializer(str, 
 class _Choice(StageSettings):
     model_config = ConfigDict(extra="allow")
 
-    aggregator: Aggregator = "deltamil"
-    zscore: bool = False
+    aggregator: Aggregator = Field("deltamil", description="A built-in aggregator, auto, or your own MODULE:CLASS.")
+    zscore: bool = Field(False, description="Give each tile's features a mean of 0 and a variance of 1.")
 
 
 if TYPE_CHECKING:
@@ -74,13 +89,13 @@ class NetworkSettings(_WithOptions):
         name = self.aggregator
         recorded = "code" in (self.model_extra or {})
         if not (self.built_in or self.code or recorded or ":" in name or name in registered("aggregator")):
-            known = ", ".join([*AGGREGATORS, *registered("aggregator")])
+            known = ", ".join([*BUILT_IN, *registered("aggregator")])
             raise ValueError(f"unknown aggregator {name!r}; choose one of {known}, or give MODULE:CLASS")
         return self
 
     @property
     def built_in(self) -> bool:
-        return self.aggregator in AGGREGATORS
+        return self.aggregator in BUILT_IN
 
     @property
     def is_linear(self) -> bool:
@@ -98,7 +113,13 @@ class NetworkSettings(_WithOptions):
 
     @property
     def uses_positions(self) -> bool:
+        if members := self.members():
+            return any(member.uses_positions for member in members)
         return self.built_in and DECLARATIONS[self.aggregator].uses_positions
+
+    def members(self) -> list[Self]:
+        """Return the networks that `auto` trains. Any other aggregator has none."""
+        return [self.model_copy(update={"aggregator": name}) for name in MEMBERS if self.aggregator == AUTO]
 
     def located(self) -> Self:
         """Find the code of an aggregator that the user has named. A name from a record is never located."""
@@ -111,6 +132,8 @@ class NetworkSettings(_WithOptions):
         if not self.built_in:
             given = self.model_dump(mode="json", exclude_unset=True, exclude={"aggregator", "zscore", "code"})
             return dict(sorted(given.items()))
+        if members := self.members():
+            return {name: value for member in members for name, value in member.options().items()}
         declared = DECLARATIONS[self.aggregator]
         return {
             name: getattr(self, name)
