@@ -20,7 +20,7 @@ VERSIONS = {
     "train": 1,
     "evaluate": 2,
     "predict": 3,
-    "explain": 1,
+    "explain": 2,
     "embed": 1,
     "report": 2,
 }

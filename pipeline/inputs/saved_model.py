@@ -17,7 +17,7 @@ from wsi_pipeline.records.slides import Identity, Import
 from wsi_pipeline.runner.console import warn
 from wsi_pipeline.runner.files import read_record
 from wsi_pipeline.runner.stored import Damaged, Place, Stored
-from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS
+from wsi_pipeline.stages.aggregate.networks.settings import BUILT_IN
 from wsi_pipeline.stages.cohort.new_cohort import TrainedOn, new_cohort
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample
 from wsi_pipeline.stages.cohort.settings import LabelSettings
@@ -39,7 +39,7 @@ REFERENCE_FILE, SLIDES_FILE = "cohort.safetensors", "slides.safetensors"
 OF_THE_COHORT = (
     "labels.", "name", "features", "network.", "slides.", "segment.", "tile.", "extract.extractor", "extract.read",
     "extract.stain", "evidence.positive", "evidence.sensitivity", "evidence.specificity", "evidence.horizons",
-    "evidence.subgroups",
+    "evidence.subgroups", "tune", "final",
 )  # fmt: skip
 UNNAMED = "unnamed, imported as "
 
@@ -86,11 +86,11 @@ class SavedModel:
     def trusting(self, named: str | UserCode | None, by_hash: bool = False) -> "SavedModel":
         """Add its aggregator's code: what the user has `named`, an installed entry point or, `by_hash`, a file here."""
         name, sha256 = self.aggregator, self.record.settings["network"].get("code", {}).get("sha256", "")
-        if name in AGGREGATORS:
+        if name in BUILT_IN:
             return self
         if by_hash and (here := beside(name, sha256)):
             return replace(self, code=here)
-        if not named or named in AGGREGATORS:
+        if not named or named in BUILT_IN:
             named = name if name in registered("aggregator") else None
         if not named:
             absent = " No file in this folder has its hash: it is elsewhere, or has changed." * by_hash
@@ -211,13 +211,13 @@ class SavedModel:
     def load_ensemble(self, device: str) -> "list[Model]":
         import safetensors.torch
 
-        from wsi_pipeline.stages.aggregate.model import Model
+        from wsi_pipeline.stages.aggregate.ensemble import restore_model
 
         models = []
         for number, fold in enumerate(self.record.folds):
             weights = safetensors.torch.load(self.stored.read(f"fold-{number}.safetensors"))
             with blaming_user_code(f"Loading the model's weights into {self.code}" if self.code else None):
-                models.append(Model.restore(self.task, fold.model, weights, self.code).to(device))
+                models.append(restore_model(self.task, fold.model, weights, self.code).to(device))
         return models
 
     def reference(self) -> Reference:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wsi_pipeline.stages.segment.settings import SegmentSettings
+from wsi_pipeline.stages.slides.location import Location
 from wsi_pipeline.stages.slides.settings import SlideSettings
 
 
@@ -28,7 +29,7 @@ class SlideSurvey:
 
 
 def survey_slide(
-    path: Path,
+    path: Location,
     told: SlideSettings,
     settings: SegmentSettings,
     regions: tuple[Path | None, Path | None],
@@ -59,7 +60,7 @@ def survey_slide(
     detected = trace(found.mask, scale, overview.origin)
     outlines = apply_regions(detected, include, exclude)
 
-    warnings = [resolution.warning, *found.warnings]
+    warnings = [resolution.warning, *slide.warnings, *found.warnings]
     if overview.damaged:
         warnings.append("some stored tiles are corrupt")
     if settings.include and not include:
