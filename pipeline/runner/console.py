@@ -12,6 +12,8 @@ from typing import Any, Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
+from wsi_pipeline.stages.slides.redaction import without_secrets
+
 PLAIN_INTERVAL = 30.0
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -26,7 +28,7 @@ def printable(text: str) -> str:
 
 
 def say(message: str, style: str | None = None) -> None:
-    _console().print(printable(message), style=style)
+    _console().print(printable(without_secrets(message)), style=style)
 
 
 def warn(message: str) -> None:
