@@ -69,9 +69,8 @@ def main() -> None:
     print(f"| Task | {' | '.join(f'`{model}`' for model in scores)} |\n|---|{'---|' * len(scores)}")
     for task, *cells in zip(arguments.tasks, *scores.values(), strict=True):
         print(f"| {task} | {' | '.join(cells)} |")
-    print(
-        f"| Mean | {' | '.join(f'{mean(float(cell.split()[0]) for cell in each):.4f}' for each in scores.values())} |"
-    )
+    means = [mean(float(cell.split()[0]) for cell in cells) for cells in scores.values()]
+    print("| Mean | " + " | ".join(f"{each:.4f}" for each in means) + " |")
 
 
 if __name__ == "__main__":

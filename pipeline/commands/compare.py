@@ -1,6 +1,7 @@
 """`compare`: several models on the same folds."""
 
-from typing import Unpack
+from collections.abc import Mapping
+from typing import Any, Unpack
 
 from wsi_pipeline.commands.keywords import Comparing, spelled_out
 from wsi_pipeline.commands.result import Result, announce
@@ -25,7 +26,10 @@ from wsi_pipeline.steps.report import ensure_report
 def compare(*, config: Config = None, settings: Overrides = None, **flags: Unpack[Comparing]) -> Result:
     """Train several aggregators on the same folds, and compare each with the first. `linear` is the floor."""
     chosen = load_settings(config, settings, flags)
-    name, models = checked_name(chosen.name or "compare", "--name"), plan_comparison(chosen)
+    name, asked = checked_name(chosen.name or "compare", "--name"), plan_comparison(chosen)
+    models = dict(asked)
+    if chosen.compare.floor:
+        models.setdefault("linear", _runs(chosen, "linear", {"aggregator": "linear"}))
     refuse_shard(chosen.jobs.shard)
     OutputFolder(chosen.out).require()
     variants = {run: each for runs in models.values() for run, each in runs.items()}
@@ -39,7 +43,7 @@ def compare(*, config: Config = None, settings: Overrides = None, **flags: Unpac
             model: [trained[run].run for run in runs] for model, runs in models.items() if runs.keys() <= trained.keys()
         }
         comparison = None
-        if members:
+        if members.keys() & asked.keys():
             key = digest([(model, [(run.name, run.key) for run in runs]) for model, runs in members.items()])
             account = next(iter(trained.values())).account
             comparison = Run(job.folder, ensure(ComparisonStep(job.folder, name, key), members, account))
@@ -47,7 +51,8 @@ def compare(*, config: Config = None, settings: Overrides = None, **flags: Unpac
         for each in trained.values():
             ensure_report(*each, comparison.record.table if comparison else ())
         if comparison:
-            announce(result, comparison, [each.run for each in trained.values()])
+            wanted = [run for runs in asked.values() for run in runs]  # A program may count on `runs` having no more.
+            announce(result, comparison, [trained[run].run for run in wanted if run in trained])
         raise_failures(failures)
         return result
 
@@ -61,19 +66,14 @@ def plan_comparison(settings: Settings) -> dict[str, dict[str, Settings]]:
         raise UsageError("Two of the classes to compare have one name. Rename one of them.")
     if not models:
         raise UsageError("Say what to compare: --aggregators a,b,c (or all), or a --config with [compare.variants].")
-    if asked.floor:
-        models.setdefault("linear", {"aggregator": "linear"})
-    seeds, plans = asked.seeds or (settings.train.seed,), {}
-    for model, overrides in models.items():
-        names = flatten(overrides, f"variant {model}")
-        if fixed := [name for name in names if name == "train.seed" or not name.startswith(("network.", "train."))]:
-            raise UsageError(f"Variant {model} sets {fixed[0]}. Variants share folds, so only network and train vary.")
-        own = model if model in asked.variants else folder_safe(model)
-        stem = f"{settings.name}-{own}" if settings.name else own
-        plans[model] = {
-            checked_name(f"{stem}-seed{seed}" if len(seeds) > 1 else stem, "The run name"): changed(
-                settings, names | {"train.seed": seed}, f"variant {model}"
-            )
-            for seed in seeds
-        }
-    return plans
+    return {model: _runs(settings, model, overrides) for model, overrides in models.items()}
+
+
+def _runs(settings: Settings, model: str, overrides: Mapping[str, Any]) -> dict[str, Settings]:
+    names, seeds = flatten(overrides, origin := f"variant {model}"), settings.compare.seeds or (settings.train.seed,)
+    if fixed := [name for name in names if name == "train.seed" or not name.startswith(("network.", "train."))]:
+        raise UsageError(f"Variant {model} sets {fixed[0]}. Variants share folds, so only network and train vary.")
+    own = model if model in settings.compare.variants else folder_safe(model)
+    stem = f"{settings.name}-{own}" if settings.name else own
+    runs = {checked_name(stem + f"-seed{seed}" * (len(seeds) > 1), "The run name"): seed for seed in seeds}
+    return {run: changed(settings, names | {"train.seed": seed}, origin) for run, seed in runs.items()}

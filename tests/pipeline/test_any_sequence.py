@@ -231,7 +231,7 @@ class User(RuleBasedStateMachine):
         self.attempt(wsi_pipeline.clean, yes=True)
 
 
-@pytest.mark.usefixtures("inline", "here")
+@pytest.mark.usefixtures("inline", "here", "uncharted")
 def test_any_sequence_gives_a_fresh_folders_results_or_a_reason(tmp_path, tiny):
     oracle, sequences = Oracle(tmp_path, tiny), int(os.environ.get("WSI_PIPELINE_SEQUENCES", 4))
     chosen = {"derandomize": True, "database": None, "deadline": None, "suppress_health_check": list(HealthCheck)}

@@ -11,7 +11,7 @@ import wsi_pipeline
 from wsi_pipeline.inputs.feature_sets import open_set
 from wsi_pipeline.runner.folder import OutputFolder
 
-pytestmark = pytest.mark.usefixtures("inline")
+pytestmark = pytest.mark.usefixtures("inline", "uncharted")
 
 
 def results(out="wsi-out"):

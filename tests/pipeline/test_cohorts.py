@@ -14,7 +14,7 @@ import wsi_pipeline
 from wsi_pipeline.commands import import_features
 from wsi_pipeline.steps.attention import AttentionStep
 
-pytestmark = pytest.mark.usefixtures("here", "inline")
+pytestmark = pytest.mark.usefixtures("here", "inline", "uncharted")
 QUICK = {"labels": "bags.csv", "target": "label", "folds": 2, "epochs": 1, "aggregator": "abmil"}
 RUN = Path("wsi-out/runs/abmil")
 

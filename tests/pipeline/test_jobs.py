@@ -11,6 +11,7 @@ from fixtures import tissue_pixels, write_small_cohort, write_svs
 from support import cli, start, states, stores, wait_for
 from workers import dask_cluster
 
+import wsi_pipeline
 from wsi_pipeline.runner.engines import hardware
 from wsi_pipeline.runner.engines.worker import Worker
 
@@ -56,7 +57,7 @@ def encoded_tiles():
 
 
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
-def test_a_stopped_job_goes_on_inside_its_slide(long, blow):
+def test_a_stopped_job_goes_on_inside_its_slide(long, blow, inline, capsys):
     command, unbroken = long
     job = start(*command)
     in_mid_slide(job)
@@ -70,8 +71,8 @@ def test_a_stopped_job_goes_on_inside_its_slide(long, blow):
     assert "Traceback" not in job.communicate(timeout=60)[1]
     assert job.returncode == (-blow if blow == signal.SIGKILL else 128 + blow)
     assert sorted(slide["status"] for slide in states().values()) in (["partial", "pending"], ["partial"] * 2)
-    assert "resuming at tile" in cli(*command).stderr
-    assert stores("wsi-out") == unbroken
+    wsi_pipeline.extract(command[1], tile_size=128, extractor=command[5], weights=command[7])
+    assert "resuming at tile" in capsys.readouterr().err and stores("wsi-out") == unbroken
 
 
 def test_a_killed_job_goes_on_inside_its_fold(project, training_flags):

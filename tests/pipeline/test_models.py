@@ -16,7 +16,7 @@ from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS
 MODEL = "wsi-out/runs/deltamil/model"
 QUICK = {"labels": "labels.csv", "folds": 2, "epochs": 1}
 
-pytestmark = pytest.mark.usefixtures("inline")
+pytestmark = pytest.mark.usefixtures("inline", "uncharted")
 
 
 def test_a_copied_model_predicts_raw_slides_with_no_other_flag(project):
@@ -95,11 +95,11 @@ def test_every_aggregator_trains_saves_reloads_and_explains(project):
 
 def test_compare_reuses_trained_folds_and_draws_models_side_by_side(project, training_flags):
     done = cli("compare", "--aggregators", "deltamil,mean", *training_flags[:8])
-    assert "3 computed, 3 cached" in done.stderr and "minus deltamil" in done.stdout
+    assert "6 computed, 3 cached" in done.stderr and "minus deltamil" in done.stdout
     assert 'id="comparison"' in Path("wsi-out/runs/mean/report.html").read_text()
-    cli("explain", "s01", "--name", "compare", "--retention")
+    wsi_pipeline.explain("s01", name="compare", retention=True)
     assert Path("wsi-out/runs/compare/attention/s01.png").exists()
-    assert {row["model"] for row in rows("wsi-out/runs/compare/retention.csv")} == {"deltamil", "mean"}
+    assert {row["model"] for row in rows("wsi-out/runs/compare/retention.csv")} == {"deltamil", "mean", "linear"}
 
 
 def test_the_methods_state_each_models_own_settings(project):

@@ -19,7 +19,7 @@ from torch import nn
 import wsi_pipeline
 from wsi_pipeline.records.models import ModelRecord
 
-pytestmark = pytest.mark.usefixtures("here", "inline")
+pytestmark = pytest.mark.usefixtures("here", "inline", "uncharted")
 
 POOL = """
 from torch import nn
@@ -74,8 +74,8 @@ def test_an_aggregator_goes_through_every_command_on_workers_and_across_a_kill(p
     assert survival.metrics["c_index"]["mean"] > 0.5
     own = ["--model", MODEL, "--aggregator", "mine:Pool", "--labels", "labels.csv"]
     cli("predict", *own, "--workers", 2)
-    cli("embed", *own)
-    cli("explain", "s01", "--name", "predict")
+    wsi_pipeline.embed(model=MODEL, aggregator="mine:Pool", labels="labels.csv")
+    assert not wsi_pipeline.explain("s01", name="predict").failed
     assert np.load("wsi-out/runs/embed/embeddings.npz")["embeddings"].shape == (12, 2 * 16)
 
 

@@ -53,7 +53,7 @@ def test_features_match_the_baseline_at_x20(data, real):
     assert_matches_baseline(data / "slides/CMU-1-Small-Region.svs", store(real, "CMU-1-Small-Region"))
 
 
-def test_features_match_the_baseline_at_x40(data, tmp_path):
+def test_features_match_the_baseline_at_x40(data, tmp_path, inline):
     for codec in ("jpeg", "j2k"):
         make_slide.write_slide(tmp_path / f"{codec}.svs", 3900, 2900, 0.25, [1, 4], codec, 240)
     wsi_pipeline.extract(tmp_path, out=tmp_path / "out")
@@ -66,7 +66,7 @@ def test_features_match_the_baseline_at_x40(data, tmp_path):
         assert_matches_baseline(tmp_path / f"{codec}.svs", group)
 
 
-def test_the_three_copies_of_one_slide_agree(data, real, tmp_path):
+def test_the_three_copies_of_one_slide_agree(data, real, tmp_path, inline):
     wsi_pipeline.extract(data / "slides/CMU-1-Small-Region.jpeg.tiff", slide_mpp=0.499, out=tmp_path)
     svs = store(real, "CMU-1-Small-Region")
     # The copies were compressed again, so they are the same picture but not the same pixels.
@@ -75,7 +75,7 @@ def test_the_three_copies_of_one_slide_agree(data, real, tmp_path):
         assert cosines(copy["features"][:], svs["features"][:]).mean() > 0.995
 
 
-def test_features_match_tridents_at_the_same_coordinates(data, tmp_path):
+def test_features_match_tridents_at_the_same_coordinates(data, tmp_path, inline):
     slide, everything = data / "slides/CMU-1-Small-Region.svs", {"segment.method": "all", "tile.min_tissue": 0.01}
     wsi_pipeline.extract(slide, out=tmp_path, settings=everything)
     ours = store(tmp_path, "CMU-1-Small-Region")

@@ -104,7 +104,7 @@ def test_every_recipe_loads(name):
     settings = load_settings(name, None, {})
     if "ablations" in name:
         networks = [str(run.network.content()) for runs in plan_comparison(settings).values() for run in runs.values()]
-        assert len(set(networks)) == len(networks) == 7  # with the linear floor
+        assert len(set(networks)) == len(networks) == 6
     else:
         assert (settings.train.optimiser, settings.train.tile_dropout, settings.train.clip_norm) == ("adam", 0, None)
 

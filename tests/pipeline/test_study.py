@@ -129,7 +129,7 @@ def test_grades_are_scored_by_quadratic_kappa(panel):
     ],
     ids=["classes", "grades", "values", "survival"],
 )
-def test_a_network_with_covariates_predicts_new_patients_from_their_table(outcome, capsys):
+def test_a_network_with_covariates_predicts_new_patients_from_their_table(outcome, capsys, uncharted):
     rng = np.random.default_rng(0)
     for folder, count in (("bags", 60), ("new", 6)):
         bags, table = write_bags(folder, count, count, folder), pd.read_csv(f"{folder}.csv")
@@ -165,7 +165,7 @@ def test_a_network_with_covariates_predicts_new_patients_from_their_table(outcom
 
 
 @pytest.mark.parametrize("column", ["vital_status", "days_to_death"])
-def test_a_covariate_that_gives_away_the_outcome_is_named(panel, capsys, column):
+def test_a_covariate_that_gives_away_the_outcome_is_named(panel, capsys, column, uncharted):
     table = pd.read_csv(panel("luad")["labels"])
     dead = table["censorship"] == 0
     table.assign(

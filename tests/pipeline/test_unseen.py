@@ -11,7 +11,7 @@ from support import rows, write_bag, write_bags
 import wsi_pipeline
 from wsi_pipeline.stages.evaluate.recognition import seen_by_content
 
-pytestmark = pytest.mark.usefixtures("here", "inline")
+pytestmark = pytest.mark.usefixtures("here", "inline", "uncharted")
 QUICK = {"labels": "bags.csv", "folds": 2, "epochs": 1, "aggregator": "mean", "name": "m"}
 PROVEN = "patients that the model never saw"
 
