@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from wsi_pipeline.commands.status import status
     from wsi_pipeline.commands.train import train
     from wsi_pipeline.stages.errors import PipelineError, UsageError
+    from wsi_pipeline.viewer.server import view
 
 __all__ = [
     "PipelineError",
@@ -49,6 +50,7 @@ __all__ = [
     "status",
     "tile",
     "train",
+    "view",
 ]
 # Any other name lives in the command's module of that name.
 _HOMES = {
@@ -56,6 +58,7 @@ _HOMES = {
     **dict.fromkeys(("PipelineError", "UsageError"), "stages.errors"),
     "report": "commands.explain",
     "Result": "commands.result",
+    "view": "viewer.server",
 }
 
 

@@ -1,6 +1,7 @@
 """The commands. Each is a thin call into the public function that does its job."""
 
 import json
+import signal
 from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
@@ -134,6 +135,23 @@ def explain(
 def report(**flags: Any) -> None:
     """Write a run's report.html again."""
     print(wsi_pipeline.report(**flags))
+
+
+@app.command()
+@with_flags("Run", "Own code")
+def view(
+    port: Annotated[
+        int | None, Option(metavar="N", help="The port to listen on. Default: 8642, or a free one.")
+    ] = None,
+    token: Annotated[bool, Option(help="Ask for the random token that is in the printed address.")] = True,
+    slides: MovedSlides = None,
+    **flags: Any,
+) -> None:
+    """Browse the slides, predictions and evidence, and review them."""
+    # Stopping is how a viewer ends, and leaves no work undone.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    wsi_pipeline.view(port=port, token=token, slide_folder=slides, **flags)
 
 
 @app.command()

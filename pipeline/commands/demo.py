@@ -1,5 +1,6 @@
 """`demo`: the real pipeline on generated slides."""
 
+import shlex
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -8,7 +9,7 @@ from wsi_pipeline.commands.keywords import Encoder, spelled_out
 from wsi_pipeline.commands.result import Result
 from wsi_pipeline.commands.run import run
 from wsi_pipeline.records.config import Config, Overrides
-from wsi_pipeline.runner.console import say
+from wsi_pipeline.runner.console import say, shown
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.stages.errors import UsageError
 
@@ -33,4 +34,5 @@ def demo(*, config: Config = None, settings: Overrides = None, **flags: Unpack[E
     result = run(slides, **common, **training)
     if result.runs:
         explain("demo-01", annotations=folder / "lesions", name=result.runs[0].name, **common)
+    say(f"Next, zoom in on the evidence: wsi-pipeline view --out {shlex.quote(shown(folder.absolute()))}")
     return result

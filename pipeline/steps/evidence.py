@@ -49,9 +49,7 @@ class EvidenceStep(DerivedStep[Evidence]):
         return Evidence(key=self.key, model=attender.saved.key, output=whole.output.tolist(), names=names)
 
     def slides(self, stored: Stored[Evidence]) -> Mapping[str, SlideAttention]:
-        """Read the numbers back, wherever the run lies by now."""
-        here = Stored(self.place, stored.record)
-        weights, *evidence = np.load(io.BytesIO(here.read(f"{RECORDS}/{self.name}.npy"))).T
+        weights, *evidence = np.load(io.BytesIO(stored.read(f"{RECORDS}/{self.name}.npy"))).T
         stores = {slide: self.run.bags.store(slide) for slide in self.sample.slides}
         layouts = {
             slide: (each.record.tiles, stored_coords(each), each.record.footprint) for slide, each in stores.items()

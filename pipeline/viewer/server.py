@@ -1,0 +1,97 @@
+"""`view`: starting and stopping the server."""
+
+import getpass
+import logging
+import platform
+import secrets
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple, Unpack
+
+from waitress import create_server, wasyncore
+
+from wsi_pipeline.commands.keywords import OfARun, spelled_out
+from wsi_pipeline.records.config import Config, Overrides, PathLike, load_settings
+from wsi_pipeline.records.settings import Settings
+from wsi_pipeline.runner.console import say, shown, warn
+from wsi_pipeline.stages.errors import UsageError
+from wsi_pipeline.viewer.results import Results
+from wsi_pipeline.viewer.routes import build_app
+
+LOOPBACK, USUAL_PORT = "127.0.0.1", 8642
+THREADS = 8
+LARGEST_REQUEST = 4 << 20
+
+
+class Address(NamedTuple):
+    port: int
+    token: str | None
+
+    def __str__(self) -> str:
+        return f"http://{LOOPBACK}:{self.port}/" + (f"?token={self.token}" if self.token else "")
+
+
+@spelled_out
+def view(
+    *,
+    port: int | None = None,
+    token: bool = True,
+    slide_folder: PathLike | None = None,
+    config: Config = None,
+    settings: Overrides = None,
+    **flags: Unpack[OfARun],
+) -> None:
+    """Serve the output folder to a browser on this machine, and print the address. It runs until it is interrupted.
+
+    `slide_folder` is the command's `--slides`: where the slides are now, if they have moved.
+    """
+    chosen = load_settings(config, settings, flags)
+    with serving(chosen, port, token, slide_folder) as address, suppress(KeyboardInterrupt):
+        if not token:
+            warn("With --no-token, anyone who can log in to this machine can see the slides and change the review.")
+        tunnel = f"ssh -N -L {address.port}:{LOOPBACK}:{address.port} {_user()}@{platform.node()}"
+        say(f"If this is a remote machine, first run this on your own:\n  {tunnel}")
+        say(f"Open this address to see {shown(chosen.out.absolute())}. Ctrl-C stops the viewer.")
+        print(address, flush=True)
+        threading.Event().wait()
+
+
+@contextmanager
+def serving(
+    settings: Settings, port: int | None = 0, token: bool = True, slide_folder: PathLike | None = None
+) -> Iterator[Address]:
+    """Serve from other threads meanwhile. Port 0 is any free one."""
+    results, connections = Results(settings, slide_folder), dict[int, object]()
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # A browser asks for many tiles at once.
+    with _listen(port) as listener:
+        address = Address(listener.getsockname()[1], secrets.token_urlsafe(24) if token else None)
+        app = build_app(results, address.token)
+        server = create_server(
+            app, connections, sockets=[listener], threads=THREADS, max_request_body_size=LARGEST_REQUEST
+        )
+        (loop := threading.Thread(target=server.run, daemon=True)).start()
+        try:
+            yield address
+        finally:
+            server.task_dispatcher.shutdown(timeout=1)
+            server.trigger.pull_trigger(lambda: wasyncore.close_all(connections))
+            loop.join(1)
+
+
+def _listen(port: int | None) -> socket.socket:
+    try:
+        return socket.create_server((LOOPBACK, USUAL_PORT if port is None else port))
+    except (OSError, OverflowError) as error:
+        if port is None:
+            return _listen(0)
+        cause = str(getattr(error, "strerror", None) or error).partition(" (")[0]
+        raise UsageError(f"--port {port}: {cause}. Choose another, or leave it out to take a free one.") from error
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return "USER"
