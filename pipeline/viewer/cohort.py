@@ -70,7 +70,7 @@ def _slide_row(slide: SlideResults) -> Json:
 
 
 def _calls(run: Run) -> dict[str, Json]:
-    """Return what was predicted for each bag, by the first fold that held it out."""
+    """Return what was predicted for each bag, by the first fold that held it out. What was not measured is None."""
     task, predictions, calls = run.task, run.predictions, dict[str, Json]()
     mistakes = {
         (None if part.fold is None else part.name, part.samples[mistake.row].id)
@@ -81,8 +81,8 @@ def _calls(run: Run) -> dict[str, Json]:
         bag = row["slide_id" if predictions.level == "slide" else "case_id"]
         calls[bag] = task.call(row, predictions)._asdict() | {
             "fold": row["fold"],
-            "mistake": (row["fold"], bag) in mistakes or task.is_wrong(row),
-            "unfamiliar": bool(row.get("unfamiliar")),
+            "mistake": ((row["fold"], bag) in mistakes or task.is_wrong(row)) if predictions.labelled else None,
+            "unfamiliar": row.get("unfamiliar"),
             "seen": bool(row.get("seen_in_training")),
         }
     return calls

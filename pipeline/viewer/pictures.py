@@ -1,8 +1,10 @@
 """Pixels: Deep Zoom tiles, single tiles and previews. Only a slide's own pyramid is read, never its label or macro."""
 
 import io
-import threading
-from collections import OrderedDict
+import time
+from contextlib import nullcontext
+from functools import lru_cache
+from weakref import WeakValueDictionary
 
 import numpy as np
 import simplejpeg
@@ -16,52 +18,47 @@ from wsi_pipeline.stages.slides.opening import open_slide
 from wsi_pipeline.viewer.results import Selection, Unknown
 from wsi_pipeline.viewer.slide import SlideResults
 
-OPEN_SLIDES = 3
+OPEN_SLIDES, TRUSTED_SECONDS = 3, 30
 QUALITY, THUMBNAIL, SQUARE = 88, 192, 256
 REMEDY = "To zoom in, start `wsi-pipeline view` again with --slides FOLDER."
 
 
 class Pictures:
-    def __init__(self, whereabouts: Whereabouts) -> None:
-        self._whereabouts, self._lock = whereabouts, threading.Lock()
-        self._open: OrderedDict[tuple[str, int], tuple[Selection, DeepZoom]] = OrderedDict()
+    """`zoom(selection, name)` keeps the last few slides open."""
 
-    def file(self, selection: Selection, slide: SlideResults) -> Location:
-        """Return the slide's file, or say why there is none."""
+    def __init__(self, whereabouts: Whereabouts) -> None:
+        self._whereabouts, self._open = whereabouts, WeakValueDictionary[tuple[Selection, str], DeepZoom]()
+        self.zoom, self._checked = lru_cache(OPEN_SLIDES)(self._zoom), lru_cache(64)(self._file)
+
+    def file(self, selection: Selection, name: str) -> Location:
+        """Return the slide's file, or raise why there is none. In object storage, each check takes many requests."""
+        return self._checked(selection, name, time.monotonic() // TRUSTED_SECONDS)
+
+    def square(self, selection: Selection, name: str, tile: int) -> bytes:
+        """Return one tile of the grid. Another slide is opened just for it, and displaces none that is being viewed."""
+        if not (grid := selection.slide(name).grid) or tile >= len(grid[0]):
+            raise Unknown(f"{name} has no tile {tile}.")
+        kept, (x, y) = self._open.get((selection, name)), grid[0][tile].tolist()
+        with nullcontext(kept.slide) if kept else open_slide(self.file(selection, name)) as slide:
+            return jpeg(read_square(slide, x, y, grid[1], SQUARE))
+
+    def _zoom(self, selection: Selection, name: str) -> DeepZoom:
+        self._open[selection, name] = zoom = DeepZoom(open_slide(self.file(selection, name)))
+        return zoom
+
+    def _file(self, selection: Selection, name: str, period: float) -> Location:
+        slide = selection.slide(name)
         if not slide.scan and not slide.scene:
-            raise Unknown("No job has finished reading this slide.")
+            raise Unknown("No job has been able to read this slide yet.")
         if not slide.scan and slide.scene and not slide.scene.in_slide_pixels:
             raise Unknown("These features' positions are not in the slide's pixels. Import them with --slide-mpp.")
         expected = slide.scan.fingerprint if slide.scan else None
-        where = self._whereabouts.find(slide.id, expected, selection.roster.paths)
+        where = self._whereabouts.find(name, expected, selection.roster.paths)
         if found := slide_at(where, expected):
             return found
         if not expected:
             raise Unknown(f"These features were imported, so the slide's file is not known. {REMEDY}")
-        fate = "has been replaced by another" if slide_at(where, None) else "is no longer where a job last saw it"
-        raise Unknown(f"The slide's file {fate}. {REMEDY}")
-
-    def zoom(self, selection: Selection, name: str) -> DeepZoom:
-        """Return one of the few slides that are kept open."""
-        key = name, id(selection)
-        with self._lock:
-            if key not in self._open:
-                self._open[key] = selection, DeepZoom(open_slide(self.file(selection, selection.slide(name))))
-            self._open.move_to_end(key)
-            if len(self._open) > OPEN_SLIDES:
-                self._open.popitem(last=False)
-            return self._open[key][1]
-
-    def square(self, selection: Selection, name: str, row: int) -> bytes:
-        """Return one tile of the grid. Another slide is opened just for it, and displaces none that is being viewed."""
-        slide = selection.slide(name)
-        if not slide.grid or row >= len(slide.grid[0]):
-            raise Unknown(f"{name} has no tile {row}.")
-        (x, y), side = slide.grid[0][row].tolist(), slide.grid[1]
-        if kept := self._open.get((name, id(selection))):
-            return jpeg(read_square(kept[1].slide, x, y, side, SQUARE))
-        with open_slide(self.file(selection, slide)) as opened:
-            return jpeg(read_square(opened, x, y, side, SQUARE))
+        raise Unknown(f"The slide's file has moved or changed since a job read it. {REMEDY}")
 
 
 def jpeg(pixels: np.ndarray) -> bytes:

@@ -37,8 +37,6 @@ def similar_tiles(selection: Selection, pictures: Pictures, name: str, tile: int
     for other in {hit["slide"] for hit in best}:
         slide, pictured = selection.slide(other), False
         with suppress(PipelineError):
-            pictured = bool(slide.grid and pictures.file(selection, slide))
-        best = [
-            hit | {"pictured": pictured, "version": slide.version} if hit["slide"] == other else hit for hit in best
-        ]
+            pictured = bool(slide.grid and pictures.file(selection, other))
+        best = [hit | {"pictured": pictured} if hit["slide"] == other else hit for hit in best]
     return {"tiles": best, "shown": SHOWN, "searched": searched, "total": len(selection.ids), "damaged": damaged}

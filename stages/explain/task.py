@@ -27,7 +27,7 @@ class Call(NamedTuple):
     truth: str | float | None
     prediction: str | float
     confidence: float | None = None
-    doubtful: bool = False
+    doubtful: bool | None = None
     remark: str = ""
     chances: Mapping[str, float] | None = None
 

@@ -24,7 +24,11 @@ export function percent(share) {
 /** Text stays as it is, and a number gets three figures. */
 export function brief(value) {
   if (typeof value !== "number") return value ?? "";
-  return value.toLocaleString("en", Math.abs(value) < 100 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 0 });
+  return value.toLocaleString(
+    "en",
+    Math.abs(value) < 100 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 0 },
+  );
 }
 
-export const signed = (value) => (value > 0 ? "+" : value < 0 ? "−" : "") + brief(Number(Math.abs(value).toPrecision(2)));
+export const signed = (value) =>
+  (value > 0 ? "+" : value < 0 ? "−" : "") + brief(Number(Math.abs(value).toPrecision(2)));

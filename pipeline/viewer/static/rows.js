@@ -5,10 +5,32 @@ import { el } from "./dom.js";
 import { shared } from "./shared.js";
 
 export const FILTERS = {
-  mistakes: { title: "Mistakes", flag: "mistake", help: "The prediction is wrong", test: (row) => row.mistake },
-  doubtful: { title: "Doubtful", flag: "doubtful", help: "The model cannot rule out another class", test: (row) => row.doubtful },
-  unfamiliar: { title: "Unfamiliar", flag: "unfamiliar", help: "Unlike the training slides", test: (row) => row.unfamiliar },
-  warnings: { title: "Warnings", help: "It failed, has no tissue or has a warning", test: (row) => row.warnings.length },
+  mistakes: {
+    title: "Mistakes",
+    flag: "mistake",
+    help: "The prediction is wrong",
+    lacking: "This run has no labels",
+    test: (row) => row.mistake,
+  },
+  doubtful: {
+    title: "Doubtful",
+    flag: "doubtful",
+    help: "The model cannot rule out another class",
+    lacking: "Only classes have a confidence",
+    test: (row) => row.doubtful,
+  },
+  unfamiliar: {
+    title: "Unfamiliar",
+    flag: "unfamiliar",
+    help: "Unlike the training slides",
+    lacking: "Only `predict` measures this, on new slides",
+    test: (row) => row.unfamiliar,
+  },
+  warnings: {
+    title: "Warnings",
+    help: "It failed, has no tissue or has a warning",
+    test: (row) => row.warnings.length,
+  },
   reviewed: {
     title: "Reviewed",
     help: "You excluded it, or a region of it",
@@ -23,7 +45,15 @@ export function listedRows(filtered = true) {
   const terms = find.toLowerCase().split(/\s+/).filter(Boolean);
   const passes = FILTERS[only]?.test ?? (() => true);
   const matches = (row) => {
-    const text = [row.id, row.patient, row.status, row.truth, row.prediction, shared.excluded.get(row.id), ...row.warnings];
+    const text = [
+      row.id,
+      row.patient,
+      row.status,
+      row.truth,
+      row.prediction,
+      shared.excluded.get(row.id),
+      ...row.warnings,
+    ];
     return terms.every((term) => text.join(" ").toLowerCase().includes(term));
   };
   const rows = shared.cohort.slides.filter((row) => !filtered || (passes(row) && matches(row)));
@@ -43,7 +73,8 @@ export function flags(row) {
   const raised = Object.values(FILTERS).filter(({ flag, test }) => flag && test(row));
   return [
     raised.map(({ flag, help }) => el(`span.flag.${flag}`, { title: help }, flag)),
-    row.seen && el("span.flag", { title: "This patient was in the training cohort, and is not scored" }, "seen in training"),
+    row.seen &&
+      el("span.flag", { title: "This patient was in the training cohort, and is not scored" }, "seen in training"),
     shared.excluded.has(row.id) && el("span.flag.excluded", { title: shared.excluded.get(row.id) }, "excluded"),
   ];
 }

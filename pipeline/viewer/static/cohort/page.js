@@ -10,8 +10,14 @@ import { slideTable } from "./table.js";
 const SLIDE_JOBS = ["run", "segment", "tile", "extract", "predict"];
 
 export function cohortPage(signal) {
-  const [summary, jobs, review, chips] = ["div.summary", "div.jobs", "details.review", "div.chips"].map((each) => el(each));
-  const search = el("input", { type: "search", placeholder: "Search slides, patients and labels", ariaLabel: "Search" });
+  const [summary, jobs, review, chips] = ["div.summary", "div.jobs", "details.review", "div.chips"].map((each) =>
+    el(each),
+  );
+  const search = el("input", {
+    type: "search",
+    placeholder: "Search slides, patients and labels",
+    ariaLabel: "Search",
+  });
   search.oninput = () => amend({ find: search.value || null });
   const [table, message] = [slideTable(signal), el("div.message")];
 
@@ -42,40 +48,84 @@ function describe({ run, slides }) {
   return [
     el("h1", {}, size),
     mean != null && el("p", {}, el("b", {}, `${title} ${mean.toFixed(3)}`), `${range} on ${run.unseen}`),
-    warnings.length > 0 && el("details", {}, el("summary", {}, `${count(warnings.length, "warning")} about this run`), warnings),
+    warnings.length > 0 &&
+      el("details", {}, el("summary", {}, `${count(warnings.length, "warning")} about this run`), warnings),
   ];
 }
 
 function filterChips(slides) {
   const { only = null } = address();
-  const chip = (key, title, number, help = "") =>
-    el("button.chip", { ariaPressed: key === only, title: help, onclick: () => amend({ only: key }) }, `${title} `, el("b", {}, `${number}`));
+  const chip = (key, { title, test, flag, help = "", lacking }) => {
+    const measured = !flag || slides.some((row) => row[flag] != null);
+    const properties = {
+      ariaPressed: key === only,
+      disabled: !measured,
+      title: measured ? help : lacking,
+      onclick: () => amend({ only: key }),
+    };
+    return el(
+      "button.chip",
+      properties,
+      title,
+      measured && el("b", {}, ` ${slides.filter(test).length.toLocaleString("en")}`),
+    );
+  };
   const predicted = slides.some((row) => "prediction" in row);
   const offered = Object.entries(FILTERS).filter(([, { flag }]) => predicted || !flag);
-  return [chip(null, "All", slides.length), offered.map(([key, { title, test, help }]) => chip(key, title, slides.filter(test).length, help))];
+  return [chip(null, { title: "All", test: () => true }), offered.map(([key, filter]) => chip(key, filter))];
 }
 
 function nothingListed(cohort) {
   if (!cohort) return el("p.working", {}, "Reading the results…");
-  if (!cohort.slides.length) return [el("h2", {}, "No slides yet"), el("p", {}, "They appear here once a job has begun on them, such as ", el("code", {}, "wsi-pipeline segment SLIDES"), ".")];
-  return [el("h2", {}, "No slide matches"), el("button", { onclick: () => amend({ find: null, only: null }) }, "Show all slides")];
+  if (!cohort.slides.length)
+    return [
+      el("h2", {}, "No slides yet"),
+      el(
+        "p",
+        {},
+        "They appear here once a job has begun on them, such as ",
+        el("code", {}, "wsi-pipeline segment SLIDES"),
+        ".",
+      ),
+    ];
+  return [
+    el("h2", {}, "No slide matches"),
+    el("button", { onclick: () => amend({ find: null, only: null }) }, "Show all slides"),
+  ];
 }
 
 function progress({ job, host, started }) {
   const since = new Date(started).toLocaleTimeString([], { timeStyle: "short" });
   const text = el("span.working", {}, el("b", {}, job), ` has been running on ${host} since ${since}.`);
   if (!SLIDE_JOBS.includes(job) || !shared.cohort) return el("p.notice.info", {}, text);
-  if (shared.cohort.run) return el("p.notice.info", {}, text, el("button.small", { onclick: () => amend({ run: "" }) }, "Follow its slides"));
+  if (shared.cohort.run)
+    return el(
+      "p.notice.info",
+      {},
+      text,
+      el("button.small", { onclick: () => amend({ run: "" }) }, "Follow its slides"),
+    );
   const { slides } = shared.cohort;
   const done = slides.filter((row) => !["pending", "partial"].includes(row.status)).length;
-  return el("p.notice.info", {}, text, el("progress", { max: slides.length || 1, value: done }), `${done} of ${count(slides.length, "slide")} finished`);
+  return el(
+    "p.notice.info",
+    {},
+    text,
+    el("progress", { max: slides.length || 1, value: done }),
+    `${done} of ${count(slides.length, "slide")} finished`,
+  );
 }
 
 function showReview(details) {
   const { review, excluded } = shared;
   details.hidden = !review?.problem && !review?.commands.length;
   if (details.hidden) return;
-  const made = [excluded.size && `${count(excluded.size, "slide")} excluded`, review.regions?.length && `regions drawn on ${count(review.regions.length, "slide")}`];
-  const title = review.problem ? "The review cannot be read" : `Your review: ${made.filter(Boolean).join(", ")}. How to apply it`;
+  const made = [
+    excluded.size && `${count(excluded.size, "slide")} excluded`,
+    review.regions?.length && `regions drawn on ${count(review.regions.length, "slide")}`,
+  ];
+  const title = review.problem
+    ? "The review cannot be read"
+    : `Your review: ${made.filter(Boolean).join(", ")}. How to apply it`;
   fill(details, el("summary", {}, title), reviewCommands(review));
 }

@@ -11,14 +11,30 @@ const SPARE_ROWS = 6;
 const SETTLED_MILLISECONDS = 60;
 
 const COLUMNS = [
-  { key: "id", title: "Slide", cell: (row) => linked(el("a", { title: row.id }, thumbnail(row), el("span", {}, row.id)), { slide: row.id }) },
+  {
+    key: "id",
+    title: "Slide",
+    cell: (row) => linked(el("a", { title: row.id }, thumbnail(row), el("span", {}, row.id)), { slide: row.id }),
+  },
   { key: "patient", title: "Patient", cell: (row) => row.patient },
-  { key: "status", title: "Status", cell: (row) => el("span", { title: row.progress, className: `status ${row.status}` }, row.status) },
+  {
+    key: "status",
+    title: "Status",
+    cell: (row) => el("span", { title: row.progress, className: `status ${row.status}` }, row.status),
+  },
   { key: "area", title: "Tissue, mm²", cell: (row) => brief(row.area) },
   { key: "tiles", title: "Tiles", cell: (row) => row.tiles?.toLocaleString("en") },
   { key: "truth", title: "Truth", cell: (row) => brief(row.truth) },
-  { key: "prediction", title: "Prediction", cell: (row) => [el("b", {}, brief(row.prediction)), row.remark && el("span.quiet", {}, ` ${row.remark}`)] },
-  { key: "confidence", title: "Confidence", cell: (row) => row.confidence != null && [el("meter", { value: row.confidence }), percent(row.confidence)] },
+  {
+    key: "prediction",
+    title: "Prediction",
+    cell: (row) => [el("b", {}, brief(row.prediction)), row.remark && el("span.quiet", {}, ` ${row.remark}`)],
+  },
+  {
+    key: "confidence",
+    title: "Confidence",
+    cell: (row) => row.confidence != null && [el("meter", { value: row.confidence }), percent(row.confidence)],
+  },
   { key: "warnings", title: "Warnings", cell: remarks },
 ];
 
@@ -67,7 +83,11 @@ export function slideTable(signal) {
 function heading({ key, title }) {
   const { sort = "id" } = address();
   const ariaSort = { [key]: "ascending", [`-${key}`]: "descending" }[sort] ?? null;
-  return el(`th.${key}`, { ariaSort }, el("button", { onclick: () => amend({ sort: sort === key ? `-${key}` : key }) }, title));
+  return el(
+    `th.${key}`,
+    { ariaSort },
+    el("button", { onclick: () => amend({ sort: sort === key ? `-${key}` : key }) }, title),
+  );
 }
 
 function line(row, columns) {
@@ -79,13 +99,22 @@ function line(row, columns) {
 function remarks(row) {
   const drawn = shared.review?.regions?.includes(row.id) && el("span.flag", {}, "region excluded");
   const text = [shared.excluded.get(row.id), ...row.warnings, row.progress].filter(Boolean).join(" · ");
-  return el("div", { title: text }, flags(row), drawn, el(row.warnings.length ? "span.warning" : "span.quiet", {}, text));
+  return el(
+    "div",
+    { title: text },
+    flags(row),
+    drawn,
+    el(row.warnings.length ? "span.warning" : "span.quiet", {}, text),
+  );
 }
 
 /** It is fetched only if its row stays in sight, and not for each row that a fast scroll passes. */
 function thumbnail({ id, version }) {
   if (!version) return el("span.thumbnail");
   const image = el("img.thumbnail", { alt: "" });
-  setTimeout(() => image.isConnected && (image.src = url(ofSlide(id, "thumbnail.jpg"), { version })), SETTLED_MILLISECONDS);
+  setTimeout(
+    () => image.isConnected && (image.src = url(ofSlide(id, "thumbnail.jpg"), { version })),
+    SETTLED_MILLISECONDS,
+  );
   return image;
 }

@@ -5,7 +5,7 @@ import { el, fill, signed } from "../dom.js";
 
 /** Return what the address asks for. With no model, the tissue outline is what there is to check. */
 export function chosenLayers({ predicted }) {
-  const { map = "evidence", tissue = predicted ? "0" : "1", grid = "0", opacity = "60" } = address();
+  const { map = "evidence", tissue = predicted ? "0" : "1", grid = "0", opacity = "50" } = address();
   return { map, tissue: tissue === "1", grid: grid === "1", opacity: Number(opacity) / 100 };
 }
 
@@ -20,7 +20,13 @@ export function layerControls(layers) {
     tissue: layers.tissue && button("Tissue", "T", () => toggle("tissue", layers)),
     grid: layers.tiles && button("Tiles", "G", () => toggle("grid", layers)),
   };
-  const opacity = el("input", { type: "range", min: 0, max: 100, step: 5, oninput: () => amend({ opacity: opacity.value }) });
+  const opacity = el("input", {
+    type: "range",
+    min: 0,
+    max: 100,
+    step: 5,
+    oninput: () => amend({ opacity: opacity.value }),
+  });
   const [scale, bar] = [el("div"), el("div.buttons.floating", {}, Object.values(buttons))];
   const legend = el("div.legend.floating", { hidden: true }, scale, el("label.quiet", {}, "Opacity", opacity));
   bar.hidden = !bar.children.length;
@@ -29,7 +35,8 @@ export function layerControls(layers) {
   /** `heat` is what colours the tiles just now, if anything does. */
   function update(maps, heat) {
     const chosen = chosenLayers(layers);
-    for (const [name, each] of Object.entries(buttons)) if (each) each.ariaPressed = chosen[name] ?? chosen.map === name;
+    for (const [name, each] of Object.entries(buttons))
+      if (each) each.ariaPressed = chosen[name] ?? chosen.map === name;
     opacity.value = 100 * chosen.opacity;
     legend.hidden = !heat;
     if (heat && heat !== drawn) fill(scale, heat === maps.attentionHeat ? attentionLegend(heat) : evidenceLegend(maps));
@@ -42,7 +49,14 @@ export function layerControls(layers) {
 function colourBar({ gradient }, ...ticks) {
   const bar = el("div.colour-bar");
   bar.style.backgroundImage = gradient;
-  return [bar, el("div.ticks", {}, ticks.map((tick) => el("span", {}, tick)))];
+  return [
+    bar,
+    el(
+      "div.ticks",
+      {},
+      ticks.map((tick) => el("span", {}, tick)),
+    ),
+  ];
 }
 
 function attentionLegend(heat) {
@@ -55,6 +69,10 @@ function evidenceLegend({ all, evidence, strong, unit }) {
   const [low, high] = all.size > 1 ? ["against", "for"] : ["lower", "higher"];
   return [
     el("label", {}, el("b", {}, "Evidence for "), all.size > 1 ? choice : el("b", {}, evidence.name)),
-    el("div", { title: `In ${unit}, on one scale for all slides` }, colourBar(evidence.heat, `${signed(-strong)} ${low}`, "0", `${high} ${signed(strong)}`)),
+    el(
+      "div",
+      { title: `In ${unit}, on one scale for all slides` },
+      colourBar(evidence.heat, `${signed(-strong)} ${low}`, "0", `${high} ${signed(strong)}`),
+    ),
   ];
 }

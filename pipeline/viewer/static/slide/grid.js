@@ -4,7 +4,9 @@ export class Grid {
   constructor({ corners, side }) {
     this.side = side;
     this.length = corners.length / 2;
-    [this.x, this.y] = [0, 1].map((axis) => Float64Array.from({ length: this.length }, (_, tile) => corners[2 * tile + axis]));
+    [this.x, this.y] = [0, 1].map((axis) =>
+      Float64Array.from({ length: this.length }, (_, tile) => corners[2 * tile + axis]),
+    );
     const [left, top] = [this.x, this.y].map((values) => values.reduce((a, b) => Math.min(a, b)));
     const [right, bottom] = [this.x, this.y].map((values) => values.reduce((a, b) => Math.max(a, b)) + side);
     this.extent = [left, top, right - left, bottom - top];

@@ -10,12 +10,24 @@ const HELP = [
   ["Hold H", "Hide all layers"],
 ];
 
-export const keyHelp = () => el("details.keys", {}, el("summary", {}, "Keys"), el("dl", {}, HELP.map(([keys, what]) => [el("dt", {}, keys), el("dd", {}, what)])));
+export const keyHelp = () =>
+  el(
+    "details.keys",
+    {},
+    el("summary", {}, "Keys"),
+    el(
+      "dl",
+      {},
+      HELP.map(([keys, what]) => [el("dt", {}, keys), el("dd", {}, what)]),
+    ),
+  );
 
 /** Keys are named as in "n", "arrowleft" and "shift+arrowleft". */
 export function onKeys(actions, signal) {
   const listener = (event) => {
-    const typing = event.target.matches("input[type=text], select") || (event.target.matches("input[type=range]") && event.key.startsWith("Arrow"));
+    const typing =
+      event.target.matches("input[type=text], select") ||
+      (event.target.matches("input[type=range]") && event.key.startsWith("Arrow"));
     if (typing || event.ctrlKey || event.metaKey || event.altKey) return;
     const action = actions[(event.shiftKey && event.key.startsWith("Arrow") ? "shift+" : "") + event.key.toLowerCase()];
     if (!action) return;

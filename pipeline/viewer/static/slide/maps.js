@@ -15,7 +15,13 @@ class Maps {
   #made = new Map();
 
   constructor({ attention, evidence, shown, strong, unit }) {
-    Object.assign(this, { attention, unit, first: shown, all: new Map(evidence), attentionHeat: attentionHeat(attention) });
+    Object.assign(this, {
+      attention,
+      unit,
+      first: shown,
+      all: new Map(evidence),
+      attentionHeat: attentionHeat(attention),
+    });
     this.strong = strong ?? (evidence[0]?.[1].reduce((most, value) => Math.max(most, Math.abs(value)), 0) || 1);
   }
 

@@ -8,7 +8,7 @@ const CLEAR_FROM = [180, 420]; // A tile this wide on the screen turns into a fr
 
 export class Overlay {
   /** What to draw. `heat` colours the tiles, and `sketch` is a region that is being drawn. */
-  layers = { heat: null, opacity: 0.6, tissue: null, grid: false, chosen: null, regions: [], sketch: null };
+  layers = { heat: null, opacity: 1, tissue: null, grid: false, chosen: null, regions: [], sketch: null };
   #pictures = new WeakMap();
   #paths = new WeakMap();
 
@@ -26,19 +26,31 @@ export class Overlay {
   draw() {
     const { canvas, grid, layers } = this;
     const [sight, context] = [this.stage.sight, canvas.getContext("2d")];
-    const [width, height] = [canvas.clientWidth, canvas.clientHeight].map((side) => Math.round(side * devicePixelRatio));
+    const [width, height] = [canvas.clientWidth, canvas.clientHeight].map((side) =>
+      Math.round(side * devicePixelRatio),
+    );
     if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
     context.reset();
     const scale = sight.scale * devicePixelRatio;
     // Whole device pixels, so that neighbours meet with no seam.
     const onScreen = ([x, y, across, down]) => {
       const [left, top] = [Math.round((x - sight.x) * scale), Math.round((y - sight.y) * scale)];
-      return [left, top, Math.round((x + across - sight.x) * scale) - left, Math.round((y + down - sight.y) * scale) - top];
+      return [
+        left,
+        top,
+        Math.round((x + across - sight.x) * scale) - left,
+        Math.round((y + down - sight.y) * scale) - top,
+      ];
     };
     if (grid) this.#drawTiles(context, sight, onScreen);
     context.setTransform(scale, 0, 0, scale, -sight.x * scale, -sight.y * scale);
     const trace = (path, stroke, lineWidth, inside = "transparent") => {
-      Object.assign(context, { strokeStyle: stroke, fillStyle: inside, lineWidth: lineWidth / sight.scale, lineJoin: "round" });
+      Object.assign(context, {
+        strokeStyle: stroke,
+        fillStyle: inside,
+        lineWidth: lineWidth / sight.scale,
+        lineJoin: "round",
+      });
       context.fill(path, "evenodd");
       context.stroke(path);
     };
@@ -54,7 +66,10 @@ export class Overlay {
   }
 
   #drawTiles(context, sight, onScreen) {
-    const { grid, layers: { heat, opacity, grid: lines } } = this;
+    const {
+      grid,
+      layers: { heat, opacity, grid: lines },
+    } = this;
     if (!heat && !lines) return;
     const [tiles, side] = [grid.within(sight), grid.side * sight.scale];
     if (tiles.length > MOST_SQUARES) {
@@ -81,16 +96,30 @@ export class Overlay {
   /** Every tile at a whole number of pixels, so that a lattice is drawn exactly. */
   #picture(heat) {
     if (!this.#pictures.has(heat)) {
-      const { x, y, side, length, extent: [left, top, across, down] } = this.grid;
+      const {
+        x,
+        y,
+        side,
+        length,
+        extent: [left, top, across, down],
+      } = this.grid;
       const fitting = (PICTURE_SIDE * side) / Math.max(across, down);
       const pixels = Math.floor(fitting) || fitting;
       const [width, height] = [across, down].map((each) => Math.ceil((each * pixels) / side));
       const context = el("canvas", { width, height }).getContext("2d");
       for (let tile = 0; tile < length; tile++) {
         context.fillStyle = heat.colourOf(tile);
-        context.fillRect(Math.round(((x[tile] - left) * pixels) / side), Math.round(((y[tile] - top) * pixels) / side), pixels, pixels);
+        context.fillRect(
+          Math.round(((x[tile] - left) * pixels) / side),
+          Math.round(((y[tile] - top) * pixels) / side),
+          pixels,
+          pixels,
+        );
       }
-      this.#pictures.set(heat, { canvas: context.canvas, extent: [left, top, (width * side) / pixels, (height * side) / pixels] });
+      this.#pictures.set(heat, {
+        canvas: context.canvas,
+        extent: [left, top, (width * side) / pixels, (height * side) / pixels],
+      });
     }
     return this.#pictures.get(heat);
   }

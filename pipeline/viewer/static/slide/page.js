@@ -24,7 +24,10 @@ export function slidePage(id, signal) {
     scene?.update();
     if (maps?.evidence && listed !== maps.evidence) {
       listed = maps.evidence;
-      fill(strongest, topTiles(id, layers, maps, (tile) => scene.visit(tile)));
+      fill(
+        strongest,
+        topTiles(id, layers, maps, (tile) => scene.visit(tile)),
+      );
     }
     if (!scene || !layers.features || !layers.tiles || search?.tile === scene.chosen) return;
     search?.stopping.abort();
@@ -36,7 +39,8 @@ export function slidePage(id, signal) {
   async function showPicture() {
     layers = await ask(ofSlide(id, "layers"), { signal });
     layers.tiles = layers.tiles?.corners.length ? new Grid(layers.tiles) : null;
-    if (!layers.size && !layers.preview && !layers.tiles) return nothingToShow(layers.features ? NO_POSITIONS : layers.problem);
+    if (!layers.size && !layers.preview && !layers.tiles)
+      return nothingToShow(layers.features ? NO_POSITIONS : layers.problem);
     scene = await Scene.open(view, id, layers, signal);
     if (layers.features && !layers.tiles) scene.notices.append(notice(NO_POSITIONS));
     if (layers.reviewable) scene.regionTools = review.enableRegions(scene.stage, scene.overlay);
@@ -49,7 +53,10 @@ export function slidePage(id, signal) {
     await scene?.stage.drawn; // Loading a model would hold up the picture.
     maps = await loadMaps(id, signal);
     if (scene) scene.maps = maps;
-    fill(strongest, notice("This aggregator gives no answer for a tile by itself, so there is attention but no evidence."));
+    fill(
+      strongest,
+      notice("This aggregator gives no answer for a tile by itself, so there is attention but no evidence."),
+    );
     update();
   }
 

@@ -13,7 +13,12 @@ let saving = Promise.resolve(); // Changes reach the server in the order in whic
 export function reviewPanel(id, signal) {
   const [problem, regions, commands] = [el("div"), el("div"), el("div")];
   const box = el("input", { type: "checkbox" });
-  const note = el("input.note", { type: "text", maxLength: 2000, placeholder: "Why? For example: out of focus", ariaLabel: "Note" });
+  const note = el("input.note", {
+    type: "text",
+    maxLength: 2000,
+    placeholder: "Why? For example: out of focus",
+    ariaLabel: "Note",
+  });
 
   /** Make a change, which returns the review as it then is. */
   function save(change) {
@@ -54,7 +59,16 @@ export function reviewPanel(id, signal) {
     }
     fill(commands, reviewCommands(shared.review));
   });
-  const element = el("section.review", {}, el("h2", {}, "Review"), el("label", {}, box, "Exclude this slide"), note, regions, problem, commands);
+  const element = el(
+    "section.review",
+    {},
+    el("h2", {}, "Review"),
+    el("label", {}, box, "Exclude this slide"),
+    note,
+    regions,
+    problem,
+    commands,
+  );
   return { element, enableRegions: (stage, overlay) => regionTools(regions, id, stage, overlay, save, signal) };
 }
 
@@ -74,12 +88,19 @@ function regionTools(element, id, stage, overlay, save, signal) {
     if (signal.aborted) return;
     overlay.set({ regions });
     const remove = (number) => change(`regions/${number}`, { method: "DELETE" });
-    fill(list, regions.map((_, number) => el("button.chip", { onclick: () => remove(number) }, `Remove region ${number + 1}`)));
+    fill(
+      list,
+      regions.map((_, number) => el("button.chip", { onclick: () => remove(number) }, `Remove region ${number + 1}`)),
+    );
   }
 
   function change(path, request) {
     list.inert = true; // The regions' numbers may be about to change.
-    save(() => ask(ofSlide(id, path), request).then(show).then(() => ask("/api/review"))).then(() => (list.inert = false));
+    save(() =>
+      ask(ofSlide(id, path), request)
+        .then(show)
+        .then(() => ask("/api/review")),
+    ).then(() => (list.inert = false));
   }
 
   stage.on("canvas-press", ({ position }) => tools.drawing && (sketch = [stage.onSlide(position)]));
@@ -97,6 +118,9 @@ function regionTools(element, id, stage, overlay, save, signal) {
   });
   setDrawing(false);
   fill(element, draw, list);
-  ask(ofSlide(id, "regions"), { signal }).then(show, (error) => signal.aborted || fill(list, notice(error.message, "bad")));
+  ask(ofSlide(id, "regions"), { signal }).then(
+    show,
+    (error) => signal.aborted || fill(list, notice(error.message, "bad")),
+  );
   return tools;
 }

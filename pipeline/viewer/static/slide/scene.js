@@ -26,7 +26,11 @@ export class Scene {
 
   constructor(element, stage, layers, signal) {
     Object.assign(this, { stage, layers, overlay: new Overlay(stage, layers.tiles), controls: layerControls(layers) });
-    this.notices = el("div.notices", {}, layers.problem && notice(`${layers.problem}${layers.preview ? " This is the stored preview." : ""}`));
+    this.notices = el(
+      "div.notices",
+      {},
+      layers.problem && notice(`${layers.problem}${layers.preview ? " This is the stored preview." : ""}`),
+    );
     this.update(true);
     element.append(this.controls.element, this.notices, ruler(stage, layers.mpp), this.#readout());
     this.#follow(signal);
@@ -81,7 +85,10 @@ export class Scene {
       clicking = setTimeout(() => signal.aborted || this.#noteView({ tile }), RESTED_MILLISECONDS);
     });
     stage.on("canvas-double-click", () => clearTimeout(clicking));
-    const damaged = notice("Part of this slide cannot be read, and is shown blurred or blank. Its file may be damaged.", "bad");
+    const damaged = notice(
+      "Part of this slide cannot be read, and is shown blurred or blank. Its file may be damaged.",
+      "bad",
+    );
     stage.on("tile-load-failed", () => this.notices.append(damaged));
   }
 
@@ -95,7 +102,11 @@ export class Scene {
       readout.hidden = tile === undefined || !this.maps;
       if (readout.hidden) return;
       const { evidence, attention } = this.maps;
-      fill(readout, evidence && [el("b", {}, signed(evidence.values[tile])), ` for ${evidence.name} · `], `attention percentile ${Math.round(attention[tile])}`);
+      fill(
+        readout,
+        evidence && [el("b", {}, signed(evidence.values[tile])), ` for ${evidence.name} · `],
+        `attention percentile ${Math.round(attention[tile])}`,
+      );
     };
     return readout;
   }
@@ -123,6 +134,7 @@ export class Scene {
       escape: () => (this.regionTools?.drawing ? this.regionTools.stop() : this.#noteView({ tile: null })),
     };
     onKeys(actions, signal);
-    for (const event of ["keyup", "blur"]) addEventListener(event, () => (overlay.canvas.style.opacity = 1), { signal });
+    for (const event of ["keyup", "blur"])
+      addEventListener(event, () => (overlay.canvas.style.opacity = 1), { signal });
   }
 }

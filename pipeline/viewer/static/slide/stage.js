@@ -20,6 +20,7 @@ export class Stage {
       navigatorPosition: "BOTTOM_RIGHT",
       navigatorSizeRatio: 0.17,
       navigatorAutoFade: false,
+      navigatorOpacity: 1,
       navigatorBackground: "#fff",
       navigatorBorderColor: "#c5ccd6",
       navigatorDisplayRegionColor: "#1f5fd0",
@@ -70,7 +71,9 @@ export class Stage {
 
   /** Return the view that holds a rectangle, with room around it. */
   around([x, y, width, height], room = 1.12) {
-    return [x + width / 2, y + height / 2, room * Math.max(width, height * this.viewer.viewport.getAspectRatio())].map(Math.round);
+    return [x + width / 2, y + height / 2, room * Math.max(width, height * this.viewer.viewport.getAspectRatio())].map(
+      Math.round,
+    );
   }
 
   zoomBy(factor) {
