@@ -31,14 +31,16 @@ def tile_features(cache: Path) -> Pool:
     if not cache.exists():
         import torch
 
+        from wsi_pipeline.stages.extract.backbones import load_backbone
         from wsi_pipeline.stages.extract.catalogue import find_encoder
-        from wsi_pipeline.stages.extract.encoder import Encoder, resize_tile
+        from wsi_pipeline.stages.extract.encoder import Encoder, resize_tiles
         from wsi_pipeline.stages.extract.weights import locate_weights
 
-        encoder, features = Encoder(locate_weights(find_encoder("resnet50"), None, True), "cpu"), {}
+        weights, features = locate_weights(find_encoder("resnet50"), None, True), {}
+        encoder = Encoder(partial(load_backbone, weights), "cpu")
         for kind, tiles in load_tiles().items():
-            images = torch.stack([resize_tile(tile, encoder.preprocessing) for tile in tiles])
-            features[kind] = np.concatenate([encoder(batch) for batch in images.split(8)]).astype(np.float16)
+            batches = (resize_tiles(batch, encoder.preprocessing) for batch in torch.from_numpy(tiles).split(8))
+            features[kind] = np.concatenate([encoder(batch) for batch in batches]).astype(np.float16)
         np.savez(cache, **features)
     return dict(np.load(cache))
 

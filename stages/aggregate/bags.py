@@ -15,10 +15,13 @@ READ_AHEAD = 4
 
 @dataclass(frozen=True)
 class Bag:
-    """Features [N, D] and, where known, grid cells [N, 2]."""
+    """Features [N, D] and, where known, grid cells [N, 2]. In training on a GPU they are tensors there."""
 
     features: np.ndarray
     cells: np.ndarray | None = None
+
+    def take(self, rows: np.ndarray) -> "Bag":
+        return Bag(self.features[rows], None if self.cells is None else self.cells[rows])
 
 
 def join_slides(slides: Sequence[SlideFeatures]) -> Bag:
@@ -49,6 +52,12 @@ class Bags:
                     yield self._collect(*ahead.popleft())
             while ahead:
                 yield self._collect(*ahead.popleft())
+
+    def converted(self, convert: Callable[[Bag], Bag], budget_bytes: float) -> "Bags":
+        """Return these bags in another form, with a budget of its own."""
+        return Bags(
+            lambda index: convert(self._collect(index, self._held.get(index) or self._load(index))), budget_bytes
+        )
 
     def _collect(self, index: int, pending: Bag | Future[Bag]) -> Bag:
         bag = pending if isinstance(pending, Bag) else pending.result()

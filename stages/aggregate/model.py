@@ -52,8 +52,8 @@ class Model(nn.Module):
     def inputs(self, bag: Bag) -> tuple[Tensor, Tensor | None]:
         """Return the bag on the model's device, scaled. It crosses to a GPU in its stored precision."""
         device = self.scaler.mean.device
-        features = self.scaler(torch.from_numpy(bag.features).to(device).float())
-        return features, None if bag.cells is None else torch.from_numpy(bag.cells).to(device)
+        features = self.scaler(torch.as_tensor(bag.features, device=device).float())
+        return features, None if bag.cells is None else torch.as_tensor(bag.cells, device=device)
 
     def forward(self, bag: Bag) -> Output:
         return self.network(*self.inputs(bag))

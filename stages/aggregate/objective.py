@@ -36,7 +36,7 @@ class Objective(ABC):
         """Return probabilities [samples, classes], or one value or risk a sample."""
 
     def penalty(self, logits: Tensor, settings: TrainSettings) -> Tensor:
-        """Return what training adds to the loss for one bag's logits [outputs]."""
+        """Return what training adds to the loss for these logits."""
         # Without it a network memorises its few hundred bags by growing its logits without end.
         return settings.logit_penalty * logits.square().mean()
 

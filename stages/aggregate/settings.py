@@ -7,6 +7,7 @@ from pydantic import Field
 from wsi_pipeline.stages.settings import StageSettings
 
 LARGE_BAG_TILES = 100
+LARGE_BAG_AIDS = ("await_fit", "bfloat16")
 
 
 class TrainSettings(StageSettings):
@@ -36,14 +37,15 @@ class TrainSettings(StageSettings):
     survival_loss: Literal["discrete", "cox"] = "discrete"
     bins: int = Field(4, ge=2)
     cox_window: int = Field(32, ge=2)
+    bfloat16: bool | None = None
     memory_share: float = Field(0.5, ge=0, le=1)
 
     def for_bags(self, typical_tiles: int) -> "TrainSettings":
         """Decide what was left to depend on the size of the bags."""
-        if self.await_fit is not None:
-            return self
-        return self.model_copy(update={"await_fit": self.patience is None and typical_tiles >= LARGE_BAG_TILES})
+        large = typical_tiles >= LARGE_BAG_TILES
+        chosen = {"await_fit": large and self.patience is None, "bfloat16": large}
+        return self.model_copy(update={name: value for name, value in chosen.items() if getattr(self, name) is None})
 
     def content(self) -> dict[str, Any]:
-        """Leave `await_fit` out while it is off, as it is in the keys of runs stored without it."""
-        return {name: value for name, value in super().content().items() if name != "await_fit" or value}
+        """Leave the aids for large bags out while they are off, as they are in the keys of runs stored without them."""
+        return {name: value for name, value in super().content().items() if name not in LARGE_BAG_AIDS or value}

@@ -1,56 +1,112 @@
-"""The gradient of one window of bags, holding one bag's graph at a time."""
+"""The gradient of one window of bags, holding one graph at a time: a large bag's, or that of several small ones."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 
 import torch
+from torch import Tensor
 
 from wsi_pipeline.stages.aggregate.bags import Bag
 from wsi_pipeline.stages.aggregate.model import Model
-from wsi_pipeline.stages.aggregate.networks.contract import Output
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.cohort.samples import Sample
 
 FEWEST_TILES = 4
+PACKED_TILES, LARGEST_PACKED = 768, 128  # in one pass over several bags, and in any one of them
+FEWEST_FOR_BFLOAT16 = 256  # tiles. On fewer, casting costs more than it saves.
 
 
 def accumulate_gradients(
     model: Model, bags: Sequence[Bag], samples: Sequence[Sample], seeds: Sequence[int], settings: TrainSettings
-) -> float:
-    """Add the gradient of the window's mean loss to the model, and return that loss.
+) -> Tensor:
+    """Add the gradient of the window's mean loss to the model, and return that loss without waiting for the device.
 
-    A bag's seed fixes its dropout, so that it can be replayed.
+    The seed of a pass's first bag fixes its dropout, so that it can be replayed.
     """
 
-    def forward(position: int) -> Output:
-        return _augmented(model, bags[position], samples[position], seeds[position], settings)
+    def forward(part: slice) -> tuple[Tensor, Tensor]:
+        return _augmented(model, bags[part], samples[part.start], seeds[part.start], settings)
 
-    positions, objective = range(len(bags)), model.objective
-    if not objective.couples_samples:
+    parts, objective, start = [], model.objective, 0
+    for group in _groups(model, bags, 1 - settings.tile_dropout):
+        parts.append(slice(start, start := start + len(group)))
+    if not objective.couples_samples or len(parts) == 1:
         losses = []
-        for position in positions:
-            output = forward(position)
-            loss = objective.loss(output.logits[None], [samples[position]])
-            ((loss + output.aux_loss) / len(bags)).backward()
-            losses.append(loss.detach())
-        return float(torch.stack(losses).mean())
+        for part in parts:
+            logits, extra = forward(part)
+            loss, share = objective.loss(logits, samples[part]), len(logits) / len(bags)
+            ((loss + extra) * share).backward()
+            losses.append(loss.detach() * share)
+        return torch.stack(losses).sum()
     with torch.no_grad():
-        logits = torch.stack([forward(position).logits for position in positions])
-    loss = objective.loss(logits.requires_grad_(), samples)
-    (slopes,) = torch.autograd.grad(loss, logits)
-    for position in positions:
-        output = forward(position)
-        ((output.logits * slopes[position]).sum() + output.aux_loss / len(bags)).backward()
-    return float(loss.detach())
+        together = torch.cat([forward(part)[0] for part in parts])
+    loss = objective.loss(together.requires_grad_(), samples)
+    (slopes,) = torch.autograd.grad(loss, together)
+    for part in parts:
+        logits, extra = forward(part)
+        ((logits * slopes[part]).sum() + extra * (len(logits) / len(bags))).backward()
+    return loss.detach()
 
 
-def _augmented(model: Model, bag: Bag, sample: Sample, seed: int, settings: TrainSettings) -> Output:
+@torch.no_grad()
+def validation_logits(model: Model, bags: Iterable[Bag], settings: TrainSettings) -> Tensor:
+    """As `Model.logits`, but with training's shortcuts, which move the last digits. No reported score uses them."""
+    return torch.cat([_forward(model.eval(), group, None, settings)[0] for group in _groups(model, bags, 1)]).cpu()
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Tell whether the device computes in it natively."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def training_precision(device: torch.device, bfloat16: bool) -> AbstractContextManager[object]:
+    return torch.autocast(device.type, torch.bfloat16, enabled=bfloat16 and has_bfloat16(device))
+
+
+def _groups(model: Model, bags: Iterable[Bag], kept_share: float) -> Iterator[list[Bag]]:
+    """Gather consecutive bags that can share a pass."""
+    group: list[Bag] = []
+    tiles = 0.0
+    for bag in bags:
+        size = len(bag.features) * kept_share
+        if size > LARGEST_PACKED or not model.network.packs:
+            size = math.inf
+        if group and tiles + size > PACKED_TILES:
+            yield group
+            group, tiles = [], 0
+        group.append(bag)
+        tiles += size
+    yield group
+
+
+def _augmented(
+    model: Model, bags: Sequence[Bag], first: Sample, seed: int, settings: TrainSettings
+) -> tuple[Tensor, Tensor]:
     torch.default_generator.manual_seed(seed)
     if model.scaler.mean.is_cuda:
         torch.cuda.manual_seed(seed)
+    thinned = [_thinned(bag, settings.tile_dropout) for bag in bags]
+    logits, extra = _forward(model, thinned, model.objective.class_index(first), settings)
+    return logits, extra + model.objective.penalty(logits, settings)
+
+
+def _thinned(bag: Bag, dropout: float) -> Bag:
     tiles = len(bag.features)
-    keep = max(round(tiles * (1 - settings.tile_dropout)), FEWEST_TILES)
-    if keep < tiles:
-        rows = torch.randperm(tiles)[:keep].sort().values.numpy()
-        bag = Bag(bag.features[rows], None if bag.cells is None else bag.cells[rows])
-    output = model.network(*model.inputs(bag), model.objective.class_index(sample))
-    return output._replace(aux_loss=output.aux_loss + model.objective.penalty(output.logits, settings))
+    keep = max(round(tiles * (1 - dropout)), FEWEST_TILES)
+    return bag.take(torch.randperm(tiles)[:keep].sort().values.numpy()) if keep < tiles else bag
+
+
+def _forward(model: Model, bags: Sequence[Bag], label: int | None, settings: TrainSettings) -> tuple[Tensor, Tensor]:
+    """Return logits [bags, outputs], and the network's own mean loss. No network that packs bags reads `label`."""
+    sizes, network = [len(bag.features) for bag in bags], model.network
+    features, cells = zip(*map(model.inputs, bags), strict=True)
+    if len(bags) > 1:
+        output = network.forward_many(torch.cat(features), sizes, cells)
+        return output.logits, output.aux_loss
+    worthwhile = network.takes_bfloat16 and sizes[0] >= FEWEST_FOR_BFLOAT16
+    with training_precision(features[0].device, bool(settings.bfloat16) and worthwhile):
+        output = network(features[0], cells[0], label)
+    return output.logits[None], output.aux_loss

@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from wsi_pipeline.stages.aggregate.bags import Bags
+from wsi_pipeline.stages.aggregate.bags import Bag, Bags
 from wsi_pipeline.stages.aggregate.model import Model
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
-from wsi_pipeline.stages.aggregate.steps import accumulate_gradients
+from wsi_pipeline.stages.aggregate.steps import accumulate_gradients, validation_logits
 from wsi_pipeline.stages.aggregate.stopping import Epoch, best_epoch, should_stop
 from wsi_pipeline.stages.aggregate.task import TrainingTask
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
@@ -60,6 +60,8 @@ class FoldTrainer:
         automatic = min(max(len(self.training) // UPDATES_PER_EPOCH, 1), LARGEST_WINDOW)
         self.window = objective.window(settings) or automatic
         self.chance_loss = self._chance_loss()
+        self._at_hand = _on_device(bags, self.model.scaler.mean.device, settings.memory_share)
+        self._parameters, self._averages = list(self.model.parameters()), list(self.averaged.parameters())
 
     @property
     def best_epoch(self) -> int:
@@ -72,7 +74,7 @@ class FoldTrainer:
     def run_epoch(self) -> None:
         rng = np.random.default_rng([*self.seed, 256 + len(self.history)])
         order = self._order(rng)
-        stream, losses = self.bags.stream(order.tolist()), []
+        stream, losses = self._at_hand.stream(order.tolist()), []
         self.model.train()
         for samples in self._windows(order):
             bags, seeds = list(islice(stream, len(samples))), rng.integers(2**62, size=len(samples)).tolist()
@@ -80,7 +82,7 @@ class FoldTrainer:
                 continue
             losses.append(accumulate_gradients(self.model, bags, samples, seeds, self.settings))
             self._update()
-        epoch = Epoch(float(np.mean(losses or [0.0])), *self._validate())
+        epoch = Epoch(float(torch.stack(losses).mean()) if losses else 0.0, *self._validate())
         if not math.isfinite(epoch.train_loss + (epoch.validation_loss or 0)):
             raise UsageError("Training diverged: the loss is not finite. Lower --set train.learning_rate.")
         self.history.append(epoch)
@@ -131,15 +133,14 @@ class FoldTrainer:
     @torch.no_grad()
     def _update(self) -> None:
         self.updates += 1
-        parameters = list(self.model.parameters())
         if self.settings.clip_norm:
-            torch.nn.utils.clip_grad_norm_(parameters, self.settings.clip_norm, foreach=True)
+            torch.nn.utils.clip_grad_norm_(self._parameters, self.settings.clip_norm, foreach=True)
         self.optimiser.step()
         self.optimiser.zero_grad()
         if self.settings.averaging:
             # Early on the average reaches back over half of the updates so far, forgetting the random start.
             share = 1 / min(self.settings.averaging, (self.updates + 1) / 2)
-            get_ema_multi_avg_fn(1 - share)(list(self.averaged.parameters()), parameters, None)
+            get_ema_multi_avg_fn(1 - share)(self._averages, self._parameters, None)
             if self.model.settings.code:  # A user's network may learn in buffers too, as batch norm does.
                 for kept, now in zip(self.averaged.buffers(), self.model.buffers(), strict=True):
                     kept.copy_(now)
@@ -148,11 +149,23 @@ class FoldTrainer:
         if not self.validation:
             return None, None
         samples, objective = [self.cohort.samples[index] for index in self.validation], self.model.objective
-        logits = self.averaged.logits(self.bags.stream(self.validation))
+        logits = validation_logits(self.averaged, self._at_hand.stream(self.validation), self.settings)
         loss = float(objective.loss(logits, samples))
         if not math.isfinite(loss):
             return loss, None
         return loss, self.task.headline_score(self.cohort.classes, samples, objective.predict(logits).double().numpy())
+
+
+def _on_device(bags: Bags, device: torch.device, memory_share: float) -> Bags:
+    """On a GPU, bags stay there in their stored precision while they fit in a share of its free memory."""
+    if device.type != "cuda":
+        return bags
+
+    def moved(bag: Bag) -> Bag:
+        parts: list[Any] = [None if x is None else torch.as_tensor(x, device=device) for x in (bag.features, bag.cells)]
+        return Bag(*parts)
+
+    return bags.converted(moved, memory_share * torch.cuda.mem_get_info(device)[0])
 
 
 def _optimiser(model: Model, settings: TrainSettings) -> torch.optim.Optimizer:

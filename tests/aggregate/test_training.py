@@ -158,16 +158,25 @@ def test_each_pattern_of_branch_ends_names_a_layer(aggregator):
     assert [len(parameter) for parameter in network.head_parameters()] == [2, 2]
 
 
-def test_the_cox_replay_equals_joint_backpropagation():
+@pytest.mark.parametrize("aggregator", ["abmil", "clam"])
+def test_the_cox_replay_equals_joint_backpropagation(aggregator, monkeypatch):
+    monkeypatch.setattr(steps, "PACKED_TILES", 12)
     cohort, bags = planted("survival")
-    samples, settings, model = cohort.samples[:8], TrainSettings(), Model(NetworkSettings(aggregator="abmil"), Cox(), 6)
+    samples, settings, model = (
+        cohort.samples[:8],
+        TrainSettings(),
+        Model(NetworkSettings(aggregator=aggregator), Cox(), 6),
+    )
     steps.accumulate_gradients(model, bags[:8], samples, range(8), settings)
-    replayed = [parameter.grad.clone() for parameter in model.parameters()]
+    replayed = [each.grad.clone() for each in model.parameters() if each.grad is not None]
     model.zero_grad()
-    outputs = [steps._augmented(model, bags[i], samples[i], i, settings) for i in range(8)]
-    loss = Cox().loss(torch.stack([each.logits for each in outputs]), samples)
-    (loss + sum(each.aux_loss for each in outputs) / 8).backward()
-    torch.testing.assert_close(replayed, [parameter.grad for parameter in model.parameters()])
+    groups = list(steps._groups(model, bags[:8], 0.5))
+    starts = np.cumsum([0, *map(len, groups)]).tolist()
+    passes = [steps._augmented(model, group, samples[i], i, settings) for group, i in zip(groups, starts, strict=False)]
+    assert len(passes) == 8 if aggregator == "clam" else 1 < len(passes) < 8
+    loss = Cox().loss(torch.cat([logits for logits, _ in passes]), samples)
+    (loss + sum(extra * len(logits) for logits, extra in passes) / 8).backward()
+    torch.testing.assert_close(replayed, [each.grad for each in model.parameters() if each.grad is not None])
 
 
 def timed(*outcomes):

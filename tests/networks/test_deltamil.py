@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from wsi_pipeline.stages.aggregate.networks import deltamil
+from wsi_pipeline.stages.aggregate.networks import deltamil, local_conv
 from wsi_pipeline.stages.aggregate.networks.delta_rule import gated_delta_rule
 from wsi_pipeline.stages.aggregate.networks.grid import neighbour_table, raster_order
 
@@ -27,10 +27,10 @@ def test_heads_start_with_spans_from_16_to_16384_tiles():
     torch.testing.assert_close(-1 / g, torch.tensor([16.0, 64, 256, 1024, 4096, 16384]), rtol=1e-4, atol=0)
 
 
-@pytest.mark.parametrize("segment", [1024, 8])
-def test_the_gather_equals_convolution_on_a_padded_canvas(segment, scatter, assert_same, monkeypatch):
-    monkeypatch.setattr(deltamil, "SEGMENT", segment)
-    conv, cells = deltamil.LocalConv().double(), scatter(40)
+@pytest.mark.parametrize("block", [1024, 8])
+def test_the_gather_equals_convolution_on_a_padded_canvas(block, scatter, assert_same, monkeypatch):
+    monkeypatch.setattr(local_conv, "BLOCK", block)
+    conv, cells = local_conv.LocalConv(128).double(), scatter(40)
     torch.nn.init.normal_(conv.pad_token)
     cells, tiles = cells[raster_order(cells)], torch.randn(40, 128, dtype=torch.float64, requires_grad=True)
     x, y = cells.T
@@ -73,4 +73,5 @@ def test_segments_change_nothing(delta, build, scatter, assert_same, monkeypatch
     features, cells = torch.randn(135, 8, dtype=torch.float64), scatter(135)
     whole = network(features, cells).embedding
     monkeypatch.setattr(deltamil, "SEGMENT", 67)  # padded chunks, and a last segment of one tile
+    monkeypatch.setattr(deltamil, "KEPT_SEGMENTS", 1)
     assert_same(network(features, cells).embedding, whole, list(network.parameters()))

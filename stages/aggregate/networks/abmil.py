@@ -4,20 +4,22 @@ from torch import Tensor, nn
 
 from wsi_pipeline.stages.aggregate.networks.declarations import Rate
 from wsi_pipeline.stages.aggregate.networks.layers import GatedAttentionPool, stem
+from wsi_pipeline.stages.aggregate.networks.pack import Pack
 
 WIDTH, HIDDEN = 512, 128
 
 
 class ABMIL(nn.Module):
     width = WIDTH
+    packs = takes_bfloat16 = True
 
     def __init__(self, in_dim: int, *, dropout: Rate = 0.4) -> None:
         super().__init__()
         self.stem = stem(in_dim, WIDTH, nn.ReLU(), dropout)
         self.pool = GatedAttentionPool(WIDTH, HIDDEN)
 
-    def forward(self, features: Tensor, cells: Tensor | None) -> tuple[Tensor, Tensor]:
-        return self.pool(self.stem(features))
+    def forward(self, features: Tensor, cells: Tensor | None, pack: Pack | None = None) -> tuple[Tensor, Tensor]:
+        return self.pool(self.stem(features), pack)
 
 
 AGGREGATOR = ABMIL

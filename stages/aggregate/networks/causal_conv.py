@@ -46,5 +46,5 @@ class CausalConv(nn.Module):
         self.bias = nn.Parameter(torch.empty(channels).uniform_(-bound, bound)) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
-        out = _ShiftedSum.apply(x, self.weight)
+        out = _ShiftedSum.apply(x, self.weight.to(x.dtype))
         return out if self.bias is None else out + self.bias

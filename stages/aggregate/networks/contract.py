@@ -9,13 +9,15 @@ It may add:
     order(cells)       the permutation in which it wants the tiles
     branch_ends        patterns of the names of the layers that write into a residual stream
     backend            what computes it on its present device, if not "torch"
+    packs              True if `forward` and `with_logits` take `pack=`: see `Network.forward_many`
+    takes_bfloat16     True if it trains soundly under autocast
     with_logits(...)   its own way to the logits: see `OwnLogits`
 
 Parameters that set a time scale are stored flat, so that weight decay, which is for matrices, spares them.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from fnmatch import fnmatch
 from typing import Any, NamedTuple
 
@@ -24,6 +26,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from wsi_pipeline.stages.aggregate.networks.grid import raster_order
+from wsi_pipeline.stages.aggregate.networks.pack import Pack
 
 MakeHead = Callable[[int, int], nn.Module]
 """The task's head, from the embedding's width and the number of logits."""
@@ -83,6 +86,14 @@ class Network(nn.Module):
     def backend(self) -> str:
         return getattr(self.aggregator, "backend", "torch")
 
+    @property
+    def packs(self) -> bool:
+        return getattr(self.aggregator, "packs", False) is True
+
+    @property
+    def takes_bfloat16(self) -> bool:
+        return getattr(self.aggregator, "takes_bfloat16", False) is True
+
     def head_parameters(self) -> Iterator[nn.Parameter]:
         return (self.aggregator.head if self.head is None else self.head).parameters()
 
@@ -96,14 +107,34 @@ class Network(nn.Module):
             features = F.layer_norm(features, features.shape[1:])
         if cells is None:
             return self._in_order(features, None, label)
-        order = getattr(self.aggregator, "order", raster_order)(cells)
-        if bool((order[1:] > order[:-1]).all()):  # spares a copy of the bag
+        order = self._order(cells)
+        if order.is_cpu and bool((order[1:] > order[:-1]).all()):  # Spares a copy. A GPU would have to be waited for.
             return self._in_order(features, cells, label)
         result = self._in_order(features[order], cells[order], label)
         return result._replace(attention=torch.empty_like(result.attention).index_copy_(0, order, result.attention))
 
-    def _in_order(self, features: Tensor, cells: Tensor | None, label: int | None) -> Output:
+    def forward_many(self, features: Tensor, sizes: Sequence[int], cells: Sequence[Tensor | None]) -> Output:
+        """Take bags laid end to end. The embedding and logits have a row a bag, and the extra loss is their mean.
+
+        Attention is in no stated form.
+        """
+        if self.zscore:
+            features = F.layer_norm(features, features.shape[1:])
+        if any(each is not None for each in cells):
+            bags, cells = list(features.split(list(sizes))), list(cells)
+            for index, own in enumerate(cells):
+                if own is not None:
+                    order = self._order(own)
+                    bags[index], cells[index] = bags[index][order], own[order]
+            features = torch.cat(bags)
+        return self._in_order(features, None, None, pack=Pack(sizes, cells, features.device))
+
+    def _order(self, cells: Tensor) -> Tensor:
+        return getattr(self.aggregator, "order", raster_order)(cells)
+
+    def _in_order(self, features: Tensor, cells: Tensor | None, label: int | None, **pack: Pack) -> Output:
         if self.head is None:
-            return self.aggregator.with_logits(features, cells, label)
-        embedding, attention, *loss = self.aggregator(features, cells)
-        return output(embedding, self.head(embedding), attention, *loss)
+            return self.aggregator.with_logits(features, cells, label, **pack)
+        embedding, attention, *loss = self.aggregator(features, cells, **pack)
+        with torch.autocast(features.device.type, enabled=False):
+            return output(embedding, self.head(embedding), attention, *loss)

@@ -13,13 +13,18 @@ Within a chunk that starts from S, with tiles as rows, c_i = g_1 + … + g_i and
     S ← exp(c_last) S + Kᵀ diag(Γ_last) E
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
+from wsi_pipeline.stages.aggregate.networks.layers import widened
 from wsi_pipeline.stages.aggregate.networks.tables import cached_when_small
 
 CHUNK = 64
+FORGET = -40.0  # a log α that leaves nothing. Lower ones would only underflow, which is slow.
 
 
 def gated_delta_rule(
@@ -28,8 +33,13 @@ def gated_delta_rule(
     """Return o [N,H,V] from a zero state, for q, k [N,H,K] (or [N,1,K], shared), v [N,H,V] and g, beta [N,H]."""
     if len(q) > CHUNK:
         return continue_rule(q, k, v, g, beta, None, scale=scale, delta=delta)[0]
+    return short_rules(q[None], k[None], v[None], g[None], beta[None], scale=scale, delta=delta)[0]
+
+
+def short_rules(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, *, scale: float, delta: bool) -> Tensor:
+    """As `gated_delta_rule`, for a batch [B,N,...] of sequences that are each taken as one chunk."""
     with torch.autocast(q.device.type, enabled=False):
-        q, k, v, g, beta = (_widened(x).transpose(0, 1) for x in (q, k, v, g, beta))
+        q, k, v, g, beta = (widened(x).transpose(1, 2).contiguous() for x in (q, k, v, g, beta))
         decay = _decay_between(g)
         read = decay * (q @ k.mT)
         # With no state to carry, reading and writing fold into one [N,N] map of the values.
@@ -37,44 +47,58 @@ def gated_delta_rule(
             read = torch.linalg.solve_triangular(
                 _overlap(k, beta, decay), read, upper=False, left=False, unitriangular=True
             )
-        return torch.bmm(read * (scale * beta).unsqueeze(1), v).transpose(0, 1)
+        return ((read * (scale * beta).unsqueeze(-2)) @ v).transpose(1, 2)
 
 
 def continue_rule(
     q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, state: Tensor | None, *, scale: float, delta: bool = True
 ) -> tuple[Tensor, Tensor]:
-    """As `gated_delta_rule`, but start from `state` [H,K,V] (zero if None) and return the last state too."""
+    """As `gated_delta_rule`, but start from `state` [H,K,V] (zero if None) and return the last state too.
+
+    The large products are taken in the precision of `v`. Decay, the solve and the state have float32 at the least.
+    """
     tiles = len(q)
     with torch.autocast(q.device.type, enabled=False):
-        q, k, v, g, beta = (_in_chunks(_widened(x)) for x in (q, k, v, g, beta))
+        q, k, v, g, beta = map(_in_chunks, (q, k, v, widened(g), widened(beta)))
         decay, from_start = _decay_between(g), g.cumsum(-1).exp().unsqueeze(-1)
+        write = beta.unsqueeze(-1).to(v.dtype)
         if delta:
-            write = torch.linalg.solve_triangular(
-                _overlap(k, beta, decay), torch.diag_embed(beta), upper=False, unitriangular=True
-            )
+            write = _Inverse.apply(_overlap(k, beta, decay), v.dtype) * write.mT
         # Unbinding once keeps the backward pass linear: a slice per chunk would cost a whole-bag gradient each.
-        writes = (write if delta else beta.unsqueeze(-1)).unbind()
-        erasers = (from_start * k).unbind() if delta else ()
-        reads, queries = (decay * (q @ k.mT)).unbind(), (from_start * q).unbind()
-        keys, kept = (decay[..., -1, :, None] * k).mT.unbind(), from_start[..., -1:, :].unbind()
+        writes, kept = write.unbind(), from_start[..., -1:, :].unbind()
+        decay, from_start = decay.to(v.dtype), from_start.to(v.dtype)
+        erasers = (-from_start * k).unbind() if delta else ()
+        keys = (decay[..., -1, :, None] * k).mT.unbind()
 
         if state is None:
-            state = v.new_zeros(v.shape[1], k.shape[-1], v.shape[-1])
+            state = g.new_zeros(v.shape[1], k.shape[-1], v.shape[-1])
+        reads, queries = (scale * decay * (q @ k.mT)).unbind(), (scale * from_start * q).unbind()
         outputs = []
         for i, values in enumerate(v.unbind()):
-            if delta:
-                written = torch.bmm(writes[i], torch.baddbmm(values, erasers[i], state, alpha=-1))
-            else:
-                written = writes[i] * values
-            read = torch.baddbmm(torch.bmm(reads[i], written), queries[i], state, beta=scale, alpha=scale)
-            outputs.append(read.transpose(0, 1))
-            state = torch.baddbmm(kept[i] * state, keys[i], written)
+            held = state.to(v.dtype)
+            written = torch.bmm(writes[i], torch.baddbmm(values, erasers[i], held)) if delta else writes[i] * values
+            outputs.append(torch.bmm(reads[i], written).baddbmm_(queries[i], held).transpose(0, 1))
+            state = torch.bmm(keys[i], written).to(state.dtype).addcmul_(kept[i], state)
         out = torch.cat(outputs)
         return out if len(out) == tiles else out[:tiles], state
 
 
-def _widened(x: Tensor) -> Tensor:
-    return x if x.dtype in (torch.float32, torch.float64) else x.float()
+class _Inverse(torch.autograd.Function):
+    """(I + strictly_lower(A))⁻¹. Its gradient takes two products, which cost far less than a second solve."""
+
+    @staticmethod
+    def forward(ctx: Any, matrix: Tensor, dtype: torch.dtype) -> Tensor:
+        identity = torch.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device).expand_as(matrix)
+        # LAPACK works by columns, so the transposed problem needs no transposed copy.
+        inverse = torch.linalg.solve_triangular(matrix.mT, identity, upper=True, unitriangular=True).mT.to(dtype)
+        ctx.save_for_backward(inverse)
+        return inverse
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        (inverse,) = ctx.saved_tensors
+        return (inverse.mT @ grad @ inverse.mT).tril_(-1).neg_(), None
 
 
 def _in_chunks(x: Tensor) -> Tensor:
@@ -98,7 +122,7 @@ def _decay_between(g: Tensor) -> Tensor:
     digits under strong decay, and overflow above the diagonal.
     """
     lower, strictly_lower = _triangles(g.shape[-1], g.dtype, g.device)
-    return ((g.unsqueeze(-2) * lower) @ strictly_lower).exp() * lower
+    return ((g.unsqueeze(-2) * lower) @ strictly_lower).clamp(min=FORGET).exp() * lower
 
 
 def _overlap(k: Tensor, beta: Tensor, decay: Tensor) -> Tensor:

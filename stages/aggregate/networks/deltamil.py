@@ -9,6 +9,8 @@ The mixer follows the paper's equations 6 to 17. On Z [N,128]:
     G = σ(W_g H);  output = G ⊙ Y + (1 − G) ⊙ W_l L
 """
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -17,35 +19,24 @@ from torch.utils.checkpoint import checkpoint
 from wsi_pipeline.stages.aggregate.networks import delta_cuda
 from wsi_pipeline.stages.aggregate.networks.causal_conv import TAPS, CausalConv
 from wsi_pipeline.stages.aggregate.networks.declarations import Count, Rate
-from wsi_pipeline.stages.aggregate.networks.delta_rule import continue_rule, gated_delta_rule
+from wsi_pipeline.stages.aggregate.networks.delta_rule import (
+    CHUNK,
+    FORGET,
+    continue_rule,
+    gated_delta_rule,
+    short_rules,
+)
 from wsi_pipeline.stages.aggregate.networks.grid import neighbour_table, square_neighbour_table
-from wsi_pipeline.stages.aggregate.networks.layers import AttentionPool, Dropout, stem
+from wsi_pipeline.stages.aggregate.networks.layers import AttentionPool, Dropout, stem, widened
+from wsi_pipeline.stages.aggregate.networks.local_conv import LocalConv
 from wsi_pipeline.stages.aggregate.networks.norms import RMSNorm, unit_length
+from wsi_pipeline.stages.aggregate.networks.pack import Pack
 
 WIDTH, HIDDEN = 128, 512
 HEADS, KEY_DIM, VALUE_DIM = 6, 64, 128
 SCALE = KEY_DIM**-0.5
-SEGMENT = 1024  # tiles whose wide activations exist at one time
-
-
-class LocalConv(nn.Module):
-    """A depthwise 3×3 convolution through a neighbour table [9,N]. Absent cells hold a learned token."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.weight = nn.Parameter(torch.empty(9, WIDTH).uniform_(-1 / 3, 1 / 3))
-        self.bias = nn.Parameter(torch.empty(WIDTH).uniform_(-1 / 3, 1 / 3))
-        self.pad_token = nn.Parameter(torch.zeros(WIDTH))
-
-    def forward(self, tiles: Tensor, neighbours: Tensor) -> Tensor:
-        padded = torch.cat([tiles, self.pad_token[None]])
-        if len(tiles) <= SEGMENT:
-            around = padded.index_select(0, neighbours.flatten()).view(9, -1, WIDTH)
-            return (around * self.weight.unsqueeze(1)).sum(0) + self.bias
-        out: Tensor = self.bias
-        for weight, index in zip(self.weight.unbind(), neighbours, strict=True):
-            out = torch.addcmul(out, padded.index_select(0, index), weight)
-        return out
+SEGMENT = 1024  # tiles that pass through the wide layers at one time
+KEPT_SEGMENTS = 12  # whose activations are kept for the backward pass, which recomputes those of the others
 
 
 class Memory(nn.Module):
@@ -65,45 +56,60 @@ class Memory(nn.Module):
     def uses_fla(self) -> bool:
         return self.delta and delta_cuda.use_fla(self.qkv.weight.device, HEADS, KEY_DIM, VALUE_DIM)
 
-    def forward(self, tiles: Tensor) -> Tensor:
+    def forward(self, tiles: Tensor, pack: Pack | None = None) -> Tensor:
+        if pack is None:
+            return self._scan(tiles, *self._gates(tiles))
+        # After each bag lie empty rows, which flush the causal convolution, write nothing and empty the state.
+        rows, shelves, length = pack.shelved(gap=TAPS - 1)
+        projected, g, beta = (
+            x.new_full((shelves * length, x.shape[1]), between).index_copy_(0, rows, x)
+            for x, between in zip((self.qkv(tiles), *self._gates(tiles)), (0, FORGET, 0), strict=True)
+        )
+        inputs = (x.unflatten(0, (shelves, length)) for x in (*_split_heads(self.conv(projected)), g, beta))
+        return self._read_out(short_rules(*inputs, scale=SCALE, delta=self.delta).flatten(0, 1).index_select(0, rows))
+
+    def _gates(self, tiles: Tensor) -> tuple[Tensor, Tensor]:
+        """Return g = log α and β."""
+        with torch.autocast(tiles.device.type, enabled=False):
+            beta = self.update(tiles).sigmoid()
+            return torch.zeros_like(beta) if self.retention is None else F.logsigmoid(self.retention(tiles)), beta
+
+    def _scan(self, tiles: Tensor, g: Tensor, beta: Tensor) -> Tensor:
         uses_fla = self.uses_fla  # The kernel's first check must not run inside a checkpoint, which would record it.
-        if len(tiles) <= SEGMENT:
-            if uses_fla:
-                return self._segment(None, tiles, None)[0]
-            return self._read_out(gated_delta_rule(*self._rule_inputs(tiles), scale=SCALE, delta=self.delta))
-        outputs, state, before = [], None, tiles[:0]
-        for segment in tiles.split(SEGMENT):
-            out, state = checkpoint(
-                self._segment, before, segment, state, use_reentrant=False, preserve_rng_state=False
-            )
+        if len(tiles) <= CHUNK and not uses_fla:
+            return self._read_out(gated_delta_rule(*self._qkv(tiles, None), g, beta, scale=SCALE, delta=self.delta))
+        recomputed = partial(checkpoint, self._segment, use_reentrant=False, preserve_rng_state=False)
+        outputs, state, before = [], None, None
+        for index, segment in enumerate(zip(*(x.split(SEGMENT) for x in (tiles, g, beta)), strict=True)):
+            out, state = (self._segment if index < KEPT_SEGMENTS else recomputed)(*segment, before, state)
             outputs.append(out)
-            before = segment[1 - TAPS :]
+            before = segment[0][1 - TAPS :]
         return torch.cat(outputs)
 
-    def _segment(self, before: Tensor | None, tiles: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
+    def _segment(
+        self, tiles: Tensor, g: Tensor, beta: Tensor, before: Tensor | None, state: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
         """Go on from `state`. The tiles `before` the segment feed only its causal convolution."""
-        inputs = self._rule_inputs(tiles, before)
+        inputs = (*self._qkv(tiles, before), g, beta)
         if self.uses_fla:
             out, state = delta_cuda.fla_continue_rule(*inputs, state, scale=SCALE)
         else:
             out, state = continue_rule(*inputs, state, scale=SCALE, delta=self.delta)
         return self._read_out(out), state
 
-    def _rule_inputs(
-        self, tiles: Tensor, before: Tensor | None = None
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    def _qkv(self, tiles: Tensor, before: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         if before is None:
-            mixed = self.conv(self.qkv(tiles))
-        else:
-            mixed = self.conv(self.qkv(torch.cat([before, tiles])))[len(before) :]
-        qk, v = F.silu(mixed).chunk(2, dim=1)
-        q, k = unit_length(qk.view(-1, 2 * HEADS, KEY_DIM)).chunk(2, dim=1)
-        beta = self.update(tiles).sigmoid()
-        g = torch.zeros_like(beta) if self.retention is None else F.logsigmoid(self.retention(tiles))
-        return q, k, v.view(-1, HEADS, VALUE_DIM), g, beta
+            return _split_heads(self.conv(self.qkv(tiles)))
+        return _split_heads(self.conv(self.qkv(torch.cat([before, tiles])))[len(before) :])
 
     def _read_out(self, recalled: Tensor) -> Tensor:
         return self.out(self.norm(recalled).flatten(1))
+
+
+def _split_heads(mixed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    qk, v = F.silu(mixed).chunk(2, dim=1)
+    q, k = unit_length(qk.view(-1, 2 * HEADS, KEY_DIM)).chunk(2, dim=1)
+    return q, k, v.view(-1, HEADS, VALUE_DIM)
 
 
 def _retention_gate() -> nn.Linear:
@@ -122,15 +128,15 @@ class FusedMixer(nn.Module):
     def __init__(self, memory: Memory) -> None:
         super().__init__()
         self.memory = memory
-        self.conv = LocalConv()
+        self.conv = LocalConv(WIDTH)
         self.local_share = nn.Parameter(torch.zeros(()))
         self.local_out = nn.Linear(WIDTH, WIDTH, bias=False)
         self.gate = nn.Linear(WIDTH, WIDTH, bias=False)
 
-    def forward(self, tiles: Tensor, neighbours: Tensor) -> Tensor:
+    def forward(self, tiles: Tensor, neighbours: Tensor, pack: Pack | None = None) -> Tensor:
         local = self.conv(tiles, neighbours)
         mixed = torch.addcmul(tiles, local, self.local_share.tanh())
-        return torch.lerp(self.local_out(local), self.memory(mixed), self.gate(mixed).sigmoid())
+        return torch.lerp(self.local_out(local), self.memory(mixed, pack), self.gate(mixed).sigmoid())
 
 
 class Block(nn.Module):
@@ -144,9 +150,10 @@ class Block(nn.Module):
         self.mlp_out = nn.Linear(HIDDEN, WIDTH, bias=False)
         self.dropout = Dropout(dropout)
 
-    def forward(self, tiles: Tensor, neighbours: Tensor | None) -> Tensor:
+    def forward(self, tiles: Tensor, neighbours: Tensor | None, pack: Pack | None) -> Tensor:
         normed = self.mixer_norm(tiles)
-        tiles = tiles + self.dropout(self.mixer(normed) if neighbours is None else self.mixer(normed, neighbours))
+        mixed = self.mixer(normed, pack) if neighbours is None else self.mixer(normed, neighbours, pack)
+        tiles = tiles + self.dropout(mixed)
         if len(tiles) <= SEGMENT:
             return tiles + self.dropout(self._swiglu(tiles))
         return tiles + self.dropout(torch.cat([self._swiglu(segment) for segment in tiles.split(SEGMENT)]))
@@ -161,6 +168,7 @@ class DeltaMIL(nn.Module):
 
     width = WIDTH
     uses_positions = True
+    packs = takes_bfloat16 = True
     branch_ends = ("blocks.*.out", "blocks.*.local_out", "blocks.*.mlp_out")
 
     def __init__(
@@ -184,13 +192,21 @@ class DeltaMIL(nn.Module):
     def backend(self) -> str:
         return "fla" if any(isinstance(module, Memory) and module.uses_fla for module in self.modules()) else "torch"
 
-    def forward(self, features: Tensor, cells: Tensor | None) -> tuple[Tensor, Tensor]:
-        tiles, neighbours = self.stem(features), None
-        if self.local:
-            neighbours = square_neighbour_table(len(tiles), tiles.device) if cells is None else neighbour_table(cells)
+    def forward(self, features: Tensor, cells: Tensor | None, pack: Pack | None = None) -> tuple[Tensor, Tensor]:
+        tiles, neighbours = widened(self.stem(features)), None
+        if self.local and pack is None:
+            neighbours = _neighbours(len(tiles), cells, tiles.device)
+        elif self.local and pack is not None:
+            neighbours = pack.join_tables(
+                [_neighbours(*bag, tiles.device) for bag in zip(pack.sizes, pack.cells, strict=True)]
+            )
         for block in self.blocks:
-            tiles = block(tiles, neighbours)
-        return self.pool(self.norm(tiles))
+            tiles = block(tiles, neighbours, pack)
+        return self.pool(self.norm(tiles), pack)
+
+
+def _neighbours(tiles: int, cells: Tensor | None, device: torch.device) -> Tensor:
+    return square_neighbour_table(tiles, device) if cells is None else neighbour_table(cells)
 
 
 AGGREGATOR = DeltaMIL

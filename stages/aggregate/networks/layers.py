@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+from wsi_pipeline.stages.aggregate.networks.pack import Pack
+
 
 class Dropout(nn.Dropout):
     """Dropout with a mask from uniform numbers, which a CPU draws twice as fast as Bernoulli ones."""
@@ -27,9 +29,8 @@ class AttentionPool(nn.Module):
         super().__init__()
         self.score = nn.Sequential(nn.Linear(width, hidden), activation or nn.Tanh(), nn.Linear(hidden, 1))
 
-    def forward(self, tiles: Tensor) -> tuple[Tensor, Tensor]:
-        attention = self.score(tiles).squeeze(1).softmax(0)
-        return attention @ tiles, attention
+    def forward(self, tiles: Tensor, pack: Pack | None = None) -> tuple[Tensor, Tensor]:
+        return _pooled(tiles, self.score(tiles), pack)
 
 
 class GatedAttentionPool(nn.Module):
@@ -42,10 +43,22 @@ class GatedAttentionPool(nn.Module):
         self.dropout = Dropout(1 - (1 - dropout) ** 2)
         self.score = nn.Linear(hidden, 1)
 
-    def forward(self, tiles: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, tiles: Tensor, pack: Pack | None = None) -> tuple[Tensor, Tensor]:
         content, gate = self.branches(tiles).chunk(2, dim=1)
-        attention = self.score(self.dropout(content.tanh() * gate.sigmoid())).squeeze(1).softmax(0)
-        return attention @ tiles, attention
+        return _pooled(tiles, self.score(self.dropout(content.tanh() * gate.sigmoid())), pack)
+
+
+def _pooled(tiles: Tensor, scores: Tensor, pack: Pack | None) -> tuple[Tensor, Tensor]:
+    """With a pack, both results have a row for each bag."""
+    scores = widened(scores.squeeze(1))
+    attention = scores.softmax(0) if pack is None else pack.softmax(scores)
+    with torch.autocast(tiles.device.type, enabled=False):
+        return attention @ widened(tiles), attention
+
+
+def widened(x: Tensor) -> Tensor:
+    """Return `x` in float32 at the least."""
+    return x if x.dtype in (torch.float32, torch.float64) else x.float()
 
 
 def top_indices(scores: Tensor, count: int) -> Tensor:

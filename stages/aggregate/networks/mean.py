@@ -4,18 +4,23 @@ from torch import Tensor, nn
 
 from wsi_pipeline.stages.aggregate.networks.declarations import Rate
 from wsi_pipeline.stages.aggregate.networks.layers import stem
+from wsi_pipeline.stages.aggregate.networks.pack import Pack
 
 WIDTH = 512
 
 
 class MeanPooling(nn.Module):
     width = WIDTH
+    packs = True
 
     def __init__(self, in_dim: int, *, dropout: Rate = 0.4) -> None:
         super().__init__()
         self.stem = stem(in_dim, WIDTH, nn.ReLU(), dropout)
 
-    def forward(self, features: Tensor, cells: Tensor | None) -> tuple[Tensor, Tensor]:
+    def forward(self, features: Tensor, cells: Tensor | None, pack: Pack | None = None) -> tuple[Tensor, Tensor]:
+        if pack is not None:
+            weights = pack.softmax(features.new_zeros(len(features)))
+            return weights @ self.stem(features), weights
         embedding = self.stem(features).mean(0)  # the head is linear, so it may come after the mean
         return embedding, features.new_full((len(features),), 1 / len(features))
 

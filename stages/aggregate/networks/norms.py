@@ -40,4 +40,4 @@ class RMSNorm(nn.Module):
         self.weight = nn.Parameter(torch.ones(width))
 
     def forward(self, x: Tensor) -> Tensor:
-        return _ByLength.apply(x, 1 / x.shape[-1], 1e-5) * self.weight
+        return _ByLength.apply(x, 1 / x.shape[-1], 1e-5) * self.weight.to(x.dtype)

@@ -16,7 +16,8 @@ from torch.nn import functional as F
 
 from wsi_pipeline.stages.aggregate.networks.declarations import Count, Rate
 from wsi_pipeline.stages.aggregate.networks.grid import hilbert_order
-from wsi_pipeline.stages.aggregate.networks.layers import AttentionPool, Dropout, stem, top_indices
+from wsi_pipeline.stages.aggregate.networks.layers import AttentionPool, Dropout, stem, top_indices, widened
+from wsi_pipeline.stages.aggregate.networks.pack import Pack
 from wsi_pipeline.stages.aggregate.networks.region_attention import REGION, region_attention, region_count
 
 WIDTH, HEADS, HIDDEN, SCORE_DIM = 256, 4, 512, 64
@@ -59,13 +60,21 @@ class SparseAttention(nn.Module):
         self.out = nn.Linear(WIDTH, WIDTH)
         self.scorer = RegionScorer(metadata == "minmax") if selection == "query" else None
 
-    def forward(self, tiles: Tensor) -> tuple[Tensor, Tensor | None]:
-        q, k, v = (x.transpose(0, 1) for x in self.qkv(tiles).view(len(tiles), 3, HEADS, -1).unbind(1))
+    def forward(self, tiles: Tensor, pack: Pack | None = None) -> tuple[Tensor, Tensor | None]:
+        projected, sizes = widened(self.qkv(tiles)), [len(tiles)] if pack is None else list(pack.sizes)
+        # Scores in bfloat16 would tie, and the attention's matrix products are too small to gain from it.
+        with torch.autocast(tiles.device.type, enabled=False):
+            attended, losses = zip(*map(self._attend, tiles.split(sizes), projected.split(sizes)), strict=True)
+        present = [loss for loss in losses if loss is not None]
+        return self.out(torch.cat(attended)), torch.stack(present).sum() / len(sizes) if present else None
+
+    def _attend(self, tiles: Tensor, projected: Tensor) -> tuple[Tensor, Tensor | None]:
+        q, k, v = projected.view(len(tiles), 3, HEADS, -1).permute(1, 2, 0, 3).unbind()
         chosen = self.choose(tiles)
-        out = self.out(region_attention(q, k, v, chosen).transpose(0, 1).flatten(1))
+        attended = region_attention(q, k, v, chosen).transpose(0, 1).flatten(1)
         if self.training and chosen is not None and self.scorer is not None:
-            return out, _distillation_loss(self.scorer, tiles.detach(), q.detach(), k.detach())
-        return out, None
+            return attended, _distillation_loss(self.scorer, tiles.detach(), q.detach(), k.detach())
+        return attended, None
 
     @torch.no_grad()
     def choose(self, tiles: Tensor) -> Tensor | None:
@@ -115,6 +124,7 @@ class Querent(nn.Module):
 
     width = WIDTH
     uses_positions = True
+    packs = takes_bfloat16 = True
     branch_ends = ("attention.out", "mlp.3")
     only_with: ClassVar = {"metadata": {"selection": "query"}}
 
@@ -139,12 +149,14 @@ class Querent(nn.Module):
     def order(self, cells: Tensor) -> Tensor:
         return hilbert_order(cells)
 
-    def forward(self, features: Tensor, cells: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
-        tiles = self.stem(features)
-        attended, scorer_loss = self.attention(self.attention_norm(tiles))
+    def forward(
+        self, features: Tensor, cells: Tensor | None, pack: Pack | None = None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        tiles = widened(self.stem(features))
+        attended, scorer_loss = self.attention(self.attention_norm(tiles), pack)
         tiles = tiles + self.dropout(attended)
         tiles = tiles + self.dropout(self.mlp(tiles))
-        embedding, attention = self.pool(self.norm(tiles))
+        embedding, attention = self.pool(self.norm(tiles), pack)
         return embedding, attention, scorer_loss
 
 

@@ -42,7 +42,7 @@ class DiscreteSurvival(Objective):
 
     def penalty(self, logits: Tensor, settings: TrainSettings) -> Tensor:
         # One shift for all time bins lets every event inform it, where a bin alone has a quarter of them.
-        return super().penalty(logits, settings) + settings.proportional_pull * logits.var()
+        return super().penalty(logits, settings) + settings.proportional_pull * logits.var(1).mean()
 
 
 @dataclass(frozen=True)
