@@ -171,5 +171,5 @@ def _keep_freed_memory() -> None:
     """Stop glibc handing each layer's activations back to the kernel, only to fault them in again."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3
-        for option, value in ((trim_threshold, 256 << 20), (top_pad, 64 << 20), (mmap_threshold, 32 << 20)):
+        for option, value in ((trim_threshold, 1 << 30), (top_pad, 64 << 20), (mmap_threshold, 32 << 20)):
             ctypes.CDLL(None).mallopt(option, value)
