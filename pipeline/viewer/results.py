@@ -32,13 +32,21 @@ class Unknown(UsageError):
 
 @dataclass(frozen=True)
 class RunEntry:
-    """`members` are the keys of a comparison's runs."""
+    """`members` are a comparison's runs, with their keys."""
 
     name: str
     key: str
     kind: str
-    started: int
-    members: tuple[str, ...]
+    written: int
+    members: dict[str, str]
+
+    @property
+    def predicts(self) -> bool:
+        return self.kind in ("train", "predict")
+
+    def compares(self, other: "RunEntry") -> bool:
+        """A later run may have taken a member's name."""
+        return self.members.get(other.name) == other.key
 
 
 class Selection:
@@ -120,15 +128,14 @@ class Results:
     def with_predictions(self, name: str | None) -> str:
         """Return the run to show for a name, or first of all. A comparison stands for its first model."""
         runs = self.runs()
-        predicting = {each.key: each for each in runs.values() if each.kind in ("train", "predict")}
+        predicting = [each for each in runs.values() if each.predicts]
         if name and name not in runs:
             raise Unknown(f"There is no run called {name!r}.")
         if chosen := runs.get(name or self.settings.name or ""):
-            if chosen.kind in ("train", "predict"):
-                return chosen.name
-            if member := next((predicting[key] for key in chosen.members if key in predicting), None):
-                return member.name
-        return max(predicting.values(), key=lambda each: each.started).name if predicting else ""
+            members = [name for name in chosen.members if name in runs and chosen.compares(runs[name])]
+            if chosen.predicts or members:
+                return members[0] if members else chosen.name
+        return max(predicting, key=lambda each: each.written).name if predicting else ""
 
     def selection(self, run: str) -> Selection:
         """An empty name is no run."""
@@ -144,7 +151,7 @@ class Results:
     def _read_entry(self, path: Path, changed: int) -> RunEntry | None:
         with suppress(FileNotFoundError):  # A retraining may move it at any time.
             if record := RunRecord.parse(path.read_bytes(), path):
-                members = tuple(key for runs in record.members.values() for key in runs.values())
+                members = {name: key for runs in record.members.values() for name, key in runs.items()}
                 return RunEntry(path.parent.name, record.key, record.kind, changed, members)
         return None
 

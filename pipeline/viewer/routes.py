@@ -69,15 +69,15 @@ def _add_cohort(app: Flask, results: Results) -> None:
     @app.get("/api/folder")
     def folder() -> Json:
         runs = results.runs().values()
-        group = {key: each.name for each in runs for key in each.members}
+        comparison = {each.name: other.name for other in runs if other.members for each in runs if other.compares(each)}
         return {
             "name": shown(results.folder.root),
             "mark": results.mark(),
             "first": results.with_predictions(None),
             "runs": [
-                {"name": each.name, "kind": each.kind, "comparison": group.get(each.key)}
+                {"name": each.name, "kind": each.kind, "comparison": comparison.get(each.name)}
                 for each in runs
-                if each.kind in ("train", "predict")
+                if each.predicts
             ],
             "jobs": [
                 {"job": job.job, "host": job.host, "started": job.started} for job in running_jobs(results.folder)

@@ -63,7 +63,7 @@ def serving(
     settings: Settings, port: int | None = 0, token: bool = True, slide_folder: PathLike | None = None
 ) -> Iterator[Address]:
     """Serve from other threads meanwhile. Port 0 is any free one."""
-    results, connections = Results(settings, slide_folder), dict[int, object]()
+    results, connections, stopped = Results(settings, slide_folder), dict[int, object](), threading.Event()
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # A browser asks for many tiles at once.
     with _listen(port) as listener:
         address = Address(listener.getsockname()[1], secrets.token_urlsafe(24) if token else None)
@@ -71,13 +71,19 @@ def serving(
         server = create_server(
             app, connections, sockets=[listener], threads=THREADS, max_request_body_size=LARGEST_REQUEST
         )
-        (loop := threading.Thread(target=server.run, daemon=True)).start()
+
+        def serve() -> None:
+            while not stopped.is_set():
+                wasyncore.loop(timeout=0.1, map=connections, count=1)
+            server.task_dispatcher.shutdown(timeout=1)
+            wasyncore.close_all(connections)
+
+        (loop := threading.Thread(target=serve, daemon=True)).start()
         try:
             yield address
         finally:
-            server.task_dispatcher.shutdown(timeout=1)
-            server.trigger.pull_trigger(lambda: wasyncore.close_all(connections))
-            loop.join(1)
+            stopped.set()
+            loop.join()
 
 
 def _listen(port: int | None) -> socket.socket:

@@ -55,10 +55,18 @@ class DeepZoom:
         if not (size := self.tile_size(level, column, row)):
             return None
         scale = 2 ** (self.top - level)
+        (left, top, width, height), x, y, span = (
+            self.slide.bounds,
+            column * TILE * scale,
+            row * TILE * scale,
+            TILE * scale,
+        )
+        if not (left - span < x < left + width and top - span < y < top + height):
+            return self.slide.blank(*size)  # Nothing was scanned there.
         stored, reduction = _choice(self.slide, scale)
         if scale > 2 * reduction * self.slide.levels[stored].downsample:
             return self._from_finer(level, column, row)
-        return _read(self._plane(stored, reduction), column * TILE * scale, row * TILE * scale, size, scale)
+        return _read(self._plane(stored, reduction), x, y, size, scale)
 
     def _from_finer(self, level: int, column: int, row: int) -> np.ndarray:
         """Where the file has no level nearly this coarse, four tiles at a time keep the memory bounded."""

@@ -6,6 +6,9 @@ import { el } from "../dom.js";
 const { Point, Rect } = OpenSeadragon;
 const MOST_ENLARGEMENT = 4; // screen pixels for one of the slide's
 
+// It warns of each tile that arrives after its slide was left, which is what Next is for.
+OpenSeadragon.console = { ...console, warn() {} };
+
 export class Stage {
   /** Shows the slide itself, or else its stored preview, or else a blank that is as large as its tiles. */
   constructor(element, id, layers) {
@@ -24,7 +27,7 @@ export class Stage {
       navigatorBackground: "#fff",
       navigatorBorderColor: "#c5ccd6",
       navigatorDisplayRegionColor: "#1f5fd0",
-      animationTime: 0.45,
+      animationTime: matchMedia("(prefers-reduced-motion)").matches ? 0 : 0.45,
       zoomPerScroll: 1.35,
       minZoomImageRatio: 0.6,
       visibilityRatio: 0.3,
