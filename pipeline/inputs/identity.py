@@ -9,7 +9,11 @@ from wsi_pipeline.stages.errors import SlideError
 from wsi_pipeline.stages.segment.region_files import check_region_folders, region_files
 from wsi_pipeline.stages.segment.settings import SegmentSettings
 from wsi_pipeline.stages.slides.finding import SlideFile
-from wsi_pipeline.stages.slides.sampling import sample_files
+from wsi_pipeline.stages.slides.location import Remote
+from wsi_pipeline.stages.slides.sampling import is_more_than_its_first_image, sample_files
+
+EVERY_SCENE = "-all"
+"""Ends the fingerprint of a file whose first image is not the whole slide. Results of that image alone lack it."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,10 @@ class KnownSlide:
 
     def confirm(self, settings: SegmentSettings) -> None:
         """Refuse to store what was read, if the file was being copied or replaced meanwhile."""
-        if identify(self.file, settings) != self:
+        now = identify(self.file, settings)
+        if now.problem and isinstance(self.file.path, Remote):  # An outage is no change: the progress is kept.
+            raise SlideError(now.problem)
+        if now != self:
             raise SlideChanged("its file or its regions changed while they were read. Run the command again.")
 
 
@@ -50,6 +57,8 @@ def identify(slide: SlideFile, settings: SegmentSettings) -> KnownSlide:
     except OSError as error:
         problem = f"cannot read {error.filename or slide.path}: {error.strerror}. Check the path and its permissions."
         return KnownSlide(slide, problem=problem)
+    except SlideError as error:
+        return KnownSlide(slide, problem=str(error))
 
 
 def source(sampled: str, slide: SlideFile, settings: SegmentSettings) -> str:
@@ -60,4 +69,4 @@ def source(sampled: str, slide: SlideFile, settings: SegmentSettings) -> str:
 def fingerprint(slide: SlideFile) -> tuple[int, str]:
     """Return the size of all of a slide's files, and a key of their sizes and sampled bytes."""
     samples = sample_files(slide)
-    return sum(size for size, _ in samples), digest(samples)
+    return sum(size for size, _ in samples), digest(samples) + EVERY_SCENE * is_more_than_its_first_image(slide)

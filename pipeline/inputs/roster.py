@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
 
-from wsi_pipeline.inputs.identity import KnownSlide, source
+from wsi_pipeline.inputs.identity import EVERY_SCENE, KnownSlide, source
 from wsi_pipeline.inputs.places import slide_place, store_place
 from wsi_pipeline.records.roster import Enrolment, Plan, Roster, family
 from wsi_pipeline.records.slides import Tissue
@@ -63,14 +63,17 @@ def enrol(
         slides = {slide.id: ("", "") for slide in given} | (earlier.slides if earlier else {})
         # A file that cannot be read today says nothing about whether its features are stale.
         found = [slide for slide in known if not slide.problem]
-        replaced = [slide.id for slide in found if slides[slide.id][0] not in ("", slide.fingerprint)]
+        misread = [slide.id for slide in found if slides[slide.id][0] + EVERY_SCENE == slide.fingerprint]
+        changed = [slide.id for slide in found if slides[slide.id][0] not in ("", slide.fingerprint)]
         slides |= {slide.id: (slide.fingerprint, slide.source) for slide in found}
         roster.paths |= {slide.fingerprint: str(slide.file.path) for slide in found}
         if not plan.for_prediction:
             roster.fingerprints |= {slide.id: slide.fingerprint for slide in found}
         roster.enrolments = [each for each in roster.enrolments if each.plan.key != plan.key]
         roster.enrolments.append(Enrolment(plan=plan, slides=slides, latest=[slide.id for slide in given]))
-    if replaced:
+    if misread:
+        warn(f"Earlier results covered only the first image of these files, and no longer count: {listing(misread)}.")
+    if replaced := [slide for slide in changed if slide not in misread]:
         warn(
             f"Other files had these ids before, and are now replaced: {listing(replaced)}. "
             "Use a separate --out for a cohort whose names repeat another's."

@@ -2,10 +2,14 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 from wsi_pipeline.records.config import PathLike
 from wsi_pipeline.runner.console import warn
 from wsi_pipeline.stages.slides.finding import SlideFile, slide_files
+from wsi_pipeline.stages.slides.location import Location, ancestors
+
+RESULT_FOLDERS = ("tissue", "tiles", "features", "runs", "checkpoints", "failures", "jobs", ".locks")
 
 Slides = PathLike | Iterable[PathLike]
 
@@ -15,7 +19,15 @@ def listed(slides: Slides) -> list[PathLike]:
 
 
 def find_slides(sources: Sequence[PathLike]) -> list[SlideFile]:
-    return slide_files(sources, warn)
+    @cache
+    def is_output_folder(folder: Location) -> bool:
+        return any((folder / mark).exists() for mark in (".locks", "jobs/slides.json"))
+
+    def is_result(path: Location) -> bool:
+        """An output folder may lie among the slides, or be their folder."""
+        return any(each.name in RESULT_FOLDERS and is_output_folder(each.parent) for each in ancestors(path))
+
+    return slide_files(sources, warn, is_result)
 
 
 def shard_of(slides: list[SlideFile], shard: str | None) -> list[SlideFile]:

@@ -8,8 +8,8 @@ from wsi_pipeline.records.base import Json, Record
 
 PACKAGES = {
     "wsi-pipeline", "torch", "timm", "transformers", "fla-core", "triton", "numpy", "zarr", "openslide-python",
-    "openslide-bin", "tiffslide", "tifffile", "simplejpeg", "pillow", "opencv-python-headless", "shapely",
-    "distributed",
+    "openslide-bin", "imagecodecs", "tifffile", "simplejpeg", "pillow", "opencv-python-headless", "shapely",
+    "distributed", "pydicom", "pylibCZIrw", "fsspec",
 }  # fmt: skip
 
 

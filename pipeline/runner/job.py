@@ -5,10 +5,11 @@ import platform
 import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from wsi_pipeline.records.base import Record
 from wsi_pipeline.records.jobs import JobRecord, versions
@@ -18,6 +19,10 @@ from wsi_pipeline.runner.engines.hardware import describe_hardware
 from wsi_pipeline.runner.files import PARTIAL, Busy, disk_errors, read_record, remove, write_record
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.step import sweep
+from wsi_pipeline.stages.errors import UsageError
+from wsi_pipeline.stages.slides.location import Remote, locate
+from wsi_pipeline.stages.slides.redaction import without_secrets
+from wsi_pipeline.stages.slides.scratch import clear_scratch
 from wsi_pipeline.stages.user_code import blaming_user_code
 
 
@@ -38,29 +43,33 @@ class Job:
 @contextmanager
 def open_job(settings: Settings, kind: str) -> Iterator[Job]:
     """Hold the job's lock while it lives. What the caller adds to its record is saved at the end."""
+    if isinstance(out := locate(settings.out), Remote):
+        raise UsageError(f"--out {out}: results are kept on a disk. Give a folder, and copy it to storage afterwards.")
     folder, began = OutputFolder(settings.out.absolute()), datetime.now(UTC)
     path = folder.jobs / f"{began:%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:6]}.json"
     record = JobRecord(
         job=kind,
-        command=sys.argv,
+        command=_without_secrets(sys.argv),
         started=began.isoformat(timespec="seconds"),
         host=platform.node(),
         pid=os.getpid(),
-        settings=settings.model_dump(mode="json"),
+        settings=_without_secrets(settings.model_dump(mode="json")),
         versions=versions(),
         hardware=describe_hardware(),
     )
     job = Job(folder, Engines(settings.jobs, settings.slurm), record)
     with disk_errors(folder.root), blaming_user_code():
         folder.prepare()
-        with folder.lock("job", path.stem), closing(job.engines):
+        with folder.lock("job", path.stem), ExitStack() as ending:
+            ending.callback(clear_scratch)
+            ending.callback(job.engines.close)
             job.note(path, record)
             try:
                 yield job
                 sweep(folder)
                 record.outcome = "finished"
             except BaseException as error:
-                record.outcome = f"stopped: {error}" if str(error) else "interrupted"
+                record.outcome = without_secrets(f"stopped: {error}") if str(error) else "interrupted"
                 raise
             finally:
                 record.seconds = round((datetime.now(UTC) - began).total_seconds(), 1)
@@ -79,3 +88,11 @@ def running_jobs(folder: OutputFolder) -> list[JobRecord]:
             except Busy:
                 running.append(record)
     return running
+
+
+def _without_secrets(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_secrets(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_secrets, value))
+    return without_secrets(value) if isinstance(value, str) else value

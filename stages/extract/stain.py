@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 
 from wsi_pipeline.stages.errors import SlideError
+from wsi_pipeline.stages.slides.location import Location
 
 # Haematoxylin and eosin in the reference slide that implementations share, and its 99th percentile of each.
 REFERENCE_STAINS = np.array([[0.5626, 0.2159], [0.7201, 0.8012], [0.4062, 0.5581]])
@@ -42,7 +42,7 @@ def restain(tiles: np.ndarray, matrix: np.ndarray) -> None:
         tile[:] = cv2.convertScaleAbs(light, alpha=REFERENCE_GLASS)
 
 
-def fit_slide(path: Path, slide_mpp: float, footprint: int, alive: Callable[[], None]) -> np.ndarray:
+def fit_slide(path: Location, slide_mpp: float, footprint: int, alive: Callable[[], None]) -> np.ndarray:
     """Fit on tiles that the slide alone decides, so that a tile's features do not depend on the outlines."""
     from wsi_pipeline.stages.segment.settings import SegmentSettings
     from wsi_pipeline.stages.segment.tissue import find_tissue

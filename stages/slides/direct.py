@@ -1,31 +1,27 @@
 """The direct read: each stored tile decoded once, and at reduced scale where the codec allows."""
 
 import mmap
-import os
 import threading
 from collections import OrderedDict
+from collections.abc import Iterable
 
 import numpy as np
-import tifffile
 
+from wsi_pipeline.stages.slides.byte_files import ByteFile
 from wsi_pipeline.stages.slides.codecs import Decoder, decoders, shrink
-from wsi_pipeline.stages.slides.plane import Plane
-from wsi_pipeline.stages.slides.retrying import patiently
+from wsi_pipeline.stages.slides.plane import Plane, Region
 from wsi_pipeline.stages.slides.shared_tiles import LARGEST_TILE_BYTES, SharedTiles
-from wsi_pipeline.stages.slides.slide import DamagedPixels, Slide
-from wsi_pipeline.stages.slides.tiff_layout import TiffLayout, find_page
+from wsi_pipeline.stages.slides.slide import DECODE_ERRORS, DamagedPixels, Slide
+from wsi_pipeline.stages.slides.tiff_layout import TiffLayout
 
 CACHE_BYTES, CACHE_BYTES_WHEN_SHARING = 160 << 20, 4 << 20
 PROBES = 6
 GREY_LEVELS_APART = 1.0  # mean; decoders differ a little in rounding and in how they upsample chroma
-DECODE_ERRORS = (ValueError, RuntimeError, OSError, SyntaxError)  # Pillow raises the last for a bad header
 
 
 def open_plane(slide: Slide, level: int, reduction: int) -> Plane:
     """Return the direct read if it proves to give the general reader's pixels, else the general reader."""
-    if slide.is_plain_tiff and (direct := patiently(lambda: _try_direct(slide, level, reduction))):
-        return direct
-    return Plane(slide, level, reduction)
+    return _try_direct(slide, level, reduction) or Plane(slide, level, reduction)
 
 
 class DirectPlane(Plane):
@@ -33,10 +29,11 @@ class DirectPlane(Plane):
     def method(self) -> str:
         return "direct"
 
-    def __init__(self, slide: Slide, level: int, reduction: int, layout: TiffLayout, decode: Decoder) -> None:
+    def __init__(
+        self, slide: Slide, level: int, reduction: int, layout: TiffLayout, file: ByteFile, decode: Decoder
+    ) -> None:
         super().__init__(slide, level, reduction)
-        self._layout, self._decode = layout.reduced(reduction), decode
-        self._file = os.open(slide.path, os.O_RDONLY)
+        self._layout, self._file, self._decode = layout.reduced(reduction), file, decode
         self._cache: OrderedDict[int, np.ndarray] = OrderedDict()
         self._tile_bytes = self._layout.tile_width * self._layout.tile_height * 3
         self._capacity = max(4, CACHE_BYTES // self._tile_bytes)
@@ -48,7 +45,13 @@ class DirectPlane(Plane):
             self._shared = SharedTiles(memory, token, self._tile_bytes)
             self._capacity = CACHE_BYTES_WHEN_SHARING // self._tile_bytes
 
+    def expect(self, regions: Iterable[Region]) -> None:
+        layout = self._layout
+        indices = (index for region in regions for index, _, _ in layout.overlaps(*region) if index not in self._cache)
+        self._file.expect((layout.offsets[index], layout.sizes[index]) for index in indices)
+
     def read(self, x: int, y: int, width: int, height: int) -> np.ndarray:
+        self.expect([(x, y, width, height)])
         layout = self._layout
         inside = min(x, y) >= 0 and x + width <= layout.width and y + height <= layout.height
         pixels = np.empty((height, width, 3), np.uint8) if inside else self.slide.blank(width, height)
@@ -71,7 +74,7 @@ class DirectPlane(Plane):
         if not layout.sizes[index]:
             # Nothing is stored here. The general reader knows whether that means glass or another level.
             return super().read(x, y, width, height)
-        data = patiently(lambda: os.pread(self._file, layout.sizes[index], layout.offsets[index]), self._reopen)
+        data = self._file.read(layout.offsets[index], layout.sizes[index])
         if len(data) < layout.sizes[index]:
             raise DamagedPixels("the file is cut short")
         try:
@@ -81,13 +84,6 @@ class DirectPlane(Plane):
         if not (height <= len(tile) <= layout.tile_height and width <= tile.shape[1] <= layout.tile_width):
             raise DamagedPixels("a stored tile has the wrong size")
         return tile
-
-    def close(self) -> None:
-        os.close(self._file)
-
-    def _reopen(self) -> None:
-        with self.slide.path.open("rb") as file:
-            os.dup2(file.fileno(), self._file, inheritable=False)  # Other threads hold the same number.
 
     def _remember(self, index: int, tile: np.ndarray) -> None:
         if self._shared:
@@ -99,11 +95,12 @@ class DirectPlane(Plane):
 
 
 def _try_direct(slide: Slide, level: int, reduction: int) -> DirectPlane | None:
-    with tifffile.TiffFile(slide.path) as tiff:
-        page = find_page(tiff, slide.levels[level])
-        if page is None or page.dtype != np.uint8 or page.axes != "YXS" or page.samplesperpixel != 3:
-            return None
-        layout, candidates = TiffLayout.of(page), decoders(page)
+    if not (stored := slide.stored_page(level)):
+        return None
+    page, file = stored
+    if page.dtype != np.uint8 or page.axes != "YXS" or page.samplesperpixel != 3:
+        return None
+    layout, candidates = TiffLayout.of(page), decoders(page)
     if layout.tile_height % reduction or (layout.tile_width % reduction and layout.columns > 1):
         return None
     # The largest tiles hold the most detail and colour, so a wrong decoding shows most there.
@@ -116,13 +113,9 @@ def _try_direct(slide: Slide, level: int, reduction: int) -> DirectPlane | None:
         except DamagedPixels:
             continue
         for decode in candidates:
-            with DirectPlane(slide, level, 1, layout, decode) as full:
-                agrees = _agrees(full, index, expected)
-            if agrees:
-                plane = DirectPlane(slide, level, reduction, layout, decode)
-                if _agrees(plane, index, expected):
-                    return plane
-                plane.close()
+            full, plane = (DirectPlane(slide, level, by, layout, file, decode) for by in (1, reduction))
+            if _agrees(full, index, expected) and _agrees(plane, index, expected):
+                return plane
     return None
 
 

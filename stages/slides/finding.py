@@ -1,24 +1,27 @@
 """From what the user typed to a list of slides with distinct ids."""
 
-import glob
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 from wsi_pipeline.stages.errors import UsageError, listing
-from wsi_pipeline.stages.tables import read_table
+from wsi_pipeline.stages.slides import names, remote
+from wsi_pipeline.stages.slides.dicom_series import is_dicom, series_in
+from wsi_pipeline.stages.slides.folders import UNSUPPORTED, Search, matches
+from wsi_pipeline.stages.slides.location import Location, Remote, absolute, locate
+from wsi_pipeline.stages.slides.names import ends, is_folder, slide_id
+from wsi_pipeline.stages.slides.redaction import without_secrets
+from wsi_pipeline.stages.slides.retrying import Unreachable
+from wsi_pipeline.stages.tables import is_table, read_table
+from wsi_pipeline.stages.tables.rows import check_size
 
-SLIDE_EXTENSIONS = (
-    ".ome.tiff", ".ome.tif", ".ome.btf", ".svs", ".tiff", ".tif", ".btf", ".ndpi", ".mrxs", ".scn", ".bif", ".vms",
-    ".vmu", ".svslide", ".czi", ".avs", ".qptiff", ".dcm",
-)  # fmt: skip
-UNSUPPORTED = (".isyntax", ".i2syntax", ".vsi", ".kfb", ".sdpc", ".lif", ".nd2", ".mds", ".tmap", ".jp2")
-TABLES = (".csv", ".tsv", ".txt", ".xlsx")
 LONGEST_ID = 230  # bytes; a file name has 255, and ours add suffixes
 
-Warn = Callable[[str], None]
+Given = tuple[Location, float | None]
+"""A slide's file, and the resolution that a manifest gives it."""
 
 
 @dataclass(frozen=True)
@@ -26,105 +29,103 @@ class SlideFile:
     """`path` is what a reader opens. A DICOM series lists all of its files in `parts`."""
 
     id: str
-    path: Path
-    parts: tuple[Path, ...] = ()
+    path: Location
+    parts: tuple[Location, ...] = ()
     mpp: float | None = None
 
 
-def slide_id(path: Path) -> str:
-    extension = next((known for known in SLIDE_EXTENSIONS if path.name.lower().endswith(known)), path.suffix)
-    return path.name[: len(path.name) - len(extension)]
-
-
-def slide_files(sources: Sequence[str | os.PathLike[str]], warn: Warn) -> list[SlideFile]:
+def slide_files(
+    sources: Sequence[str | os.PathLike[str]], warn: Callable[[str], None], is_result: Callable[[Location], bool]
+) -> list[SlideFile]:
     """Expand files, folders, globs and manifests, and return the slides in order of id."""
-    given: dict[Path, float | None] = {}
-    for source in sources:
-        for path, mpp in _expand(Path(source).expanduser(), warn):
-            if given.setdefault(path := Path(os.path.abspath(path)), mpp) != mpp:  # noqa: PTH100 (keeps links' names)
+    given, search = dict[Location, float | None](), Search(is_result)
+    try:
+        for path, mpp in (each for source in sources for each in _expand(locate(source), search)):
+            if ends(path, names.UNSUPPORTED):
+                search.skip(path, UNSUPPORTED)
+            elif given.setdefault(path := absolute(path), mpp) != mpp:
                 raise UsageError(f"{path} is given twice, with different resolutions. Keep one.")
-    if skipped := sorted(path.name for path in given if path.suffix.lower() in UNSUPPORTED):
-        warn(f"Skipped, as no reader supports the format; convert to OME-TIFF: {listing(skipped)}")
-    dicom = {path: mpp for path, mpp in given.items() if path.suffix.lower() == ".dcm"}
-    slides = _dicom_series(dicom) + [
-        SlideFile(slide_id(path), path, mpp=mpp)
-        for path, mpp in given.items()
-        if path not in dicom and path.suffix.lower() not in UNSUPPORTED
-    ]
+        slides = _dicom_series({path: mpp for path, mpp in given.items() if is_dicom(path)})
+    except Unreachable as error:
+        raise UsageError(f"Cannot find the slides: {error}") from None
+    for notice in search.notices(set(given)):
+        warn(notice)
+    slides += [SlideFile(slide_id(path), path, mpp=mpp) for path, mpp in given.items() if not is_dicom(path)]
     if not slides:
         raise UsageError("No slides were found. Give slide files, a folder of them, or a table with a path column.")
     _check_ids(slides)
     return sorted(slides, key=lambda slide: slide.id)
 
 
-def _expand(source: Path, warn: Warn) -> Iterator[tuple[Path, float | None]]:
-    if source.is_dir():
-        yield from ((path, None) for path in _in_folder(source, warn))
-    elif source.is_file() and source.suffix.lower() in TABLES:
-        yield from _in_manifest(source, warn)
-    elif os.path.lexists(source):
-        yield source, None
-    elif matches := [Path(match) for match in glob.glob(str(source), recursive=True)]:  # noqa: PTH207 (may be absolute)
-        for match in matches:
-            if match.is_dir() or _looks_like_slide(match.name):
-                yield from _expand(match, warn)
+def _expand(source: Location, search: Search) -> Iterator[Given]:
+    if isinstance(source, Remote) and "*" in str(source):
+        exists = False
+    else:  # A web server need not show a Zarr folder itself.
+        exists = os.path.lexists(source) if isinstance(source, Path) else ends(source, names.ZARR) or source.exists()
+    if exists and is_table(source.name) and source.is_file():
+        yield from _in_manifest(source, search)
+    elif exists:
+        yield from ((path, None) for path in _named(source, search))
+    elif found := matches(source):
+        yield from ((path, None) for path in search.slides_among(found))
     else:
         raise UsageError(f"{source}: no such file or folder, and nothing matches it as a pattern. Check the path.")
 
 
-def _in_folder(folder: Path, warn: Warn) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder, onerror=lambda error: warn(f"Cannot list {error.filename}.")):
-        folders[:] = [name for name in folders if not name.startswith(".") and not name.endswith(".zarr")]
-        yield from (Path(parent, name) for name in names if _looks_like_slide(name))
+def _named(path: Location, search: Search) -> list[Location]:
+    return search.slides_among([(path, True)]) if not ends(path, names.ZARR) and is_folder(path) else [path]
 
 
-def _looks_like_slide(name: str) -> bool:
-    return name.lower().endswith(SLIDE_EXTENSIONS + UNSUPPORTED) and not name.startswith(".")
-
-
-def _in_manifest(manifest: Path, warn: Warn) -> Iterator[tuple[Path, float | None]]:
-    table = read_table(manifest, ["path"])
-    resolutions = table.numbers("mpp") if table.has("mpp") else [None] * len(table.lines)
+def _in_manifest(manifest: Location, search: Search) -> Iterator[Given]:
+    table_file = cast(Path, manifest)  # Tables use only its name and `open`.
+    if isinstance(manifest, Remote):
+        check_size(table_file, size=remote.facts(manifest.url).size or 0)
+    try:
+        table = read_table(table_file, ["path"])
+        resolutions = table.numbers("mpp") if table.has("mpp") else [None] * len(table.lines)
+    except UsageError as error:  # It may quote a cell.
+        raise UsageError(without_secrets(str(error))) from None
     for name, mpp, line in zip(table.column("path"), resolutions, table.lines, strict=True):
         if not name or (mpp is not None and not 0.05 <= mpp <= 8):
             raise UsageError(f"{manifest}, line {line}: give a path, and an mpp between 0.05 and 8 or none.")
-        beside, here = manifest.parent / Path(name).expanduser(), Path(name)
-        if beside.exists() and here.exists() and not beside.samefile(here):
-            raise UsageError(f"{manifest}, line {line}: {name} is both here and beside the table. Give its full path.")
-        path = here if here.exists() else beside
-        yield from ((found, mpp) for found in (_in_folder(path, warn) if path.is_dir() else [path]))
+        path = locate(name)
+        if isinstance(path, Path) and not path.is_absolute():
+            beside = manifest.parent / str(path)
+            if isinstance(beside, Remote) or not path.exists():
+                path = beside
+            elif beside.exists() and not beside.samefile(path):
+                raise UsageError(
+                    f"{manifest}, line {line}: {name} is both here and beside the table. Give its full path."
+                )
+        try:
+            yield from ((found, mpp) for found in _named(path, search))
+        except Unreachable:  # It fails later, alone, like any other row.
+            yield path, mpp
 
 
-def _dicom_series(files: dict[Path, float | None]) -> list[SlideFile]:
+def _dicom_series(files: dict[Location, float | None]) -> list[SlideFile]:
     """Make one slide of each series that a given file belongs to, named after its folder if it is alone there."""
     slides = []
     by_folder = defaultdict(list)
     for path in files:
-        by_folder[path.parent].append(path)
-    for folder, wanted in by_folder.items():
-        series = defaultdict(list)
-        for path in sorted({*wanted, *(path for path in folder.glob("[!.]*") if path.suffix.lower() == ".dcm")}):
-            series[_series_uid(path)].append(path)
+        by_folder[str(path.parent)].append(path)  # As text, a folder is the same under any signature.
+    for wanted in by_folder.values():
+        series = series_in(folder := wanted[0].parent, wanted)
         unreadable = series.pop(None, [])
         if len(series) == 1:
             # OpenSlide would pass over a broken file of the series, and might take a coarser level for the finest.
-            series = defaultdict(list, {folder.name: [*unreadable, *next(iter(series.values()))]})
+            series = {folder.name: [*unreadable, *next(iter(series.values()))]}
         else:
             slides += [SlideFile(slide_id(path), path) for path in unreadable if path in files]
         for name, parts in series.items():
             if chosen := [path for path in parts if path in files]:
-                slides.append(SlideFile(str(name), parts[0], tuple(parts), files[chosen[0]]))
+                first = (
+                    replace(parts[0], series=cast(tuple[Remote], tuple(parts)))
+                    if isinstance(parts[0], Remote)
+                    else parts[0]
+                )
+                slides.append(SlideFile(str(name), first, tuple(parts), files[chosen[0]]))
     return slides
-
-
-def _series_uid(path: Path) -> str | None:
-    import pydicom
-
-    try:
-        uid = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"]).SeriesInstanceUID
-    except Exception:  # The slide fails later, alone, with the reader's account of why.
-        return None
-    return str(uid) if not str(uid).strip("0123456789.") else None
 
 
 def _check_ids(slides: list[SlideFile]) -> None:

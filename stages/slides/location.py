@@ -1,9 +1,12 @@
 """Where a slide is: a path on a disk, or an address in object storage that behaves like one."""
 
+import io
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
+from typing import IO, Literal
 from urllib.parse import quote, unquote
 
 from wsi_pipeline.stages.errors import UsageError
@@ -67,6 +70,10 @@ class Remote:
     def is_file(self) -> bool:
         return bool((facts := self._facts()) and not facts.is_folder)
 
+    def open(self, mode: Literal["rb"]) -> IO[bytes]:
+        """For small files, such as a manifest. Slides go through `open_bytes`."""
+        return io.BytesIO(self.read_bytes())
+
     def read_bytes(self) -> bytes:
         return remote.fetch_whole(self.url)
 
@@ -93,6 +100,16 @@ def locate(source: str | os.PathLike[str]) -> Location:
             f"{without_secrets(text)}: give a path, or an address that starts with s3://, gs:// or https://."
         )
     return Path(text).expanduser()
+
+
+def absolute(path: Location) -> Location:
+    return Path(os.path.abspath(path)) if isinstance(path, Path) else path  # noqa: PTH100 (keeps links' names)
+
+
+def ancestors(path: Location) -> Iterator[Location]:
+    path = absolute(path)
+    while path != path.parent:
+        yield (path := path.parent)
 
 
 def children(folder: Location) -> list[tuple[Location, bool]]:

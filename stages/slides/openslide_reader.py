@@ -8,28 +8,48 @@ from pathlib import Path
 import cv2
 import numpy as np
 import openslide
+import tifffile
 from PIL import Image
 
-from wsi_pipeline.stages.slides.retrying import patiently
-from wsi_pipeline.stages.slides.slide import DamagedPixels, Slide
+from wsi_pipeline.stages.slides.byte_files import ByteFile, open_bytes
+from wsi_pipeline.stages.slides.retrying import patiently, read_through
+from wsi_pipeline.stages.slides.slide import DamagedPixels, Level, Slide, positive, stated_mpp
+from wsi_pipeline.stages.slides.tiff_layout import find_page, parsing
 
 CACHE_BYTES = 128 << 20
-READ_BYTES = 8 << 20
 
 
 class OpenSlideReader(Slide):
     reader = "openslide"
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        super().__init__(path)
+        self._file = path
         # One failed read spoils a handle for good. With a handle each, a thread's damage stays its own.
         self._handles: dict[int, openslide.OpenSlide] = {}
         self._cache = openslide.OpenSlideCache(CACHE_BYTES)
         self._proven_damage: set[str] = set()
+        self._pages: dict[int, tuple[tifffile.TiffPage, ByteFile] | None] = {}
         handle = self._handle()
-        super().__init__(path, handle)
-        self._vendor = handle.properties["openslide.vendor"]
-        self.is_plain_tiff = self._vendor in ("aperio", "generic-tiff")
+        sizes = zip(handle.level_dimensions, handle.level_downsamples, strict=True)
+        self.levels = [Level(width, height, downsample) for (width, height), downsample in sizes]
+        facts = {key.removeprefix("openslide."): value for key, value in handle.properties.items()}
+        self.mpp = stated_mpp(facts.get("mpp-x"), facts.get("mpp-y"))
+        self.objective, self._vendor = positive(facts.get("objective-power")), facts["vendor"]
+        whole = {"x": 0, "y": 0, "width": self.levels[0].width, "height": self.levels[0].height}
+        x, y, width, height = (int(facts.get(f"bounds-{part}") or default) for part, default in whole.items())
+        self.bounds = (x, y, width, height)
+        self.background = tuple(bytes.fromhex(facts.get("background-color") or "ffffff"))
+
+    def stored_page(self, level: int) -> tuple[tifffile.TiffPage, ByteFile] | None:
+        if self._vendor not in ("aperio", "generic-tiff"):
+            return None
+        if level not in self._pages:
+            file = self.closing.enter_context(open_bytes(self._file))
+            with parsing(file, self._file.name) as tiff:
+                page = find_page(tiff, self.levels[level])
+            self._pages[level] = None if page is None else (page, file)
+        return self._pages[level]
 
     def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
         scale = self.levels[level].downsample
@@ -42,6 +62,7 @@ class OpenSlideReader(Slide):
     def close(self) -> None:
         while self._handles:
             self._handles.popitem()[1].close()
+        super().close()
 
     def _region(self, corner: tuple[int, int], level: int, size: tuple[int, int]) -> Image.Image:
         """OpenSlide reports a failing disk just as it does bad data. Damage is what fails while the files read."""
@@ -61,15 +82,12 @@ class OpenSlideReader(Slide):
             files_read = True
 
     def _read_through(self) -> None:
-        others = {"dicom": self.path.parent.glob("*.[dD][cC][mM]"), "mirax": self.path.with_suffix("").glob("*.dat")}
-        for path in {self.path, *others.get(self._vendor, ())}:
-            with path.open("rb", buffering=0) as file:
-                while file.read(READ_BYTES):
-                    pass
+        others = {"dicom": self._file.parent.glob("*.[dD][cC][mM]"), "mirax": self._file.with_suffix("").glob("*.dat")}
+        read_through({self._file, *others.get(self._vendor, ())})
 
     def _handle(self) -> openslide.OpenSlide:
         thread = threading.get_ident()
         if thread not in self._handles:
-            self._handles[thread] = openslide.OpenSlide(self.path)
+            self._handles[thread] = openslide.OpenSlide(self._file)
             self._handles[thread].set_cache(self._cache)
         return self._handles[thread]

@@ -1,6 +1,7 @@
 """One pyramid level, seen at a reduced scale."""
 
 import mmap
+from collections.abc import Iterable
 from typing import Self
 
 import numpy as np
@@ -9,6 +10,9 @@ from wsi_pipeline.stages.slides.codecs import shrink
 from wsi_pipeline.stages.slides.slide import Slide
 
 LARGEST_REDUCTION = 8  # JPEG decodes at no less than an eighth
+
+Region = tuple[int, int, int, int]
+"""x, y, width and height."""
 
 
 class Plane:
@@ -26,6 +30,9 @@ class Plane:
         """Return RGB [height, width, 3], all in the plane's own pixels, or raise DamagedPixels."""
         by = self.reduction
         return shrink(self.slide.read(self.level, x * by, y * by, width * by, height * by), by)
+
+    def expect(self, regions: Iterable[Region]) -> None:
+        """Give notice of reads, so that a remote slide can fetch them together."""
 
     def share_through(self, memory: mmap.mmap, token: bytes) -> None:
         """Keep decoded tiles where other processes that open this plane with the same token find them, if it can."""

@@ -4,19 +4,20 @@ import mmap
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Literal
 
 import cv2
 import numpy as np
 
 from wsi_pipeline.stages.processes import Parent, with_traceback
+from wsi_pipeline.stages.slides import remote
 from wsi_pipeline.stages.slides.direct import open_plane
+from wsi_pipeline.stages.slides.location import Location
 from wsi_pipeline.stages.slides.opening import open_slide
 from wsi_pipeline.stages.slides.plane import Plane
 from wsi_pipeline.stages.slides.readers import TileSource
 from wsi_pipeline.stages.slides.slide import DamagedPixels
-from wsi_pipeline.stages.slides.tiles import open_tile_plane, read_tile, tile_side
+from wsi_pipeline.stages.slides.tiles import open_tile_plane, read_tile, tile_region, tile_side
 
 
 class TileReader:
@@ -28,7 +29,7 @@ class TileReader:
         self._open: tuple[TileSource, Plane] | None = None
         self._closing = ExitStack()
 
-    def choose(self, path: Path, footprint: int, tile_size: int, read: Literal["exact", "fast"]) -> TileSource:
+    def choose(self, path: Location, footprint: int, tile_size: int, read: Literal["exact", "fast"]) -> TileSource:
         with open_slide(path) as slide, open_tile_plane(slide, footprint, tile_size, read) as plane:
             reading = (plane.method, plane.level, plane.reduction)
             return TileSource(path, footprint, os.urandom(16), tile_side(plane, footprint), *reading)
@@ -38,6 +39,7 @@ class TileReader:
             self._memory = mmap.mmap(self._answers, 0)
         tiles: np.ndarray = np.ndarray((len(corners), source.side, source.side, 3), np.uint8, self._memory)
         plane, damaged = self._plane(source), []
+        plane.expect(tile_region(plane, x, y, source.footprint) for x, y in corners)
         for position, (x, y) in enumerate(corners):
             try:
                 tiles[position] = read_tile(plane, x, y, source.footprint)
@@ -61,13 +63,11 @@ class TileReader:
 def serve() -> None:
     parent = Parent()
     reader = TileReader(*parent.files)
+    remote.heartbeat = lambda: parent.send(("alive",))
     while True:
         action, arguments = parent.receive()
         try:
-            if callable(action):
-                answer = action(*arguments, lambda: parent.send(("alive",)))
-            else:
-                answer = getattr(reader, action)(*arguments)
+            answer = action(*arguments, remote.heartbeat) if callable(action) else getattr(reader, action)(*arguments)
             parent.send(("answer", answer))
         except Exception as error:
             parent.send(("error", with_traceback(error)))

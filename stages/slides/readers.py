@@ -11,13 +11,13 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import IO, Any, Literal, TypeVar
 
 import numpy as np
 
 from wsi_pipeline.stages.errors import SlideError
 from wsi_pipeline.stages.processes import Child, ChildDied
+from wsi_pipeline.stages.slides.location import Location
 
 ATTEMPTS = 2
 SHARED_TILE_BYTES = 64 << 20
@@ -30,7 +30,7 @@ Alive = Callable[[], None]
 class TileSource:
     """A slide's tiles of one footprint. They arrive `side` pixels wide, from the plane that the last three describe."""
 
-    path: Path
+    path: Location
     footprint: int
     token: bytes
     side: int
@@ -56,7 +56,7 @@ class ReaderPool:
         with self._borrowed() as reader:
             return self._ask(reader, (function, arguments), alive)
 
-    def source(self, path: Path, footprint: int, tile_size: int, read: Literal["exact", "fast"]) -> TileSource:
+    def source(self, path: Location, footprint: int, tile_size: int, read: Literal["exact", "fast"]) -> TileSource:
         with self._borrowed() as reader:
             return self._ask(reader, ("choose", (path, footprint, tile_size, read)))
 

@@ -3,7 +3,8 @@
 import re
 
 _SCHEME = r"\b(?:[a-z][a-z0-9]*://|(?:https?|s3|gs):/)"  # pathlib turns two slashes into one
-_PASSWORD = r"[^/@\s:\[]*:(?!\d+(?:[/?\s]|\W*$))(?:\S*@|\S*)"  # may hold slashes, or be cut short; not a port
+# What follows a colon and is no port. It may hold slashes, or have been cut short.
+_PASSWORD = r"[^/@\s:\[]*:(?!\d+(?:[/?\s]|\W*$))(?:\S*?@(?:[^/?#\s]*@)?|\S*)"
 _USER = re.compile(rf"({_SCHEME})(?:[^/?#\s]*@|{_PASSWORD})", re.IGNORECASE)
 _WEB_QUERY = re.compile(r"(\bhttps?:/[^?#\s]*)[?#]\S+", re.IGNORECASE)
 _ANY_QUERY = re.compile(rf"({_SCHEME}[^?\n]*)\?\S*=\S*", re.IGNORECASE)  # In a bucket, a bare ? is a pattern.

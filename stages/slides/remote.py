@@ -12,7 +12,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 from wsi_pipeline.stages.errors import SlideError, UsageError
 from wsi_pipeline.stages.slides.redaction import without_secrets
-from wsi_pipeline.stages.slides.retrying import patiently
+from wsi_pipeline.stages.slides.retrying import Unreachable, patiently
 
 EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs"}
 PATIENCE_SECONDS = 60
@@ -27,11 +27,7 @@ heartbeat: Callable[[], None] = lambda: None  # noqa: E731
 """Called as data arrives. A reader process sets it, so that a long copy is not taken for a hang."""
 
 
-class RemoteError(SlideError):
-    """The storage refused a request. It says nothing about the slide's pixels."""
-
-
-class Missing(RemoteError):
+class Missing(Unreachable):
     pass
 
 
@@ -153,10 +149,10 @@ def _explained(error: Exception, address: str) -> Exception:
     if isinstance(error, PermissionError) or status in (401, 403) or "Credential" in kind:
         public = ", or set FSSPEC_S3_ANON=true for a public bucket" * address.startswith("s3")
         remedy = "Check its password, or sign it again" if is_web(address) else f"Check your credentials{public}"
-        return RemoteError(f"access to {address} is refused ({cause}). {remedy}.")
+        return Unreachable(f"access to {address} is refused ({cause}). {remedy}.")
     wrong = isinstance(error, ValueError | TypeError) or getattr(error, "errno", None) == errno.EINVAL
     if wrong or FOR_GOOD.search(kind) or (0 < status < 500 and status not in (408, 429)):
-        return RemoteError(f"{address} cannot be fetched ({cause}). Check the address and the storage's settings.")
+        return Unreachable(f"{address} cannot be fetched ({cause}). Check the address and the storage's settings.")
     return OSError(errno.ECONNRESET, cause)
 
 
@@ -169,7 +165,8 @@ def _storage(scheme: str) -> Any:
 
         told = fsspec.config.conf.get("http", {}) | fsspec.config.conf.get("https", {})
         timeout = aiohttp.ClientTimeout(sock_connect=PATIENCE_SECONDS, sock_read=PATIENCE_SECONDS)
-        client = {"timeout": timeout, "trust_env": True} | told.get("client_kwargs", {})  # proxies and ~/.netrc
+        # The environment gives proxies and ~/.netrc. A redirect may be signed, and must be followed to the letter.
+        client = {"timeout": timeout, "trust_env": True, "requote_redirect_url": False} | told.get("client_kwargs", {})
         return fsspec.filesystem(
             scheme, encoded=True, client_kwargs=client, headers=told.get("headers", {}) | UNCOMPRESSED
         )

@@ -2,7 +2,8 @@
 
 import errno
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import TypeVar
 
 from wsi_pipeline.stages.errors import SlideError
@@ -14,6 +15,10 @@ PASSING = {
 }  # fmt: skip
 
 Read = TypeVar("Read")
+
+
+class Unreachable(SlideError):
+    """A slide's bytes cannot be had. It says nothing about what they are."""
 
 
 def is_passing(error: BaseException) -> bool:
@@ -32,6 +37,14 @@ def patiently(read: Callable[[], Read], reopen: Callable[[], None] = lambda: Non
             if not is_passing(error):
                 raise
             cause = error
-    raise SlideError(
+    raise Unreachable(
         f"{failing} kept failing for {sum(PAUSES):.0f} s ({cause.strerror}). Check it, and run again."
     ) from cause
+
+
+def read_through(paths: Iterable[Path]) -> None:
+    """Raise what the disk raises for these files. Libraries report a failing disk just as they do bad data."""
+    for path in paths:
+        with path.open("rb", buffering=0) as file:
+            while file.read(8 << 20):
+                pass

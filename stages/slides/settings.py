@@ -9,5 +9,9 @@ class SlideSettings(StageSettings):
     # The fallback enters the keys of the slides that use it. Adding it for one slide redoes no other.
     outside_key = frozenset({"fallback_mpp"})
 
-    slide_mpp: float | None = Field(None, ge=0.05, le=8)
-    fallback_mpp: float | None = Field(None, ge=0.1, le=2.5)
+    slide_mpp: float | None = Field(
+        None, ge=0.05, le=8, description="The slides' microns per pixel, whatever their files say."
+    )
+    fallback_mpp: float | None = Field(
+        None, ge=0.1, le=2.5, description="The microns per pixel of slides whose files state no resolution."
+    )

@@ -2,14 +2,24 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from wsi_pipeline.stages.errors import SlideError
+from wsi_pipeline.stages.slides.location import Location
+
+if TYPE_CHECKING:
+    from tifffile import TiffPage
+
+    from wsi_pipeline.stages.slides.byte_files import ByteFile
+
+DECODE_ERRORS = (ValueError, RuntimeError, OSError, SyntaxError)  # Pillow raises the last for a bad header
+
+Mpp = tuple[float, float] | None
 
 
 class DamagedPixels(SlideError):
@@ -24,36 +34,38 @@ class Level:
 
 
 class Slide(ABC):
-    """An open brightfield slide. Reading is safe from several threads."""
+    """An open brightfield slide. Reading is safe from several threads. What is put on `closing` closes with it."""
 
     reader: str
+    levels: list[Level]
+    bounds: tuple[int, int, int, int]
+    mpp: Mpp = None
+    objective: float | None = None
+    background: tuple[int, ...] = (255, 255, 255)
     warnings: tuple[str, ...] = ()
-    is_plain_tiff: bool
-    """Whether each level is one TIFF page with no offset, so that its stored tiles can be read directly."""
 
-    def __init__(self, path: Path, handle: Any) -> None:
-        self.path = path
-        self.levels = [
-            Level(width, height, float(downsample))
-            for (width, height), downsample in zip(handle.level_dimensions, handle.level_downsamples, strict=True)
-        ]
-        facts: Mapping[str, Any] = {
-            key.removeprefix(f"{self.reader}."): value for key, value in handle.properties.items()
-        }
-        mpp_x, mpp_y = _positive(facts.get("mpp-x")), _positive(facts.get("mpp-y"))
-        self.mpp = (mpp_x, mpp_y or mpp_x) if mpp_x else None
-        self.objective = _positive(facts.get("objective-power"))
-        whole = {"x": 0, "y": 0, "width": self.levels[0].width, "height": self.levels[0].height}
-        x, y, width, height = (int(facts.get(f"bounds-{part}") or default) for part, default in whole.items())
-        self.bounds = (x, y, width, height)
-        self.background = tuple(bytes.fromhex(facts.get("background-color") or "ffffff"))
+    def __init__(self, path: Location) -> None:
+        self.path, self.closing = path, ExitStack()
 
     @abstractmethod
     def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
         """Return RGB [height, width, 3], all in the level's own pixels. Absent pixels are the background."""
 
-    @abstractmethod
-    def close(self) -> None: ...
+    def stored_page(self, level: int) -> "tuple[TiffPage, ByteFile] | None":
+        """If the level is one TIFF page with no offset, return it and its file, for the direct read."""
+        return None
+
+    @contextmanager
+    def opening(self) -> Iterator[None]:
+        """Close what has been opened so far, if the rest fails."""
+        try:
+            yield
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self.closing.close()
 
     def blank(self, width: int, height: int) -> np.ndarray:
         pixels = np.empty((height, width, 3), np.uint8)
@@ -67,6 +79,22 @@ class Slide(ABC):
         self.close()
 
 
-def _positive(value: Any) -> float | None:
+def positive(value: Any) -> float | None:
     number = float(value or 0)
     return number if math.isfinite(number) and number > 0 else None
+
+
+def stated_mpp(across: Any, down: Any) -> Mpp:
+    """Return the resolution that two values of a header give. The second may be missing."""
+    return (x, positive(down) or x) if (x := positive(across)) else None
+
+
+def not_brightfield(channels: int, dtype: object) -> SlideError:
+    return SlideError(
+        f"it holds {channels} channel(s) of {dtype}, like a fluorescence or greyscale image. "
+        "Only 8-bit RGB brightfield slides are supported."
+    )
+
+
+def not_one_plane(axes: str) -> SlideError:
+    return SlideError(f"it is a stack of images (axes {axes}). Export the one plane that you want.")

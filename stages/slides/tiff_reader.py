@@ -1,109 +1,86 @@
-"""OME-TIFF and generic TIFF through tiffslide."""
+"""OME-TIFF, generic TIFF, and scanners' TIFFs where OpenSlide cannot read them, through tifffile."""
 
-import math
-import warnings
-from pathlib import Path
-from xml.etree import ElementTree
+import re
 
-import numpy as np
 import tifffile
-import tiffslide
 
-from wsi_pipeline.stages.errors import SlideError
-from wsi_pipeline.stages.slides.geometry import check_size
-from wsi_pipeline.stages.slides.retrying import patiently
-from wsi_pipeline.stages.slides.slide import DamagedPixels, Slide
-from wsi_pipeline.stages.slides.tiff_layout import TiffLayout, find_page
+from wsi_pipeline.stages.slides.byte_files import ByteFile, open_bytes
+from wsi_pipeline.stages.slides.leica import place_leica_scans
+from wsi_pipeline.stages.slides.location import Location
+from wsi_pipeline.stages.slides.mosaic import Mosaic
+from wsi_pipeline.stages.slides.ome import ome_images
+from wsi_pipeline.stages.slides.scans import choose_scans
+from wsi_pipeline.stages.slides.slide import positive, stated_mpp
+from wsi_pipeline.stages.slides.tiff_images import tiff_images
+from wsi_pipeline.stages.slides.tiff_layout import parsing
 
-MICRONS = {"µm": 1.0, "nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6}
-LARGEST_STORED_TILE = 2**27  # pixels; a stored tile or strip is decoded whole
+NDPI_OBJECTIVE, APERIO_YCBCR_J2K = 65421, 33003
 
 
-class TiffReader(Slide):
-    reader = "tiffslide"
+class TiffReader(Mosaic):
+    reader = "tifffile"
 
-    def __init__(self, path: Path) -> None:
-        self._handle = tiffslide.TiffSlide(path)
-        try:
-            with warnings.catch_warnings(action="ignore", category=UserWarning):
-                self._inspect(path, self._handle.ts_tifffile)
-        except BaseException:
-            self.close()
-            raise
+    def __init__(self, path: Location) -> None:
+        super().__init__(path)
+        self._pages: list[tifffile.TiffPage] = []
+        with self.opening():
+            self._file = self.closing.enter_context(open_bytes(path))
+            with parsing(self._file, path.name) as tiff:
+                self._inspect(tiff)
 
-    def _inspect(self, path: Path, tiff: tifffile.TiffFile) -> None:
-        if not tiff.series:
-            raise ValueError("the TIFF holds no image")
-        _check_brightfield(tiff.series[self._handle.properties["tiffslide.series-index"]])
-        super().__init__(path, self._handle)
-        self.is_plain_tiff = not (tiff.is_ndpi or tiff.is_scn or tiff.is_bif)
-        if tiff.ome_metadata:
-            self.mpp = _ome_resolution(tiff.ome_metadata) or self.mpp
-        pages = [find_page(tiff, level) if self.is_plain_tiff else None for level in self.levels]
-        self._layouts = [page and TiffLayout.of(page) for page in pages]
+    def stored_page(self, level: int) -> tuple[tifffile.TiffPage, ByteFile] | None:
+        return (self._pages[level], self._file) if self._pages else None
 
-    def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
-        plane, pixels = self.levels[level], self.blank(width, height)
-        left, top = max(x, 0), max(y, 0)
-        right, bottom = min(x + width, plane.width), min(y + height, plane.height)
-        if left >= right or top >= bottom:
-            return pixels
-        # tiffslide divides by the downsample and truncates, so rounding up lands on the wanted pixel.
-        corner = (
-            math.ceil(left * plane.downsample + 1e-6 * (level > 0)),
-            math.ceil(top * plane.downsample + 1e-6 * (level > 0)),
+    def _inspect(self, tiff: tifffile.TiffFile) -> None:
+        if tiff.is_scn:
+            return place_leica_scans(self, tiff, self._file)
+        images = tiff_images(tiff, self._file)
+        scans = self.show(images[:1] if has_one_scan(tiff) else images)
+        if len(scans) == 1 and not (tiff.is_ndpi or tiff.is_bif):
+            self._pages = [level.keyframe for level in tiff.series[scans[0].number - 1].levels]
+        if tiff.is_svs:
+            self.mpp = stated_mpp(_aperio(tiff, "MPP"), None) or self.mpp
+        self.objective = positive(
+            _aperio(tiff, "AppMag") if tiff.is_svs else tiff.pages.first.tags.valueof(NDPI_OBJECTIVE)
         )
-        size = (right - left, bottom - top)
-        try:
-            inside = patiently(lambda: self._handle.read_region(corner, level, size, as_array=True), self._reopen)
-        except (RuntimeError, ValueError) as error:
-            raise DamagedPixels(str(error)) from error
-        if inside.shape[2] == 4:
-            alpha = inside[..., 3:] / np.float32(255)
-            inside = np.rint(inside[..., :3] * alpha + np.array(self.background, np.float32) * (1 - alpha))
-        pixels[top - y : bottom - y, left - x : right - x] = inside
-        # tiffslide gives black where the scanner stored nothing.
-        if layout := self._layouts[level]:
-            for index, target, _ in layout.overlaps(x, y, width, height):
-                if not layout.sizes[index]:
-                    pixels[target] = self.background
-        return pixels
-
-    def close(self) -> None:
-        self._handle.close()
-
-    def _reopen(self) -> None:
-        self._handle = tiffslide.TiffSlide(self.path)  # Other threads may still be using the old one.
-
-
-def _check_brightfield(series: tifffile.TiffPageSeries) -> None:
-    page = series.keyframe
-    check_size(page.imagewidth, page.imagelength)
-    sizes = dict(zip(series.axes, series.shape, strict=True))
-    samples, channels = sizes.pop("S", 1), sizes.pop("C", 1)
-    if series.dtype != np.uint8 or (samples, channels) not in ((3, 1), (4, 1), (1, 3)):
-        raise SlideError(
-            f"it holds {samples * channels} channel(s) of {series.dtype}, like a fluorescence or greyscale image. "
-            "Only 8-bit RGB brightfield slides are supported."
-        )
-    if page.photometric == tifffile.PHOTOMETRIC.SEPARATED:
-        raise SlideError("it is stored as CMYK. Export it as 8-bit RGB.")
-    if set(sizes) != {"X", "Y"}:
-        raise SlideError(f"it is a stack of images (axes {series.axes}). Export the one plane that you want.")
-    layout = TiffLayout.of(page)
-    if layout.tile_width * layout.tile_height > LARGEST_STORED_TILE:
-        raise SlideError(
-            f"it is stored in pieces of {layout.tile_width} × {layout.tile_height} pixels, too large to read in "
-            "bounded memory. Save it as a tiled TIFF, for example with `vips tiffsave IN OUT --tile --pyramid`."
-        )
-
-
-def _ome_resolution(xml: str) -> tuple[float, float] | None:
-    pixels = ElementTree.fromstring(xml).find(".//{*}Pixels")
-    if pixels is None or "PhysicalSizeX" not in pixels.attrib:
         return None
-    x, y = (
-        float(pixels.get(f"PhysicalSize{axis}", 0)) * MICRONS.get(pixels.get(f"PhysicalSize{axis}Unit", "µm"), 0)
-        for axis in "XY"
+
+
+def scans_beyond_the_first(path: Location) -> bool:
+    with open_bytes(path) as file, parsing(file, path.name) as tiff:
+        if has_one_scan(tiff) or tiff.is_scn:
+            return False
+        # In a set of files with an image each, every header lists the first file's image first.
+        if tiff.ome_metadata and tiff.series[0].kind != "ome" and len(ome_images(tiff.ome_metadata)) > 1:
+            return True
+        return len(tiff.series) > 1 and [scan.number for scan in choose_scans(tiff_images(tiff, file))[0]] != [1]
+
+
+def has_one_scan(tiff: tifffile.TiffFile) -> bool:
+    """Tell whether it is a scanner's own format, in which tifffile knows the scan and puts it first."""
+    return tiff.is_svs or tiff.is_ndpi or tiff.is_bif or tiff.is_philips
+
+
+def reads_as_on_disk(tiff: tifffile.TiffFile, file: ByteFile) -> bool:
+    """Tell whether this reader gives a remote file the pixels that it has on a disk, where OpenSlide may read it."""
+    first = tiff.pages.first
+    if not tiff.is_svs:
+        maker = f"{first.software} {first.tags.valueof('Make')} {first.description[:6]}"
+        return not (has_one_scan(tiff) or tiff.is_scn or tiff.is_avs or re.search("MedScan|Huron|Aperio", maker))
+    levels = [level.keyframe for level in tiff.series[0].levels]
+    return (
+        bool(_aperio(tiff, "MPP"))
+        and [page.offset for page in tiff.pages if page.aspage().is_tiled] == [page.offset for page in levels]
+        and all(all(page.databytecounts) for page in levels)  # OpenSlide fills missing tiles from other levels.
+        and all(_is_subsampled(page, file) for page in levels if page.compression == APERIO_YCBCR_J2K)
     )
-    return (x, y or x) if x > 0 else None
+
+
+def _is_subsampled(page: tifffile.TiffPage, file: ByteFile) -> bool:
+    """tifffile knows Aperio's YCbCr only by its subsampled chroma, which this byte of a codestream states."""
+    return file.read(page.dataoffsets[0] + 46, 1) == b"\x02"
+
+
+def _aperio(tiff: tifffile.TiffFile, key: str) -> str | None:
+    values = re.findall(rf"\|\s*{key}\s*=\s*(\d*[.,]?\d+)\s*(?=\||$)", tiff.pages.first.description)
+    return values[-1].replace(",", ".") if values else None

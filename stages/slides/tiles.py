@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from wsi_pipeline.stages.slides.direct import open_plane
-from wsi_pipeline.stages.slides.plane import LARGEST_REDUCTION, Plane, coarsest_level
+from wsi_pipeline.stages.slides.plane import LARGEST_REDUCTION, Plane, Region, coarsest_level
 from wsi_pipeline.stages.slides.slide import Slide
 
 ENCODER_SIDE = 224
@@ -33,7 +33,11 @@ def tile_side(plane: Plane, footprint: int) -> int:
     return round(footprint / plane.downsample)
 
 
-def read_tile(plane: Plane, x: int, y: int, footprint: int) -> np.ndarray:
-    """Return the square whose top-left corner is (x, y) in level-0 pixels, at the plane's scale."""
+def tile_region(plane: Plane, x: int, y: int, footprint: int) -> Region:
+    """Return, in the plane's pixels, the square whose top-left corner is (x, y) in level-0 pixels."""
     side = tile_side(plane, footprint)
-    return plane.read(round(x / plane.downsample), round(y / plane.downsample), side, side)
+    return round(x / plane.downsample), round(y / plane.downsample), side, side
+
+
+def read_tile(plane: Plane, x: int, y: int, footprint: int) -> np.ndarray:
+    return plane.read(*tile_region(plane, x, y, footprint))

@@ -20,7 +20,6 @@ FAILURES = {
     "CMU-1-Small-Region.jpeg": "0.00499 µm/px",
     "CropBreastSlide": "264.58 µm/px",
     "TCGA-CR-7395-01A-01-TS1": "--fallback-mpp",
-    "dicom-ybr-full": "YBR_FULL",
     "test3-DAPI-2-(387)": "fluorescence",
 }
 
@@ -44,7 +43,7 @@ def assert_matches_baseline(slide, group):
 def test_every_real_file_gives_features_or_its_true_cause(real):
     found = states("--out", real)
     assert {name for name, slide in found.items() if slide["status"] == "done"} == {
-        "CMU-1-Small-Region", "dicom-cmu1", "luna-1065626", "OS-1-detail", "OS-2-ndpi",
+        "CMU-1-Small-Region", "dicom-cmu1", "dicom-ybr-full", "luna-1065626", "OS-1-detail", "OS-2-ndpi",
     }  # fmt: skip
     assert all(cause in found[name]["message"] for name, cause in FAILURES.items())
 
@@ -70,7 +69,7 @@ def test_the_three_copies_of_one_slide_agree(data, real, tmp_path, inline):
     wsi_pipeline.extract(data / "slides/CMU-1-Small-Region.jpeg.tiff", slide_mpp=0.499, out=tmp_path)
     svs = store(real, "CMU-1-Small-Region")
     # The copies were compressed again, so they are the same picture but not the same pixels.
-    for copy in (store(real, "dicom-cmu1"), store(tmp_path, "CMU-1-Small-Region.jpeg")):
+    for copy in (store(real, "dicom-cmu1"), store(real, "dicom-ybr-full"), store(tmp_path, "CMU-1-Small-Region.jpeg")):
         assert np.array_equal(copy["coords"][:], svs["coords"][:])
         assert cosines(copy["features"][:], svs["features"][:]).mean() > 0.995
 

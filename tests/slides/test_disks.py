@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import openslide
 import pytest
-import tiffslide
 from fixtures import tissue_pixels, write_svs
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -26,7 +25,7 @@ STALE = OSError(errno.ESTALE, "Stale file handle")
 # For each way of reading: the calls that fail during an outage, and how.
 OUTAGES = {
     "direct": (OpenSlideReader, open_plane, [(os, "pread", STALE)]),
-    "tiffslide": (TiffReader, Plane, [(tiffslide.TiffSlide, "read_region", STALE)]),
+    "tifffile": (TiffReader, Plane, [(os, "pread", STALE)]),
     "openslide": (
         OpenSlideReader,
         Plane,
@@ -51,6 +50,7 @@ def test_an_outage_is_waited_out_or_fails_the_slide_and_is_never_damage(tmp_path
 
     with reader(write_svs(tmp_path / "a.svs", tissue_pixels(480, 480))) as slide, plane_of(slide, 0, 1) as plane:
         expected = plane.read(0, 0, 480, 480)
+    with reader(tmp_path / "a.svs") as slide, plane_of(slide, 0, 1) as plane:
         monkeypatch.setattr(retrying.time, "sleep", paused.append)
         for owner, name, error in failing:
             monkeypatch.setattr(owner, name, during_outage(getattr(owner, name), error))

@@ -174,7 +174,7 @@ def declare_width(path, width):
     ("write", "cause"),
     [
         (lambda path: path.write_bytes(b""), "empty"),
-        (lambda path: path.write_text("not a slide"), "neither OpenSlide nor tiffslide"),
+        (lambda path: path.write_text("not a slide"), "no reader can open it"),
         (
             lambda path: tifffile.imwrite(
                 path, np.zeros((5, 300, 300), np.uint16), tile=(256, 256), metadata={"axes": "CYX"}, ome=True

@@ -1,0 +1,31 @@
+"""PNG and JPEG pictures. Their dots per inch are a printer's, so the user gives the resolution."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import JpegImagePlugin, PngImagePlugin
+
+from wsi_pipeline.stages.errors import SlideError
+from wsi_pipeline.stages.slides.grid import Grid
+from wsi_pipeline.stages.slides.mosaic import Mosaic
+from wsi_pipeline.stages.slides.slide import not_brightfield, not_one_plane
+from wsi_pipeline.stages.slides.stored_image import Layer, StoredImage
+
+
+class PictureReader(Mosaic):
+    reader = "pillow"
+
+    def __init__(self, path: Path, png: bool) -> None:
+        super().__init__(path)
+        # Not Image.open, whose limit on pixels is not ours.
+        with (PngImagePlugin.PngImageFile if png else JpegImagePlugin.JpegImageFile)(path) as picture:
+            if picture.mode == "CMYK":
+                raise SlideError("it is stored as CMYK. Export it as 8-bit RGB.")
+            if picture.mode not in ("RGB", "RGBA", "P"):
+                raise not_brightfield(1, f"{picture.format} mode {picture.mode}")
+            if getattr(picture, "n_frames", 1) > 1:
+                raise not_one_plane("TYX")
+            mode = "RGBA" if picture.has_transparency_data else "RGB"
+            layer = Layer(Grid(*picture.size, *picture.size), lambda _: np.asarray(picture.convert(mode)))
+            self.show([StoredImage(1, "", *picture.size, None, lambda: [layer])])
+            self.read(0, 0, 0, 1, 1)  # It is one stored tile, decoded now and kept.
