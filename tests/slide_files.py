@@ -20,7 +20,7 @@ def write_ome(path, *images, levels=0):
     """Each image is its pixels, its name and its resolution, and perhaps options of tifffile's."""
     with tifffile.TiffWriter(path, ome=True) as tiff:
         for pixels, name, mpp, *options in images:
-            facts = {"axes": "YXS"} | ({"Name": name} if name else {})
+            facts = {"axes": "YXS"[: pixels.ndim]} | ({"Name": name} if name else {})
             facts |= {"PhysicalSizeX": mpp, "PhysicalSizeY": mpp} if mpp else {}
             tiff.write(pixels, subifds=levels or None, metadata=facts, **LOSSLESS | dict(*options))
             for level in range(1, levels + 1):

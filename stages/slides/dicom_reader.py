@@ -54,8 +54,8 @@ def _frames(header: Any, stream: IO[bytes], end: int) -> list[Span]:
         size, start = header.Rows * header.Columns * 3, start - 4 * header.file_meta.TransferSyntaxUID.is_implicit_VR
         return [(start + frame * size, size) for frame in range(min(count, end // size))]
     stream.seek(start)
-    encaps.parse_basic_offsets(stream)  # type: ignore[arg-type]
-    items = encaps.parse_fragments(stream)[1]  # type: ignore[arg-type]
+    encaps.parse_basic_offsets(stream)
+    items = encaps.parse_fragments(stream)[1]
     if len(items) != count:
         raise SlideError(f"a DICOM file has {count} frames in {len(items)} pieces. If it is whole, export it again.")
     stream.seek(items[-1] + 4)

@@ -91,6 +91,11 @@ def _in_manifest(manifest: Location, search: Search) -> Iterator[Given]:
         path = locate(name)
         if isinstance(path, Path) and not path.is_absolute():
             beside = manifest.parent / str(path)
+            if (
+                isinstance(manifest, Remote)
+                and without_secrets(f"{manifest.parent}/{name}") != f"{manifest.parent}/{name}"
+            ):
+                raise UsageError(f"{manifest}, line {line}: give a signed slide's full address.")
             if isinstance(beside, Remote) or not path.exists():
                 path = beside
             elif beside.exists() and not beside.samefile(path):

@@ -93,6 +93,10 @@ def locate(source: str | os.PathLike[str]) -> Location:
     if address := _ADDRESS.fullmatch(text):
         path, query = remote.split_query(f"{address[1].lower()}://{address[2]}")
         url = path.rstrip("/") + query
+        if not remote.is_web(url) and without_secrets(url) != url:
+            raise UsageError(
+                f"{without_secrets(url)}: put a bucket's credentials in the environment, not in its address."
+            )
         # A signature covers the address as it was encoded, so only what is not yet encoded is touched.
         return Remote(quote(url.partition("#")[0], safe="%/:?[]@!$&'()*+,;=") if remote.is_web(url) else url)
     if re.match(r"[a-z][a-z0-9]+://", text, re.IGNORECASE):

@@ -28,7 +28,7 @@ class Mosaic(Slide):
             placed = listing([f"{scan} at {corner}" for scan, corner in zip(scans, corners, strict=True)], 20)
             self.warnings += (f"its {len(scans)} scenes are tiled as one slide, side by side: {placed}",)
         if doubtful:
-            self.warnings += (f"passed over as a label or an overview: {listing(list(map(str, doubtful)))}",)
+            self.warnings += (f"passed over as a label, a mask or an overview: {listing(list(map(str, doubtful)))}",)
         return scans
 
     def place(self, scans: Sequence[StoredImage], corners: Sequence[Point], canvas: Point | None = None) -> None:

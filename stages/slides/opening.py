@@ -44,7 +44,8 @@ def _open(path: Location) -> Slide:
     if _takes_ranges(path):
         return _first_that_opens("TIFF", lambda: TiffReader(path))
     with ExitStack() as held:
-        slide = _open_on_disk(held.enter_context(scratch_copy([*path.series, *companions(path)], path)))
+        files = [*path.series, *(each for each in companions(path) if isinstance(each, Remote))]
+        slide = _open_on_disk(held.enter_context(scratch_copy(files, path)))
         slide.closing.enter_context(held.pop_all())
     return slide
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import JpegImagePlugin, PngImagePlugin
+from PIL import Image, JpegImagePlugin, PngImagePlugin
 
 from wsi_pipeline.stages.errors import SlideError
 from wsi_pipeline.stages.slides.grid import Grid
@@ -25,7 +25,14 @@ class PictureReader(Mosaic):
                 raise not_brightfield(1, f"{picture.format} mode {picture.mode}")
             if getattr(picture, "n_frames", 1) > 1:
                 raise not_one_plane("TYX")
-            mode = "RGBA" if picture.has_transparency_data else "RGB"
-            layer = Layer(Grid(*picture.size, *picture.size), lambda _: np.asarray(picture.convert(mode)))
+            layer = Layer(Grid(*picture.size, *picture.size), lambda _: np.asarray(_on_white(picture)))
             self.show([StoredImage(1, "", *picture.size, None, lambda: [layer])])
             self.read(0, 0, 0, 1, 1)  # It is one stored tile, decoded now and kept.
+
+
+def _on_white(picture: Image.Image) -> Image.Image:
+    if not picture.has_transparency_data:
+        return picture if picture.mode == "RGB" else picture.convert("RGB")
+    white, picture = Image.new("RGB", picture.size, "white"), picture.convert("RGBA")
+    white.paste(picture, mask=picture)
+    return white

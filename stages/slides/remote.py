@@ -10,7 +10,7 @@ from http.client import responses
 from typing import IO, Any, TypeVar
 from urllib.parse import unquote, urljoin, urlsplit
 
-from wsi_pipeline.stages.errors import SlideError, UsageError
+from wsi_pipeline.stages.errors import PipelineError, UsageError
 from wsi_pipeline.stages.slides.redaction import without_secrets
 from wsi_pipeline.stages.slides.retrying import Unreachable, patiently
 
@@ -22,6 +22,8 @@ FOR_GOOD = re.compile(
 )  # in the name of an error's class
 
 Answer = TypeVar("Answer")
+
+_hosts_down: set[str] = set()
 
 heartbeat: Callable[[], None] = lambda: None  # noqa: E731
 """Called as data arrives. A reader process sets it, so that a long copy is not taken for a hang."""
@@ -121,12 +123,10 @@ def _of_a_web_address(storage: Any, url: str) -> Facts:
 
 
 def _request(url: str, send: Callable[[Any], Answer]) -> Answer:
-    storage = _storage(url.partition(":")[0])
-
     def attempt() -> Answer:
         try:
-            return send(storage)
-        except SlideError:
+            return send(_storage(url.partition(":")[0]))
+        except PipelineError:
             raise
         except Exception as error:  # Each storage has errors of its own, and they quote the whole address.
             failure = _explained(error, without_secrets(url))
@@ -134,7 +134,15 @@ def _request(url: str, send: Callable[[Any], Answer]) -> Answer:
             heartbeat()
         raise failure
 
-    return patiently(attempt, failing=f"the connection to {without_secrets(url)}")
+    host = "/".join(without_secrets(url).split("/")[:3])
+    try:
+        answer = patiently(attempt, failing=f"the connection to {host}", retry=host not in _hosts_down)
+    except Unreachable as error:
+        if error.__cause__:  # A thousand slides on a dead server must not each wait for it.
+            _hosts_down.add(host)
+        raise
+    _hosts_down.discard(host)
+    return answer
 
 
 def _explained(error: Exception, address: str) -> Exception:

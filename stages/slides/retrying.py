@@ -25,9 +25,11 @@ def is_passing(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in PASSING
 
 
-def patiently(read: Callable[[], Read], reopen: Callable[[], None] = lambda: None, failing: str = "its disk") -> Read:
+def patiently(
+    read: Callable[[], Read], reopen: Callable[[], None] = lambda: None, failing: str = "its disk", retry: bool = True
+) -> Read:
     """Call `read` until the disk answers. `reopen` comes before each retry, since a stale handle stays stale."""
-    for pause in (0, *PAUSES):
+    for pause in (0, *PAUSES) if retry else (0,):
         try:
             if pause:
                 time.sleep(pause)

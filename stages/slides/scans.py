@@ -24,17 +24,22 @@ WINDOW, LARGEST_COMPARED, GREY_LEVELS_APART = 64, 16, 12
 
 def choose_scans(images: Sequence[StoredImage]) -> tuple[list[StoredImage], list[StoredImage]]:
     """Return the scans in the file's order, and the images that are passed over only for looking like accessories."""
-    by_size = sorted(images, key=lambda image: -image.width * image.height)
-    candidates = [image for image in by_size if not (image.reduced or ACCESSORY.search(image.name.strip()))]
-    finest = min(candidates or by_size[:1], key=lambda image: _mpp(image) or math.inf)
-    if not _is_small(by_size[0]) and _is_small(finest) and by_size[0] in candidates and not _mpp(by_size[0]):
-        finest = by_size[0]  # A label's resolution does not make it the scan.
+    largest, *smaller = sorted(images, key=lambda image: (-image.width * image.height, not image.coloured))
+    candidates = [image for image in smaller if not (image.reduced or _is_named_accessory(image))]
+    # A scan may be called "case 7 macro". An overview may be the largest image, but not the only one with a resolution.
+    if not _is_named_accessory(largest) or not candidates or (_mpp(largest) and not any(map(_mpp, candidates))):
+        candidates.insert(0, largest)
+    finest = min(candidates, key=lambda image: (not image.coloured, _mpp(image) or math.inf))
+    if not candidates[0].coloured or (_is_small(finest) and not _is_small(candidates[0]) and not _mpp(candidates[0])):
+        finest = candidates[0]  # Colour, or a resolution, does not make a label the scan.
     scans, copies, doubtful = [finest], list[StoredImage](), []
     for image in candidates:
         own, main = _mpp(image), _mpp(finest)
         if image is finest or (own and main and own > OVERVIEW_FROM * main):
             continue
-        if any(_is_copy(image, larger, proven=larger in copies) for larger in (*copies[::-1], *scans)):
+        if not image.coloured:
+            doubtful.append(image)
+        elif any(_is_copy(image, larger, proven=larger in copies) for larger in (*copies[::-1], *scans)):
             copies.append(image)
         elif _is_small(image) and not (own and main) and (main or finest.tiled):
             doubtful.append(image)
@@ -55,6 +60,10 @@ def check_one_resolution(scans: Sequence[StoredImage]) -> None:
 
 def _mpp(image: StoredImage) -> float | None:
     return image.mpp[0] if image.mpp and image.mpp[0] < PRINTERS_MPP else None
+
+
+def _is_named_accessory(image: StoredImage) -> bool:
+    return bool(ACCESSORY.search(image.name.strip()))
 
 
 def _is_small(image: StoredImage) -> bool:

@@ -63,6 +63,7 @@ class StoredImage:
     layers: Callable[[], list[Layer]]
     tiled: bool = True
     reduced: bool = False
+    coloured: bool = True
 
     def __str__(self) -> str:
         name, mpp = f" {self.name[:60]!r}" * bool(self.name), f" at {self.mpp[0]:.4g} µm/px" if self.mpp else ""

@@ -35,10 +35,9 @@ def tiff_images(tiff: tifffile.TiffFile, file: ByteFile) -> list[StoredImage]:
             or page.tags.valueof("PageName")
             or page.description * (len(page.description) < 100)
         )
-        layers = cache(partial(_layers, series, file))
-        tiled, reduced = page.is_tiled or series.is_pyramidal, page.is_reduced and number > 1
-        name = "" if str(name).startswith("{") else str(name)
-        images.append(StoredImage(number, name, page.imagewidth, page.imagelength, mpp, layers, tiled, reduced))
+        name, layers = "" if str(name).startswith("{") else str(name), cache(partial(_layers, series, file))
+        kind = (page.is_tiled or series.is_pyramidal, page.is_reduced, series.ndim > 2)
+        images.append(StoredImage(number, name, page.imagewidth, page.imagelength, mpp, layers, *kind))
     if not images:
         raise ValueError("the TIFF holds no image")
     return images

@@ -56,7 +56,7 @@ def _pyramids(root: Location) -> list[tuple[Location, dict[str, Any]]]:
         return [(root, top)]
     if "plate" in top:
         raise SlideError("it is an OME-Zarr plate of many wells, not a slide. Give the folder of one image.")
-    found = []
+    found: list[tuple[Location, dict[str, Any]]] = []
     while "multiscales" in (own := attributes(folder := root / str(len(found)))):
         found.append((folder, own))
     if not found:

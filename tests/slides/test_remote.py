@@ -58,6 +58,7 @@ def bucket(lab, finished):
 @pytest.fixture(autouse=True)
 def quick_and_private(tmp_path, monkeypatch):
     monkeypatch.setattr(retrying, "PAUSES", (0.001,) * 5)
+    monkeypatch.setattr(remote, "_hosts_down", set())
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setenv("TMPDIR", str(tmp_path))
 
@@ -160,6 +161,16 @@ def test_an_outage_is_never_damage_or_background(lab, name):
         assert not isinstance(raised.value, DamagedPixels) and SECRET not in str(raised.getrepr(style="native"))
 
 
+def test_a_server_that_is_down_is_waited_for_once(lab, monkeypatch):
+    with web_server(lab) as line:
+        address = f"{line.url}/a.svs"
+    monkeypatch.setattr(retrying.time, "sleep", (paused := []).append)
+    for _ in range(3):
+        with pytest.raises(SlideError, match="kept failing"):
+            open_slide(locate(address))
+    assert [pause for pause in paused if pause] == list(retrying.PAUSES)
+
+
 def test_scratch_copies_are_shared_bounded_and_kept_while_open(lab, tmp_path, monkeypatch):
     size = (lab / "slides/zeiss.czi").stat().st_size
     for name in "abc":
@@ -185,6 +196,8 @@ def test_a_wrong_call_says_why_and_keeps_no_secret(here, monkeypatch):
     with pytest.raises(wsi_pipeline.UsageError, match="no column") as raised:
         find_slides(["headless.csv"])
     assert SECRET not in str(raised.value)
+    with pytest.raises(wsi_pipeline.UsageError, match=r"^s3://lab/a.svs: .* in the environment"):
+        locate(f"s3://me:{SECRET}@lab/a.svs")
     write_svs(Path("a.svs"), PIXELS)
     with pytest.raises(wsi_pipeline.UsageError, match="kept on a disk"):
         wsi_pipeline.tile("a.svs", out="s3://lab/out")

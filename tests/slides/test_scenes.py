@@ -40,7 +40,7 @@ def has_its_released_fingerprint(path):
         [(SCAN, "", 0.5), (shrink(SCAN, 2), "", 1.0), (shrink(SCAN, 4), "", 2.0)],
         [(SCAN, "", 0.5), (SCAN[::2, ::2], "", 0.5), (SCAN[::4, ::4], "", None)],
         [(SCAN, "", 0.5), (np.pad(shrink(SCAN, 2), ((0, 128), (0, 0), (0, 0))), "", 1.0)],
-        [(SCAN, "the macro", 0.5), (LABEL, "label", None)],
+        [(SCAN, "case 7 macro", 0.5), (LABEL, "label", None), (shrink(SCAN, 8), "", None)],
     ],
 )
 def test_labels_overviews_and_levels_are_not_scenes_wherever_they_stand(tmp_path, images):
@@ -49,9 +49,11 @@ def test_labels_overviews_and_levels_are_not_scenes_wherever_they_stand(tmp_path
     assert has_its_released_fingerprint(path) == (images[0][0] is SCAN)
 
 
-def test_an_image_that_the_file_does_not_explain_is_named(tmp_path):
-    with open_slide(write_ome(tmp_path / "a.ome.tif", (SCAN, "", 0.5), (LABEL, "x", None, STRIPS))) as slide:
-        assert np.array_equal(whole(slide), SCAN) and "image 2 'x' (300 × 120)" in slide.warnings[0]
+@pytest.mark.parametrize("other", [(LABEL, "x", None, STRIPS), (SCAN[..., 0], "x", 0.5, {"photometric": "minisblack"})])
+def test_an_image_that_the_file_does_not_explain_is_named(tmp_path, other):
+    with open_slide(path := write_ome(tmp_path / "a.ome.tif", (SCAN, "", 0.5), other)) as slide:
+        assert np.array_equal(whole(slide), SCAN) and "image 2 'x'" in slide.warnings[0]
+    assert has_its_released_fingerprint(path)
 
 
 def two_pages(path):
