@@ -36,7 +36,7 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 FIRST_VIEW = """() => {
     const tiles = performance.getEntriesByType("resource").filter((each) => each.name.includes("_files/"));
     const last = Math.max(...tiles.map((each) => each.responseEnd));
-    return tiles.length && performance.now() > last + 1500 && last;
+    return tiles.length && performance.now() > last + 1500 && last - window.clicked;
 }"""
 FRAMES = """async (step) => {
     const act = { scroll: () => (document.querySelector(".scroller").scrollTop += 70),
@@ -118,9 +118,10 @@ def train_on_a_large_bag(folder: Path, slide: Path) -> None:
 def measure(page: Page, slide: Path, folder: Path) -> Iterator[tuple[str, str, str]]:
     wsi_pipeline.segment(slide, out=(out := folder / "out"))
     with viewing("--out", out) as (address, server):
-        page.goto(f"{address.geturl()}#slide={slide.stem}")
+        page.goto(address.geturl())
+        page.locator(".slide-row").evaluate("row => { window.clicked = performance.now(); row.click(); }")
         yield (
-            "First view, until its last tile",
+            "First view, from the click in the table to its last tile",
             f"{page.wait_for_function(FIRST_VIEW, polling=200).json_value():.0f} ms",
             "",
         )
@@ -132,7 +133,7 @@ def measure(page: Page, slide: Path, folder: Path) -> Iterator[tuple[str, str, s
         page.wait_for_selector(".slide-row")
         yield f"Reading {SLIDES:,} slides' records, once", f"{time.perf_counter() - began:.1f} s", ""
         whole = frames(page, "scroll"), memory(page, server)
-        page.fill("input", "copy-00")
+        page.fill("input", "copy-09")
         yield f"A frame while scrolling {SLIDES:,} rows; 1,000 rows", whole[0], frames(page, "scroll")
         yield "Memory with that table", whole[1], ""
     train_on_a_large_bag(folder, slide)

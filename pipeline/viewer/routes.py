@@ -1,8 +1,9 @@
 """The addresses. `run` in a query chooses the run whose slides are meant; without it, they are the latest job's."""
 
+from pathlib import Path
 from typing import Annotated
 
-from flask import Flask, Response, jsonify, request
+from flask import Flask, Response, jsonify, render_template, request
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from wsi_pipeline.records.base import Json
@@ -18,6 +19,8 @@ from wsi_pipeline.viewer.results import Results, Selection, Unknown
 from wsi_pipeline.viewer.review import Review
 from wsi_pipeline.viewer.similar import similar_tiles
 
+STATIC = Path(__file__).with_name("static")
+
 
 class Exclusion(BaseModel):
     note: Annotated[str, Field(max_length=2000)] = ""
@@ -28,7 +31,7 @@ class Region(BaseModel):
 
 
 def build_app(results: Results, token: str | None) -> Flask:
-    app = Flask(__name__)
+    app = Flask(__name__, template_folder=".")
     app.json.sort_keys = False  # type: ignore[attr-defined]
     guard(app, token)
     pictures = Pictures(results.whereabouts)
@@ -63,8 +66,9 @@ def _add_cohort(app: Flask, results: Results) -> None:
     cohorts = Cohorts()
 
     @app.get("/")
-    def page() -> Response:
-        return app.send_static_file("index.html")
+    def page() -> str:
+        modules = [path.relative_to(STATIC) for path in STATIC.rglob("*.js") if path.parent.name != "openseadragon"]
+        return render_template("index.html", modules=sorted(path.as_posix() for path in modules))
 
     @app.get("/api/folder")
     def folder() -> Json:

@@ -18,7 +18,7 @@ from wsi_pipeline.stages.slides.slide import Slide
 
 TILE = 256
 DECODED_BYTES = 32 << 20
-JOINED_TILES = 64
+COARSE_TILES = 256
 
 
 class DeepZoom:
@@ -31,7 +31,7 @@ class DeepZoom:
         self.slide, self.width, self.height = slide, slide.levels[0].width, slide.levels[0].height
         self.top = (max(self.width, self.height) - 1).bit_length()
         self._planes: dict[tuple[int, int], Plane] = {}
-        self._joined: OrderedDict[tuple[int, int, int], np.ndarray] = OrderedDict()
+        self._coarse: OrderedDict[tuple[int, int, int], np.ndarray] = OrderedDict()
         self._decoded, self._lock, self._open = mmap.mmap(-1, DECODED_BYTES), threading.Lock(), ExitStack()
         self._open.enter_context(slide)
         weakref.finalize(self, self._open.close)
@@ -55,31 +55,29 @@ class DeepZoom:
         if not (size := self.tile_size(level, column, row)):
             return None
         scale = 2 ** (self.top - level)
-        (left, top, width, height), x, y, span = (
-            self.slide.bounds,
-            column * TILE * scale,
-            row * TILE * scale,
-            TILE * scale,
-        )
+        span, (left, top, width, height) = TILE * scale, self.slide.bounds
+        x, y = column * span, row * span
         if not (left - span < x < left + width and top - span < y < top + height):
             return self.slide.blank(*size)  # Nothing was scanned there.
         stored, reduction = _choice(self.slide, scale)
-        if scale > 2 * reduction * self.slide.levels[stored].downsample:
-            return self._from_finer(level, column, row)
-        return _read(self._plane(stored, reduction), x, y, size, scale)
+        if (pixels := self._coarse.get((level, column, row))) is not None:
+            return pixels
+        if scale > 1.9 * reduction * self.slide.levels[stored].downsample:
+            pixels = self._from_finer(level, column, row)
+        else:
+            pixels = _read(self._plane(stored, reduction), x, y, size, scale)
+        if reduction == LARGEST_REDUCTION:  # These cost the most, and every coarser level is made of them.
+            with self._lock:
+                self._coarse[level, column, row] = pixels
+                if len(self._coarse) > COARSE_TILES:
+                    self._coarse.popitem(last=False)
+        return pixels
 
     def _from_finer(self, level: int, column: int, row: int) -> np.ndarray:
         """Where the file has no level nearly this coarse, four tiles at a time keep the memory bounded."""
-        if (known := self._joined.get((level, column, row))) is not None:
-            return known
         rows = [[self.tile(level + 1, 2 * column + across, 2 * row + down) for across in (0, 1)] for down in (0, 1)]
         strips = [np.hstack(found) for tiles in rows if (found := [tile for tile in tiles if tile is not None])]
-        joined = shrink(np.vstack(strips), 2)
-        with self._lock:
-            self._joined[level, column, row] = joined
-            if len(self._joined) > JOINED_TILES:
-                self._joined.popitem(last=False)
-        return joined
+        return shrink(np.vstack(strips), 2)
 
     def _plane(self, level: int, reduction: int) -> Plane:
         with self._lock:

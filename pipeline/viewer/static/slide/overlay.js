@@ -88,7 +88,9 @@ export class Overlay {
         context.strokeRect(x + frame / 2, y + frame / 2, width - frame, height - frame);
       }
       Object.assign(context, { strokeStyle: "#15191f", lineWidth: 1, globalAlpha: 0.5 }).translate(0.5, 0.5);
-      for (const tile of lines ? tiles : []) context.strokeRect(...onScreen(grid.square(tile)));
+      context.beginPath();
+      for (const tile of lines ? tiles : []) context.rect(...onScreen(grid.square(tile)));
+      context.stroke();
     }
     context.globalAlpha = 1;
   }

@@ -32,6 +32,8 @@ export class Stage {
       minZoomImageRatio: 0.6,
       visibilityRatio: 0.3,
       maxImageCacheCount: 600,
+      maxTilesPerFrame: 8,
+      immediateRender: true, // The coarser levels on the way cost the server as much as the one that is wanted.
       imageLoaderLimit: 5, // leaves the browser a connection for everything else
       timeout: 120_000,
       maxZoomLevel: (MOST_ENLARGEMENT * this.unit) / element.clientWidth,
