@@ -166,7 +166,7 @@ def _readers(_: Settings) -> str:
                     raise PipelineError(
                         f"{slide.reader} gives wrong pixels. Install wsi-pipeline in a new environment."
                     )
-    return "OpenSlide, tiffslide and the direct read give the right pixels"
+    return "OpenSlide, tifffile and the direct read give the right pixels"
 
 
 def _device(settings: Settings) -> str:
