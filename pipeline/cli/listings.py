@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import get_args
 
-from wsi_pipeline.records.config import flatten, recipes
+from wsi_pipeline.records.config import FIELDS, flatten, recipes
 from wsi_pipeline.records.jobs import Pace
 from wsi_pipeline.records.settings import Settings
 from wsi_pipeline.records.slides import Progress
@@ -53,7 +53,9 @@ def extractors_text() -> str:
 
 def settings_text(settings: Settings) -> str:
     values = flatten(settings.model_dump(mode="json"), "settings")
-    return f"{table(['setting', 'value'], list(values.items()))}\n\nRecipes for --config: {', '.join(recipes())}"
+    meanings = {name: field.description or "" for name, field in FIELDS.items()}
+    rows = [[name, value, meanings.get(name, "")] for name, value in values.items()]
+    return f"{table(['setting', 'value', 'meaning'], rows)}\n\nRecipes for --config: {', '.join(recipes())}"
 
 
 def _speed(folder: OutputFolder, running: bool) -> list[str]:

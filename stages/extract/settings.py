@@ -11,14 +11,26 @@ class ExtractSettings(StageSettings):
     # An encoder's name and the hash of its weights enter the key of its own feature set.
     outside_key = frozenset({"extractor", "weights", "precision", "compile", "batch_size", "max_damage"})
 
-    extractor: tuple[str, ...] = Field(("resnet50",), min_length=1)
-    weights: tuple[str, ...] = ()
-    read: Literal["exact", "fast"] = "exact"
-    stain: Literal["macenko"] | None = None
-    precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] = "auto"
-    compile: bool = False
-    batch_size: Literal[1, 2, 4, 8, 16, 32, 64, 128] | None = None
-    max_damage: float = Field(0.05, ge=0, le=1)
+    extractor: tuple[str, ...] = Field(
+        ("resnet50",), min_length=1, description="The encoders to run: built-in names, timm:NAME or MODULE:FUNCTION."
+    )
+    weights: tuple[str, ...] = Field((), description="A local file of weights. With several extractors, NAME=FILE.")
+    read: Literal["exact", "fast"] = Field(
+        "exact", description="`fast` reads a coarser level of the pyramid, which gives a different set of features."
+    )
+    stain: Literal["macenko"] | None = Field(
+        None, description="Normalise each slide's stain, which gives a different set of features."
+    )
+    precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] = Field(
+        "auto", description="The number type that the encoder runs in. Only int8 gives a different set of features."
+    )
+    compile: bool = Field(False, description="Compile the encoder with torch.compile, which pays only on long jobs.")
+    batch_size: Literal[1, 2, 4, 8, 16, 32, 64, 128] | None = Field(
+        None, description="The tiles that are encoded at once. Unset, it is chosen for the device."
+    )
+    max_damage: float = Field(
+        0.05, ge=0, le=1, description="The share of a slide's tiles that may be unreadable before the slide fails."
+    )
 
     def content(self) -> dict[str, Any]:
         """Floating-point precisions give the same features. int8 moves them, and so makes a set of its own."""
