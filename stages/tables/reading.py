@@ -85,11 +85,11 @@ def _rows(path: Path, keys: set[str]) -> tuple[list[Row], str | None]:
 
 
 def _body(rows: list[Row], names: list[str]) -> list[Row]:
-    """Leave out repeats of the header, the further header rows of TCGA's clinical files, and a closing total."""
+    """Leave out repeats of the header, TCGA's further header rows, a pasted Markdown fence and a closing total."""
     for position, (_, cells) in enumerate(rows[:2]):
         if cells[0].startswith("CDE_ID:"):
             rows = rows[position + 1 :]
-    body = [row for row in rows if row[1] != names]
+    body = [row for row in rows if row[1] != names and row[1] != ["```"]]
     if body and next(filter(None, body[-1][1])).casefold().rstrip(":") in {"total", "totals", "grand total", "sum"}:
         body.pop()
     return body

@@ -120,6 +120,15 @@ def test_limits_hold_in_every_format(tmp_path, monkeypatch, name, limit, value):
         read_table(tmp_path / name, ["slide_id"])
 
 
+def test_reading_stops_at_the_row_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr("wsi_pipeline.stages.tables.rows.MOST_ROWS", 200)
+    (path := tmp_path / "t.csv").write_text("A title\nslide_id\n" + "s\n" * 200)
+    assert len(read_table(path, ["slide_id"]).rows) == 200
+    path.write_text("slide_id\n" + "s\n" * 400 + '"a quotation that never ends')
+    with pytest.raises(UsageError, match="200 rows"):
+        read_table(path, ["slide_id"])
+
+
 def test_small_files_that_unpack_past_the_limit_are_refused(tmp_path):
     (tmp_path / "t.csv.gz").write_bytes(gzip.compress(b"a" * 10**7, 1) * 1000)
     pd.DataFrame({"slide_id": ["a" * 10**4] * 10_100}).to_parquet(tmp_path / "t.parquet")

@@ -26,6 +26,7 @@ def read(tmp_path):
         ("Cohort A, March; final\n\nslide_id\tx\n\t\n007\t1.5\n\nb\t20", [5, 7]),
         ("#x,about\nslide_id,x\n007,1.5\nslide_id,x\nb,20\nTotal,21.5\n", [3, 5]),
         ('note, slide_id, x\n"two\nlines", 007 , "1,5"\n,b,2e1\n', [2, 4]),
+        ("```csv\nslide_id,x\n007,1.5\nb,20\n```", [3, 4]),
         ("slide_id,x\r007,1.5,\rb,20,\r", [2, 3]),
     ],
 )
