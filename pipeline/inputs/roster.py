@@ -2,22 +2,47 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from itertools import count
+from pathlib import Path
 
-from wsi_pipeline.inputs.identity import EVERY_SCENE, KnownSlide, source
+from wsi_pipeline.inputs.identity import EVERY_SCENE, KnownSlide, fingerprint, source
 from wsi_pipeline.inputs.places import slide_place, store_place
 from wsi_pipeline.records.roster import Enrolment, Plan, Roster, family
 from wsi_pipeline.records.slides import Tissue
 from wsi_pipeline.runner.console import warn
 from wsi_pipeline.runner.files import read_record, write_record
 from wsi_pipeline.runner.folder import OutputFolder
-from wsi_pipeline.stages.errors import listing
+from wsi_pipeline.stages.errors import SlideError, listing
+from wsi_pipeline.stages.slides.sampling import is_more_than_its_first_image
 from wsi_pipeline.stages.segment.settings import SegmentSettings
 from wsi_pipeline.stages.slides.finding import SlideFile
 
 
 def read_roster(folder: OutputFolder) -> Roster:
-    return read_record(folder.jobs / "slides.json", Roster) or Roster()
+    roster = read_record(folder.jobs / "slides.json", Roster) or Roster()
+    if roster.format == 1:  # That release took a file's first image for the slide. Until it is next written, look.
+        seen = tuple((slide, then, roster.paths.get(then, "")) for slide, then in roster.fingerprints.items())
+        roster.fingerprints |= _misread(seen)
+    return roster
+
+
+@lru_cache(maxsize=1)
+def _misread(seen: tuple[tuple[str, str, str], ...]) -> dict[str, str]:
+    """Return the true fingerprints of the files that are still in place, and are more than their first image."""
+    found = {}
+    for slide, then, path in seen:
+        with suppress(OSError, SlideError):
+            file = SlideFile(slide, Path(path))
+            if is_more_than_its_first_image(file) and fingerprint(file)[1] == then + EVERY_SCENE:
+                found[slide] = then + EVERY_SCENE
+    _warn_of_misread(list(found))
+    return found
+
+
+def _warn_of_misread(slides: list[str]) -> None:
+    if slides:
+        warn(f"Earlier results covered only the first image of these files, and no longer count: {listing(slides)}.")
 
 
 @contextmanager
@@ -66,13 +91,13 @@ def enrol(
         misread = [slide.id for slide in found if slides[slide.id][0] + EVERY_SCENE == slide.fingerprint]
         changed = [slide.id for slide in found if slides[slide.id][0] not in ("", slide.fingerprint)]
         slides |= {slide.id: (slide.fingerprint, slide.source) for slide in found}
+        noticed = {slide.id for slide in found if roster.fingerprints.get(slide.id) == slide.fingerprint}
         roster.paths |= {slide.fingerprint: str(slide.file.path) for slide in found}
         if not plan.for_prediction:
             roster.fingerprints |= {slide.id: slide.fingerprint for slide in found}
         roster.enrolments = [each for each in roster.enrolments if each.plan.key != plan.key]
         roster.enrolments.append(Enrolment(plan=plan, slides=slides, latest=[slide.id for slide in given]))
-    if misread:
-        warn(f"Earlier results covered only the first image of these files, and no longer count: {listing(misread)}.")
+    _warn_of_misread([slide for slide in misread if slide not in noticed])
     if replaced := [slide for slide in changed if slide not in misread]:
         warn(
             f"Other files had these ids before, and are now replaced: {listing(replaced)}. "

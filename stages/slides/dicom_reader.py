@@ -57,7 +57,8 @@ def _frames(header: Any, stream: IO[bytes], end: int) -> list[Span]:
     encaps.parse_basic_offsets(stream)
     items = encaps.parse_fragments(stream)[1]
     if len(items) != count:
-        raise SlideError(f"a DICOM file has {count} frames in {len(items)} pieces. If it is whole, export it again.")
+        cause = "is cut short. Copy it again" if len(items) < count else "splits its frames. Export it again"
+        raise SlideError(f"a DICOM file with {count} frames in {len(items)} pieces {cause}.")
     stream.seek(items[-1] + 4)
     ends = [*items[1:], items[-1] + ITEM_BYTES + int.from_bytes(stream.read(4), "little")]
     return [(item + ITEM_BYTES, stop - item - ITEM_BYTES) for item, stop in zip(items, ends, strict=True)]

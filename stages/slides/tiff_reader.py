@@ -4,6 +4,7 @@ import re
 
 import tifffile
 
+from wsi_pipeline.stages.errors import SlideError
 from wsi_pipeline.stages.slides.byte_files import ByteFile, open_bytes
 from wsi_pipeline.stages.slides.leica import place_leica_scans
 from wsi_pipeline.stages.slides.location import Location
@@ -26,7 +27,14 @@ class TiffReader(Mosaic):
         with self.opening():
             self._file = self.closing.enter_context(open_bytes(path))
             with parsing(self._file, path.name) as tiff:
-                self._inspect(tiff)
+                try:
+                    self._inspect(tiff)
+                except (SlideError, LookupError) as error:
+                    if _is_cut_short(tiff):  # Whatever else seems wrong may follow from that.
+                        raise SlideError("the file is damaged: it is cut short. Copy it again.") from error
+                    raise
+                if _is_cut_short(tiff):
+                    self.warnings += ("the file is cut short, so it may have held more images. Copy it again.",)
 
     def stored_page(self, level: int) -> tuple[tifffile.TiffPage, ByteFile] | None:
         return (self._pages[level], self._file) if self._pages else None
@@ -74,6 +82,17 @@ def reads_as_on_disk(tiff: tifffile.TiffFile, file: ByteFile) -> bool:
         and all(all(page.databytecounts) for page in levels)  # OpenSlide fills missing tiles from other levels.
         and all(_is_subsampled(page, file) for page in levels if page.compression == APERIO_YCBCR_J2K)
     )
+
+
+def _is_cut_short(tiff: tifffile.TiffFile) -> bool:
+    """tifffile passes over a page that lies beyond the end of the file."""
+    try:
+        last, file = tiff.pages[-1], tiff.filehandle
+    except tifffile.TiffFileError:
+        return True
+    file.seek(tiff.pages.next_page_offset or 0)
+    following = int.from_bytes(file.read(tiff.tiff.offsetsize), "little" if tiff.byteorder == "<" else "big")
+    return max(following, *map(sum, zip(last.dataoffsets, last.databytecounts, strict=False))) > file.size
 
 
 def _is_subsampled(page: tifffile.TiffPage, file: ByteFile) -> bool:

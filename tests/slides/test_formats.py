@@ -136,7 +136,7 @@ def test_czi_scenes_lie_where_they_are_on_the_glass(tmp_path, monkeypatch):
 
 def cut_short(path, write):
     write(path)
-    path.write_bytes(path.read_bytes()[:3000])
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
 
 
 def zipped(path):
@@ -149,7 +149,8 @@ REFUSED = {
     "print.jpg": (lambda path: Image.fromarray(PIXELS).convert("CMYK").save(path), "CMYK"),
     "short.png": (lambda path: cut_short(path, Image.fromarray(PIXELS).save), "truncated"),
     "short.svs": (lambda path: cut_short(path, lambda to: write_svs(to, PIXELS)), "cut short"),
-    "short.dcm": (lambda path: cut_short(path, lambda to: write_dicom(to, PIXELS)), "cut short|frames"),
+    "short.dcm": (lambda path: cut_short(path, lambda to: write_dicom(to, PIXELS)), "is cut short"),
+    "short.ome.tif": (lambda path: cut_short(path, lambda to: write_ome(to, *[(PIXELS, "", 0.5)] * 2)), "is cut short"),
     "label.dcm": (lambda path: write_dicom(path, PIXELS, kind="LABEL"), "only labels"),
     "focus.dcm": (lambda path: write_dicom(path, PIXELS, only=[(0, 0), (0, 0)]), "stack"),
     "focus.czi": (lambda path: write_czi(path, {(0, 0): PIXELS}, planes=2), r"stack of images \(axes ZYX"),

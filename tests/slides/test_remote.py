@@ -24,6 +24,7 @@ from wsi_pipeline.stages.slides.direct import open_plane
 from wsi_pipeline.stages.slides.location import locate
 from wsi_pipeline.stages.slides.opening import open_slide
 from wsi_pipeline.stages.slides.redaction import without_secrets
+from wsi_pipeline.stages.slides.sampling import companions
 from wsi_pipeline.stages.slides.slide import DamagedPixels
 
 SECRET = "hunter2"
@@ -159,6 +160,17 @@ def test_an_outage_is_never_damage_or_background(lab, name):
         with pytest.raises(SlideError, match="kept failing") as raised:
             whole(slide)
         assert not isinstance(raised.value, DamagedPixels) and SECRET not in str(raised.getrepr(style="native"))
+
+
+def test_a_mirax_slide_is_identified_and_copied_with_its_data_folder(tmp_path):
+    (tmp_path / "in/a").mkdir(parents=True)
+    for name in (names := ["a.mrxs", "a/Data0000.dat", "a/Slidedat.ini"]):
+        (tmp_path / "in" / name).write_text(name)
+    with web_server(tmp_path) as line:
+        (slide,) = find_slides([f"{line.url}/in"])
+        assert fingerprint(slide) == fingerprint(*find_slides([tmp_path / "in"]))
+        with scratch.scratch_copy(companions(slide.path), slide.path) as copy:
+            assert [(copy.parent / name).read_text() for name in names] == names
 
 
 def test_a_server_that_is_down_is_waited_for_once(lab, monkeypatch):

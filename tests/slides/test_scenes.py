@@ -9,6 +9,7 @@ from fixtures import tissue_pixels
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from slide_files import LOSSLESS, whole, write_converted_zarr, write_dicom, write_leica, write_ome
+from support import cli
 
 import wsi_pipeline
 from wsi_pipeline.inputs import identity
@@ -80,6 +81,14 @@ def test_every_scene_lies_on_one_canvas_at_each_level(tmp_path, write):
             assert np.array_equal(whole(slide, level), shrink(expected, 2**level))
 
 
+def test_a_file_that_was_cut_short_before_its_second_scene_says_so(tmp_path):
+    with tifffile.TiffFile(path := two_pages(tmp_path / "a.tif")) as tiff:
+        end = tiff.pages[1].offset - 1
+    path.write_bytes(path.read_bytes()[:end])
+    with open_slide(path) as slide:
+        assert "may have held more images" in slide.warnings[0]
+
+
 def test_a_scene_that_is_half_as_large_as_another_is_not_its_level(tmp_path):
     half = tissue_pixels(512, 384, 5)
     with open_slide(write_ome(tmp_path / "a.ome.tif", (SCAN, "", 0.5), (half, "", 0.5))) as slide:
@@ -146,16 +155,3 @@ def test_a_versa_file_has_the_geometry_that_openslide_gives_other_leica_files(tm
         assert (ours.levels, ours.bounds, ours.mpp, ours.objective) == (theirs.levels, theirs.bounds, (0.5, 0.5), 20)
         assert np.array_equal(ours.read(0, 4000, 2000, 900, 600), theirs.read(0, 4000, 2000, 900, 600))
         assert np.array_equal(whole(ours, 1), whole(theirs, 1))
-
-
-def test_results_of_a_first_scene_alone_no_longer_count(here, inline, tiny, monkeypatch, capsys):
-    write_ome(Path("a.ome.tif"), (SCAN, "1", 0.5), (SCAN[::-1], "2", 0.5))
-    flags = {"extractor": tiny[1], "weights": tiny[3], "tile_size": 256}
-    with monkeypatch.context() as earlier:  # The first scene's results, under the fingerprint that this file had.
-        released = identity.fingerprint(*find_slides(["a.ome.tif"]))[1].removesuffix(identity.EVERY_SCENE)
-        earlier.setattr(identity, "fingerprint", lambda _: (1, released))
-        Path("first").mkdir()
-        (alone,) = wsi_pipeline.extract(write_ome(Path("first/a.ome.tif"), (SCAN, "1", 0.5)), **flags).slides
-    (both,) = wsi_pipeline.extract("a.ome.tif", **flags).slides
-    said = capsys.readouterr().err
-    assert both.tiles == 2 * alone.tiles > 0 and "only the first image" in said and "2 scenes" in said
