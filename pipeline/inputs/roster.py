@@ -14,9 +14,9 @@ from wsi_pipeline.runner.console import warn
 from wsi_pipeline.runner.files import read_record, write_record
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.stages.errors import SlideError, listing
-from wsi_pipeline.stages.slides.sampling import is_more_than_its_first_image
 from wsi_pipeline.stages.segment.settings import SegmentSettings
 from wsi_pipeline.stages.slides.finding import SlideFile
+from wsi_pipeline.stages.slides.sampling import is_more_than_its_first_image
 
 
 def read_roster(folder: OutputFolder) -> Roster:

@@ -39,7 +39,7 @@ def telling_files(root: Location) -> list[Location]:
     """Return what tells this slide from another: its metadata, and chunks of its finest and coarsest levels."""
     files = []
     for folder, described in _pyramids(root):
-        levels = described["multiscales"][0]["datasets"]
+        levels = described["pyramid"]["datasets"]
         files += [folder / name for name in MARKS]
         for path in dict.fromkeys(folder / levels[level]["path"] for level in (0, -1)):
             array = _array(path)
@@ -52,15 +52,17 @@ def telling_files(root: Location) -> list[Location]:
 
 def _pyramids(root: Location) -> list[tuple[Location, dict[str, Any]]]:
     """Return each image's folder and attributes. bioformats2raw keeps a file's images in numbered folders."""
-    if "multiscales" in (top := attributes(root)):
-        return [(root, top)]
-    if "plate" in top:
+    if "plate" in (top := attributes(root)):
         raise SlideError("it is an OME-Zarr plate of many wells, not a slide. Give the folder of one image.")
-    found: list[tuple[Location, dict[str, Any]]] = []
-    while "multiscales" in (own := attributes(folder := root / str(len(found)))):
-        found.append((folder, own))
-    if not found:
-        raise SlideError("it is not OME-Zarr: its attributes list no multiscales. Convert it with bioformats2raw.")
+    groups = [(root, top)] * ("multiscales" in top)
+    while "multiscales" not in top and "multiscales" in (own := attributes(root / str(len(groups)))):
+        groups.append((root / str(len(groups)), own))
+    if not groups:
+        raise SlideError("it is not OME-Zarr: no multiscales are listed there. Check the path, or convert the slide.")
+    found = []
+    for folder, described in groups:  # Pyramids over one array are one image, reduced in several ways.
+        distinct = {each["datasets"][0]["path"]: each for each in reversed(described["multiscales"])}
+        found += [(folder, described | {"pyramid": each}) for each in reversed(distinct.values())]
     return found
 
 
@@ -72,7 +74,7 @@ def _images(root: Location) -> list[StoredImage]:
     xml = read_if_there(root / "OME/METADATA.ome.xml") if "bioformats2raw.layout" in attributes(root) else None
     names, images = dict(enumerate(each.name for each in (ome_images(xml) if xml else ()))), []
     for index, (folder, described) in enumerate(_pyramids(root)):
-        pyramid = described["multiscales"][0]
+        pyramid = described["pyramid"]
         arrays = [_array(folder / level["path"]) for level in pyramid["datasets"]]
         axes = [each if isinstance(each, dict) else {"name": each} for each in pyramid.get("axes", "tczyx")]
         letters = "".join("c" if each.get("type") == "channel" else each["name"][0].lower() for each in axes)

@@ -114,6 +114,7 @@ def test_features_equal_the_disks_while_connections_drop_and_no_secret_is_kept(h
         Path("list.csv").write_text("\n".join(["path", *rows]))
         line.drop_every = bucket.drop_every = 4
         command = ["extract", "list.csv", signed(line, "cohort/s02.svs"), "--tile-size", 256, *tiny, "--verbose"]
+        command += ["--set", f"labels={signed(line, 'labels.csv')}"]  # It is not read, but it is recorded.
         said = cli(*command, status=1).stderr
         bucket.drop_every = 0
     assert line.drops and bucket.drops and "4 computed, 0 cached, 3 failed" in said

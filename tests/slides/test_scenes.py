@@ -1,15 +1,16 @@
 """Files that hold several images."""
 
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tifffile
+import zarr
 from fixtures import tissue_pixels
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from slide_files import LOSSLESS, whole, write_converted_zarr, write_dicom, write_leica, write_ome
-from support import cli
+from slide_files import LOSSLESS, whole, write_converted_zarr, write_dicom, write_leica, write_ome, write_zarr
 
 import wsi_pipeline
 from wsi_pipeline.inputs import identity
@@ -57,6 +58,15 @@ def test_an_image_that_the_file_does_not_explain_is_named(tmp_path, other):
     assert has_its_released_fingerprint(path)
 
 
+def two_pyramids(path):
+    pyramids = []
+    for name, pixels in {"one": SCAN, "two": OTHER}.items():
+        (pyramid,) = zarr.open_group(write_zarr(path / name, pixels)).attrs["multiscales"]
+        pyramids.append(pyramid | {"datasets": [it | {"path": f"{name}/{it['path']}"} for it in pyramid["datasets"]]})
+    (path / ".zattrs").write_text(json.dumps({"multiscales": pyramids}))
+    return path
+
+
 def two_pages(path):
     with tifffile.TiffWriter(path) as tiff:
         for pixels in (SCAN, OTHER):
@@ -69,6 +79,7 @@ def two_pages(path):
     [
         lambda to: write_ome(to / "a.ome.tif", (SCAN, "1", 0.5), (LABEL, "label", 4), (OTHER, "2", 0.5), levels=1),
         lambda to: two_pages(to / "a.tif"),
+        lambda to: two_pyramids(to / "a.zarr"),
         lambda to: write_converted_zarr(to / "a.zarr", one=SCAN, two=OTHER, macro=LABEL),
     ],
 )
@@ -155,3 +166,16 @@ def test_a_versa_file_has_the_geometry_that_openslide_gives_other_leica_files(tm
         assert (ours.levels, ours.bounds, ours.mpp, ours.objective) == (theirs.levels, theirs.bounds, (0.5, 0.5), 20)
         assert np.array_equal(ours.read(0, 4000, 2000, 900, 600), theirs.read(0, 4000, 2000, 900, 600))
         assert np.array_equal(whole(ours, 1), whole(theirs, 1))
+
+
+def test_results_of_a_first_scene_alone_no_longer_count(here, inline, tiny, monkeypatch, capsys):
+    write_ome(Path("a.ome.tif"), (SCAN, "1", 0.5), (SCAN[::-1], "2", 0.5))
+    flags = {"extractor": tiny[1], "weights": tiny[3], "tile_size": 256}
+    with monkeypatch.context() as earlier:  # The first scene's results, under the fingerprint that this file had.
+        released = identity.fingerprint(*find_slides(["a.ome.tif"]))[1].removesuffix(identity.EVERY_SCENE)
+        earlier.setattr(identity, "fingerprint", lambda _: (1, released))
+        Path("first").mkdir()
+        (alone,) = wsi_pipeline.extract(write_ome(Path("first/a.ome.tif"), (SCAN, "1", 0.5)), **flags).slides
+    (both,) = wsi_pipeline.extract("a.ome.tif", **flags).slides
+    said = capsys.readouterr().err
+    assert both.tiles == 2 * alone.tiles > 0 and "only the first image" in said and "2 scenes" in said
