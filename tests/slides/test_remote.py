@@ -133,7 +133,10 @@ def test_a_model_predicts_embeds_and_explains_remote_slides(project, inline, cap
         assert not wsi_pipeline.embed(slides, model=model).failed
         assert "0 computed, 2 cached" in capsys.readouterr().err  # The features came from the disk.
         wsi_pipeline.explain("s00", name="predict")
-    assert list(Path("wsi-out/runs/predict").rglob("1_x*.jpg"))
+    with web_server(Path("served"), signature=SIGNATURE) as line:
+        wsi_pipeline.explain("s05", slide_folder=signed(line, "s05.svs"))
+    assert all(list(Path("wsi-out/runs", run).rglob("1_x*.jpg")) for run in ("predict", "deltamil"))
+    assert_no_secret("wsi-out", capsys.readouterr().err)
 
 
 def test_a_cached_run_fetches_only_what_identifies_the_slide(here, inline, data):
