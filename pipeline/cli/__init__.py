@@ -35,7 +35,7 @@ def main() -> None:
         sys.exit(128 + stopped.number)
     except Exception as error:
         if verbose := "--verbose" in sys.argv:
-            traceback.print_exc()
+            say(traceback.format_exc())
         if isinstance(error, PipelineError | OSError):
             say(f"Error: {error}", "red")
         else:

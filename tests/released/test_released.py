@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from fixtures import write_small_cohort
+from fixtures import tissue_pixels, write_small_cohort
+from slide_files import write_ome
 from support import cli, rot, rows, start, wait_for
 
 import wsi_pipeline
@@ -132,3 +133,15 @@ def test_names_and_every_aggregators_weights_keep_their_meaning(release, tmp_pat
     assert set(then["names"]) - set(now["names"]) == set()
     for aggregator, logits in then["logits"].items():
         np.testing.assert_allclose(now["logits"][aggregator], logits, atol=1e-4, err_msg=aggregator)
+
+
+def test_the_releases_results_of_a_first_scene_no_longer_count(here, inline, release, capsys):
+    scan = tissue_pixels(1024, 768)
+    write_ome(Path("two.ome.tif"), (scan, "1", 0.5), (scan[::-1], "2", 0.5))
+    write_ome(Path("one.ome.tif"), (scan, "1", 0.5), (scan[:99], "label", None))
+    cli("tile", ".", "--tile-size", 256, env=release)
+    one, two = wsi_pipeline.status()
+    assert one.tiles > 0 and two.status == "pending"
+    assert [slide.tiles for slide in wsi_pipeline.tile(".", tile_size=256).slides] == [one.tiles, 2 * one.tiles]
+    said = capsys.readouterr().err
+    assert said.count("only the first image") == 1 and "1 computed, 1 cached" in said
