@@ -78,11 +78,16 @@ def model_layers(selection: Selection, name: str) -> Json | None:
         found = step.slides(stored)[name]
     return {
         "attention": found.ranks.round(1).tolist(),
-        "evidence": [[subject, values.tolist()] for subject, values in found.evidence.items()],
+        "evidence": [[subject, _shortened(values)] for subject, values in found.evidence.items()],
         "shown": run.task.evidence_to_show(np.array(stored.record.output), run.record.classes, part.extras),
         "strong": run.task.strong_evidence(run.predictions),
         "unit": run.task.evidence_unit,
     }
+
+
+def _shortened(values: np.ndarray) -> list[float]:
+    """Keep five figures of the largest, which makes a large slide's answer a third as long."""
+    return values.round(4 - int(np.floor(np.log10(np.abs(values).max() or 1)))).tolist()
 
 
 def _computed(step: EvidenceStep, selection: Selection, scratch: Path) -> Stored[Evidence]:

@@ -20,7 +20,7 @@ from wsi_pipeline.viewer.slide import SlideResults
 
 OPEN_SLIDES, TRUSTED_SECONDS = 3, 30
 QUALITY, THUMBNAIL, SQUARE = 88, 192, 256
-REMEDY = "To zoom in, start `wsi-pipeline view` again with --slides FOLDER."
+REMEDY = "To zoom in, start the viewer again with --slides FOLDER."
 
 
 class Pictures:

@@ -130,7 +130,7 @@ class Results:
         runs = self.runs()
         predicting = [each for each in runs.values() if each.predicts]
         if name and name not in runs:
-            raise Unknown(f"There is no run called {name!r}.")
+            raise Unknown(f"There is no run called {name!r}. Choose one under Run.")
         if chosen := runs.get(name or self.settings.name or ""):
             members = [name for name in chosen.members if name in runs and chosen.compares(runs[name])]
             if chosen.predicts or members:

@@ -16,6 +16,7 @@ from wsi_pipeline.stages.segment.outlines import polygons_of
 from wsi_pipeline.stages.tables import plain_text, read_table, write_csv
 from wsi_pipeline.viewer.slide import SlideResults
 
+COLUMNS = ("slide_id", "note")
 IGNORED = {"name": "Ignore*", "color": [180, 180, 180]}  # QuPath's own class for such regions
 
 
@@ -76,13 +77,11 @@ class Review:
     def _rows(self) -> list[dict[str, str]]:
         if not self.table.exists():
             return []
-        table = read_table(self.table, ["slide_id", "note"])
-        rows = [dict(zip(table.names, map(plain_text, row), strict=True)) for row in table.rows]
-        return [
-            row | {"slide_id": plain_text(name)}
-            for row, name in zip(rows, table.column("slide_id"), strict=True)
-            if name
-        ]
+        table = read_table(self.table, COLUMNS)
+        names = [own if (own := name.lower().replace(" ", "_")) in COLUMNS else name for name in table.names]
+        rows = [dict(zip(names, map(plain_text, row), strict=True)) for row in table.rows]
+        slides = map(plain_text, table.column("slide_id"))
+        return [row | {"slide_id": slide} for row, slide in zip(rows, slides, strict=True) if slide]
 
     def _lock(self) -> AbstractContextManager[None]:
         self.folder.prepare()

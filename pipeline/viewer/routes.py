@@ -23,7 +23,7 @@ STATIC = Path(__file__).with_name("static")
 
 
 class Exclusion(BaseModel):
-    note: Annotated[str, Field(max_length=2000)] = ""
+    note: Annotated[str, Field(max_length=2000, pattern=r"^[^\x00]*$")] = ""
 
 
 class Region(BaseModel):
@@ -140,7 +140,7 @@ def _add_review(app: Flask, results: Results) -> None:
 
     @app.get("/api/review")
     def summary() -> Json:
-        commands = review_commands(review, _selection(results).run)
+        commands = review_commands(review, _selection(results))
         return {"excluded": list(review.excluded().items()), "regions": review.with_regions(), "commands": commands}
 
     @app.route("/api/slides/<slide>/exclusion", methods=["PUT", "DELETE"])

@@ -187,7 +187,7 @@ def test_before_any_training_it_follows_a_job_and_does_without_the_file(page, ow
         expect(page.locator("td.status")).to_have_text(["failed", "tissue found"])
         shutil.copy("slides/s01.svs", "slides/s00.svs")
         page.click("text=s00")
-        expect(page.locator(".notices")).to_contain_text(re.compile("moved or changed.*--slides.*stored preview"))
+        expect(page.locator(".notices")).to_contain_text(re.compile("stored preview.*moved or changed.*--slides"))
         expect(page.locator(".layers [aria-pressed=true]")).to_have_text(["Tissue"])
         page.goto("about:blank")
 

@@ -141,7 +141,7 @@ def test_maps_are_computed_once_and_are_those_that_explain_writes(own):
         assert ask(address, "/api/slides/s05/maps?run=deltamil").json == maps and stored.stat().st_ino == written
     table = rows("wsi-out/runs/deltamil/attention/s05.csv")
     for name, values in maps["evidence"]:
-        assert values == pytest.approx([float(row[f"evidence_{name}"]) for row in table], rel=1e-3)
+        assert values == pytest.approx([float(row[f"evidence_{name}"]) for row in table], abs=1e-3)
     assert [name for name, _ in maps["evidence"]] == ["dark", "pale"]
 
 
@@ -173,7 +173,7 @@ def test_slides_that_moved_are_found_by_their_content(own):
 
 def test_a_bad_review_is_refused_and_a_table_edited_by_hand_is_kept(own):
     (table := Path("wsi-out/review/excluded.csv")).parent.mkdir()
-    table.write_text("slide_id;note;who\ns01;blurred;AB\n")
+    table.write_text("Slide ID;Note;who\ns01;blurred;AB\n")
     with serve("wsi-out") as address:
         for outline, status in (([[0, 0], [1, 1]], 400), ([[0, 0], [1, 1], ["nan", 2]], 400), ([[0, 0]] * 4, 409)):
             assert ask(address, "/api/slides/s00/regions", "POST", {"outline": outline}).status == status
@@ -183,6 +183,25 @@ def test_a_bad_review_is_refused_and_a_table_edited_by_hand_is_kept(own):
         for slide in ("s00", "s01"):
             assert ask(address, f"/api/slides/{slide}/exclusion", "DELETE").status == 200
         assert ask(address, "/api/review").json == {"excluded": [], "regions": [], "commands": []}
+
+
+def test_the_commands_that_are_shown_never_train_on_the_features_from_before_the_regions(own, monkeypatch):
+    features = min(os.listdir("wsi-out/features"))
+    flags = ["--labels", "labels.csv", "--target", "label", "--features", features]
+    monkeypatch.setattr("sys.argv", ["wsi-pipeline", "train", *flags])
+    wsi_pipeline.train(labels="labels.csv", target="label", features=features, aggregator="linear")
+    with serve("wsi-out") as address:
+
+        def commands(run):
+            return [each["command"] for each in ask(address, f"/api/review?run={run}").json["commands"]]
+
+        ask(address, "/api/slides/s00/exclusion", "PUT", {})
+        table, regions = "--exclude-slides wsi-out/review/excluded.csv", "--exclude wsi-out/review/regions"
+        assert commands("linear") == [f"wsi-pipeline train {' '.join(flags)} {table}"]
+        ask(address, "/api/slides/s01/regions", "POST", {"outline": [[0, 0], [90, 0], [0, 90]]})
+        (both,), (first, then) = commands("deltamil"), commands("linear")
+    assert both.startswith("wsi-pipeline run slides ") and both.endswith(f"{table} {regions}")
+    assert first.endswith(regions) and then == f"wsi-pipeline train {' '.join(flags[:4])} {table}"
 
 
 def test_other_tasks_a_patients_bags_a_comparison_and_a_screen(here):

@@ -2,7 +2,7 @@
 
 import { address } from "./address.js";
 
-const GONE = "The viewer has stopped. Start `wsi-pipeline view` again, and open the address that it prints.";
+const GONE = "The viewer has stopped. Start it again, and open the address that it prints.";
 
 export function url(path, query = {}) {
   return `${path}?${new URLSearchParams({ run: address().run ?? "", ...query })}`;

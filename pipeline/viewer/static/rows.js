@@ -23,7 +23,7 @@ export const FILTERS = {
     title: "Unfamiliar",
     flag: "unfamiliar",
     help: "Unlike the training slides",
-    lacking: "Only `predict` measures this, on new slides",
+    lacking: "This is measured only for new slides, by predict",
     test: (row) => row.unfamiliar,
   },
   warnings: {

@@ -118,7 +118,7 @@ function progress({ job, host, started }) {
 
 function showReview(details) {
   const { review, excluded } = shared;
-  details.hidden = !review?.problem && !review?.commands.length;
+  details.hidden = !shared.cohort || !(review?.problem || review?.commands.length);
   if (details.hidden) return;
   const made = [
     excluded.size && `${count(excluded.size, "slide")} excluded`,

@@ -38,6 +38,7 @@ const COLUMNS = [
   { key: "warnings", title: "Warnings", cell: remarks },
 ];
 
+const fetched = new Set();
 let scrolled = {}; // Coming back from a slide finds the table where it was.
 
 export function slideTable(signal) {
@@ -111,10 +112,9 @@ function remarks(row) {
 /** It is fetched only if its row stays in sight, and not for each row that a fast scroll passes. */
 function thumbnail({ id, version }) {
   if (!version) return el("span.thumbnail");
-  const image = el("img.thumbnail", { alt: "" });
-  setTimeout(
-    () => image.isConnected && (image.src = url(ofSlide(id, "thumbnail.jpg"), { version })),
-    SETTLED_MILLISECONDS,
-  );
+  const [image, source] = [el("img.thumbnail", { alt: "" }), url(ofSlide(id, "thumbnail.jpg"), { version })];
+  const load = () => fetched.add((image.src = source));
+  if (fetched.has(source)) load();
+  else setTimeout(() => image.isConnected && load(), SETTLED_MILLISECONDS);
   return image;
 }

@@ -29,7 +29,7 @@ export class Scene {
     this.notices = el(
       "div.notices",
       {},
-      layers.problem && notice(`${layers.problem}${layers.preview ? " This is the stored preview." : ""}`),
+      layers.problem && notice(`${layers.preview ? "This is the stored preview. " : ""}${layers.problem}`),
     );
     this.update(true);
     element.append(this.controls.element, this.notices, ruler(stage, layers.mpp), this.#readout());
