@@ -1,16 +1,21 @@
 """Whether the training defaults hold on bags of thousands of tiles, with coordinates.
 
-    python benchmarks/large_bags.py FOLDER --tasks lesion layout --aggregators deltamil,querent
+    python benchmarks/large_bags.py FOLDER --tasks speck layout --aggregators deltamil,querent,auto --seeds 0,1
 
 Bags are composed from ResNet-50 features of real colon tiles (Kather et al. 2016, who labelled them).
 Half of the bags train and half test, each on their own source tiles.
 
     lesion   Half of the bags hold one patch of tumour, 2% of their tiles.
     speck    The same with 0.5%.
+    fleck    With 0.25%.
+    grain    With 0.1%: one to three tiles.
     layout   All bags hold tumour and lymphocytes in the same amounts. In half, the two are mingled.
+
+A seed makes a cohort. Each has its own output folder in FOLDER, so finished folds are never trained again.
 """
 
 import argparse
+import shutil
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -23,6 +28,7 @@ from measuring import headline_cells
 import wsi_pipeline
 
 PARTS, FOOTPRINT = ("train", "test"), 512
+NOISE = 0.3  # in a blended tile, as a share of its tissue's spread in each channel
 Pool = dict[str, np.ndarray]
 
 
@@ -70,18 +76,29 @@ def layout(cells: np.ndarray, positive: bool, rng: np.random.Generator) -> np.nd
 TASKS: dict[str, Callable[[np.ndarray, bool, np.random.Generator], np.ndarray]] = {
     "lesion": partial(lesion, share=0.02),
     "speck": partial(lesion, share=0.005),
+    "fleck": partial(lesion, share=0.0025),
+    "grain": partial(lesion, share=0.001),
     "layout": layout,
 }
 
 
-def compose(task: str, pool: Pool, index: int, tiles: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def blends(source: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Return tiles that occur nowhere else: each mixes two source tiles, keeping their spread, and has fresh noise."""
+    centre, angle = source.mean(0, dtype=np.float32), rng.uniform(0, np.pi / 4, (count, 1)).astype(np.float32)
+    offsets = source - centre
+    mixed = np.cos(angle) * rng.choice(offsets, count) + np.sin(angle) * rng.choice(offsets, count)
+    return centre + mixed + NOISE * offsets.std(0) * rng.standard_normal(mixed.shape, np.float32)
+
+
+def compose(task: str, pool: Pool, index: int, tiles: int, seed: int, distinct: bool) -> tuple[np.ndarray, np.ndarray]:
     """Return a bag's features and cells: a disc of about `tiles`. Odd bags are the positive ones."""
     rng = np.random.default_rng([seed, index])
     radius = (rng.uniform(0.5, 1.5) * tiles / np.pi) ** 0.5
     cells = np.argwhere(np.hypot(*np.indices([int(2 * radius) + 1] * 2) - radius) < radius)[:, ::-1]
     tissue, features = TASKS[task](cells, bool(index % 2), rng), np.empty((len(cells), 1024), np.float16)
     for kind, source in pool.items():
-        features[tissue == kind] = rng.choice(source[part_of(index) :: len(PARTS)], np.sum(tissue == kind))
+        own, count = source[part_of(index) :: len(PARTS)], int(np.sum(tissue == kind))
+        features[tissue == kind] = blends(own, count, rng) if distinct else rng.choice(own, count)
     return features, cells
 
 
@@ -89,42 +106,62 @@ def part_of(index: int) -> int:
     return index // 2 % len(PARTS)
 
 
-def write_bags(folder: Path, task: str, pool: Pool, bags: int, tiles: int, seed: int) -> None:
-    """Write the bags as CLAM would, and labels.csv."""
-    (folder / "h5_files").mkdir(parents=True, exist_ok=True)
-    rows = ["slide_id,case_id,label,fold"]
-    for index in range(bags):
-        features, cells = compose(task, pool, index, tiles, seed)
-        with h5py.File(folder / "h5_files" / f"bag-{index:03}.h5", "w") as file:
+def import_bags(cohort: Path, task: str, pool: Pool, seed: int, arguments: argparse.Namespace) -> None:
+    """Write the bags as CLAM would, and import them."""
+    (written := cohort / "h5_files").mkdir(parents=True, exist_ok=True)
+    for index in range(arguments.bags):
+        features, cells = compose(task, pool, index, arguments.tiles, seed, arguments.distinct)
+        with h5py.File(written / f"bag-{index:03}.h5", "w") as file:
             file["features"], file["coords"] = features, cells * FOOTPRINT
-        rows.append(f"bag-{index:03},case-{index:03},{index % 2},{PARTS[part_of(index)]}")
-    (folder / "labels.csv").write_text("\n".join(rows) + "\n")
+    wsi_pipeline.import_features(written, task, out=cohort / "out")
+    shutil.rmtree(written)
+
+
+def write_labels(path: Path, labels: np.ndarray) -> Path:
+    rows = (f"bag-{index:03},case-{index:03},{label},{PARTS[part_of(index)]}" for index, label in enumerate(labels))
+    path.write_text("\n".join(["slide_id,case_id,label,fold", *rows, ""]))
+    return path
+
+
+def scores(task: str, pool: Pool, seed: int, arguments: argparse.Namespace) -> dict[str, str]:
+    cohort = arguments.folder / f"{task}-{arguments.bags}-{arguments.tiles}-{seed}{'-distinct' * arguments.distinct}"
+    labels, truth = cohort / "labels.csv", np.arange(arguments.bags) % 2
+    if not labels.exists():
+        import_bags(cohort, task, pool, seed, arguments)
+        write_labels(labels, truth)
+    if arguments.shuffle:
+        labels = write_labels(cohort / "shuffled.csv", np.random.default_rng(seed).permutation(truth))
+    result = wsi_pipeline.compare(
+        out=cohort / "out",
+        name="shuffled" if arguments.shuffle else None,
+        aggregators=arguments.aggregators,
+        config=arguments.config,
+        labels=labels,
+        target="label",
+        fold_column="fold",
+    )
+    return headline_cells(result.runs[0])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--aggregators", default="deltamil,querent,abmil,max")
+    parser.add_argument("--aggregators", default="deltamil,querent,abmil,max", help="as for `compare`: `auto` too")
     parser.add_argument("--bags", type=int, default=160)
     parser.add_argument("--tiles", type=int, default=2000, help="in the average bag")
-    parser.add_argument("--seed", type=int, default=0, help="of the bags")
+    parser.add_argument("--seeds", nargs="+", default=["0"], help="of the bags, such as 0,1,2")
+    parser.add_argument("--distinct", action="store_true", help="blend the source tiles, so that no tile repeats")
+    parser.add_argument("--shuffle", action="store_true", help="permute the labels")
     parser.add_argument("--config", type=Path, help="other settings, or variants to compare")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     pool = tile_features(arguments.folder / "tiles.npz")
-    print("| Task | Model | AUC |\n|---|---|---|")
+    print("| Task | Seed | Model | AUC |\n|---|--:|---|---|")
     for task in arguments.tasks:
-        cohort = arguments.folder / f"{task}-{arguments.bags}-{arguments.tiles}-{arguments.seed}"
-        if not (cohort / "labels.csv").exists():
-            write_bags(cohort, task, pool, arguments.bags, arguments.tiles, arguments.seed)
-        wsi_pipeline.import_features(cohort / "h5_files", task, out=cohort / "out")
-        labels = {"labels": cohort / "labels.csv", "target": "label", "fold_column": "fold"}
-        result = wsi_pipeline.compare(
-            out=cohort / "out", aggregators=arguments.aggregators, config=arguments.config, **labels
-        )
-        for model, cell in headline_cells(result.runs[0]).items():
-            print(f"| {task} | `{model}` | {cell} |", flush=True)
+        for seed in map(int, ",".join(arguments.seeds).split(",")):
+            for model, cell in scores(task, pool, seed, arguments).items():
+                print(f"| {task} | {seed} | `{model}` | {cell} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -56,5 +56,9 @@ class Objective(ABC):
         """Return the group that balanced sampling evens out."""
         return None
 
+    def groups(self, samples: Sequence[Sample]) -> list[int | None]:
+        """Sort samples by outcome, for the search for tiles that explain it. None belongs to no group."""
+        return [self.class_index(sample) for sample in samples]
+
     def describe(self) -> dict[str, Any]:
         return {"kind": self.kind, **asdict(self)}

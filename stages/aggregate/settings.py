@@ -7,44 +7,89 @@ from pydantic import Field
 from wsi_pipeline.stages.settings import StageSettings
 
 LARGE_BAG_TILES = 100
-LARGE_BAG_AIDS = ("await_fit", "bfloat16")
+LARGE_BAG_AIDS = {"await_fit": True, "witnesses": True, "mixer_gain": 0.5, "bfloat16": True}
 
 
 class TrainSettings(StageSettings):
-    """The training protocol. docs/training.md explains each setting."""
+    """The training protocol. docs/training.md gives the reasons for it."""
 
     outside_key = frozenset({"memory_share"})
 
-    seed: int = Field(0, ge=0)
-    epochs: int = Field(40, ge=1)
-    min_epochs: int = Field(4, ge=1)
-    earliest_kept: int = Field(3, ge=1)
-    patience: int | None = Field(None, ge=1)
-    await_fit: bool | None = None
-    stop_on: Literal["loss", "metric"] = "loss"
-    optimiser: Literal["adamw", "adam"] = "adamw"
-    learning_rate: float = Field(1e-3, gt=0)
-    weight_decay: float = Field(0.01, ge=0)
-    clip_norm: float | None = Field(1.0, gt=0)
-    accumulate: int | None = Field(None, ge=1)
-    averaging: int = Field(100, ge=0)
-    tile_dropout: float = Field(0.5, ge=0, lt=1)
-    branch_gain: float = Field(0.01, gt=0, le=1)
-    logit_penalty: float = Field(0.05, ge=0)
-    proportional_pull: float = Field(0.5, ge=0)
-    standardise: bool = True
-    balance: Literal["none", "loss", "sampling"] = "loss"
-    survival_loss: Literal["discrete", "cox"] = "discrete"
-    bins: int = Field(4, ge=2)
-    cox_window: int = Field(32, ge=2)
-    bfloat16: bool | None = None
-    memory_share: float = Field(0.5, ge=0, le=1)
+    seed: int = Field(0, ge=0, description="The seed of the folds and of the training.")
+    epochs: int = Field(40, ge=1, description="The most epochs that a fold may take.")
+    min_epochs: int = Field(4, ge=1, description="The fewest epochs before early stopping may end a fold.")
+    earliest_kept: int = Field(3, ge=1, description="The first epoch whose weights may be kept.")
+    patience: int | None = Field(
+        None,
+        ge=1,
+        description="The epochs to wait for a better validation result. Unset, it depends on the cohort's size.",
+    )
+    await_fit: bool | None = Field(
+        None,
+        description="Start early stopping only once the model fits its training bags. Unset, it is on for large bags.",
+    )
+    stop_on: Literal["loss", "metric"] = Field(
+        "loss", description="Keep the epoch with the best validation loss, or the best validation metric."
+    )
+    optimiser: Literal["adamw", "adam"] = Field("adamw", description="The optimiser.")
+    learning_rate: float = Field(1e-3, gt=0, description="The optimiser's learning rate.")
+    weight_decay: float = Field(0.01, ge=0, description="The weight decay, which applies to matrices only.")
+    clip_norm: float | None = Field(1.0, gt=0, description="Gradients are clipped to this norm; none turns that off.")
+    accumulate: int | None = Field(
+        None, ge=1, description="The bags in each optimiser step. Unset, it is 1 to 16, for about 40 steps an epoch."
+    )
+    averaging: int = Field(
+        100,
+        ge=0,
+        description="How many steps the moving average of the weights, which is what is saved, reaches back.",
+    )
+    tile_dropout: float = Field(
+        0.5, ge=0, lt=1, description="The share of a bag's tiles hidden at each training step. At least four stay."
+    )
+    branch_gain: float = Field(
+        0.01,
+        gt=0,
+        le=1,
+        description="Scales the initial weights and learning rate of the layers that end a residual branch.",
+    )
+    mixer_gain: float | None = Field(
+        None,
+        ge=0,
+        le=1,
+        description="The least gain of DeltaMIL's mixer where tiles have coordinates. Unset, it is 0.5 for large bags.",
+    )
+    witnesses: bool | None = Field(
+        None, description="Search for small lesions, and start training from any found. Unset, it is on for large bags."
+    )
+    logit_penalty: float = Field(0.05, ge=0, description="The weight of the mean squared logit in the loss.")
+    proportional_pull: float = Field(
+        0.5, ge=0, description="For discrete survival, the weight in the loss of the logits' variance over time bins."
+    )
+    standardise: bool = Field(True, description="Centre and scale each feature by the training bags.")
+    balance: Literal["none", "loss", "sampling"] = Field(
+        "loss", description="Balance classes by weights in the loss, by sampling, or not at all."
+    )
+    survival_loss: Literal["discrete", "cox"] = Field(
+        "discrete", description="Train survival with discrete hazards, or with Cox's partial likelihood."
+    )
+    bins: int = Field(4, ge=2, description="The number of time bins of the discrete survival loss.")
+    cox_window: int = Field(32, ge=2, description="The number of patients in each step's risk sets under the Cox loss.")
+    bfloat16: bool | None = Field(
+        None, description="Train in bfloat16 where the processor has it natively. Unset, it is on for large bags."
+    )
+    memory_share: float = Field(
+        0.5,
+        ge=0,
+        le=1,
+        description="The share of the job's memory, and of a GPU's, that may hold bags. The rest are read as needed.",
+    )
 
     def for_bags(self, typical_tiles: int) -> "TrainSettings":
         """Decide what was left to depend on the size of the bags."""
-        large = typical_tiles >= LARGE_BAG_TILES
-        chosen = {"await_fit": large and self.patience is None, "bfloat16": large}
-        return self.model_copy(update={name: value for name, value in chosen.items() if getattr(self, name) is None})
+        aids = LARGE_BAG_AIDS | {"await_fit": self.patience is None}
+        if typical_tiles < LARGE_BAG_TILES:
+            aids = {name: type(value)(0) for name, value in aids.items()}
+        return self.model_copy(update={name: value for name, value in aids.items() if getattr(self, name) is None})
 
     def content(self) -> dict[str, Any]:
         """Leave the aids for large bags out while they are off, as they are in the keys of runs stored without them."""

@@ -15,6 +15,7 @@ from wsi_pipeline.stages.cohort.samples import Sample
 FEWEST_TILES = 4
 PACKED_TILES, LARGEST_PACKED = 768, 128  # in one pass over several bags, and in any one of them
 FEWEST_FOR_BFLOAT16 = 256  # tiles. On fewer, casting costs more than it saves.
+SIZE_STEP = 64  # A CPU compiles its bfloat16 kernels anew for each size of bag, so sizes are made to recur.
 
 
 def accumulate_gradients(
@@ -88,14 +89,16 @@ def _augmented(
     torch.default_generator.manual_seed(seed)
     if model.scaler.mean.is_cuda:
         torch.cuda.manual_seed(seed)
-    thinned = [_thinned(bag, settings.tile_dropout) for bag in bags]
+    thinned = [_thinned(bag, settings) for bag in bags]
     logits, extra = _forward(model, thinned, model.objective.class_index(first), settings)
     return logits, extra + model.objective.penalty(logits, settings)
 
 
-def _thinned(bag: Bag, dropout: float) -> Bag:
+def _thinned(bag: Bag, settings: TrainSettings) -> Bag:
     tiles = len(bag.features)
-    keep = max(round(tiles * (1 - dropout)), FEWEST_TILES)
+    keep = max(round(tiles * (1 - settings.tile_dropout)), FEWEST_TILES)
+    if settings.bfloat16 and FEWEST_FOR_BFLOAT16 < keep < tiles:
+        keep -= keep % SIZE_STEP
     return bag.take(torch.randperm(tiles)[:keep].sort().values.numpy()) if keep < tiles else bag
 
 

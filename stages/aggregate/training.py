@@ -3,6 +3,7 @@
 import copy
 import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import islice
 from typing import Any
@@ -15,15 +16,22 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from wsi_pipeline.stages.aggregate.bags import Bag, Bags
 from wsi_pipeline.stages.aggregate.model import Model
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
+from wsi_pipeline.stages.aggregate.optimiser import branch_gains, make_optimiser
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.aggregate.steps import accumulate_gradients, validation_logits
 from wsi_pipeline.stages.aggregate.stopping import Epoch, best_epoch, should_stop
 from wsi_pipeline.stages.aggregate.task import TrainingTask
+from wsi_pipeline.stages.aggregate.witnesses import find_witnesses, small_bag
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
-from wsi_pipeline.stages.errors import UsageError
+from wsi_pipeline.stages.errors import Diverged
 
 UPDATES_PER_EPOCH = 40
 LARGEST_WINDOW = 16
+WARM_UP = (8, 16, 32, 64, 128, 250)  # the random tiles that a bag holds beside its witnesses, pass by pass
+# Shares of the learning rate, in the warm-up and after it. At the full rate the tiles' scores soon saturate, and then
+# one odd tile counts as much as a lesion.
+WARM_UP_RATE, WARMED_RATE = 0.2, 0.05
+SOLVED = 0.5  # of the chance loss
 
 
 class FoldTrainer:
@@ -44,18 +52,20 @@ class FoldTrainer:
         self.seed = [settings.seed, *split.name.encode()]
         self.history: list[Epoch] = []
         self.updates = 0
+        self.witness_auc: float | None = None  # Set if training started from witnesses.
 
         objective = task.fit_objective(cohort.classes, [cohort.samples[index] for index in self.training], settings)
-        width = next(bags.stream(self.training[:1])).features.shape[1]
+        first = next(bags.stream(self.training[:1]))
         torch.manual_seed(int(np.random.default_rng(self.seed).integers(2**62)))
-        self.model = Model(network, objective, width).to(device)
+        self.model = Model(network, objective, first.features.shape[1]).to(device)
         if settings.standardise:
             self.model.scaler.fit(bags.stream(self.training))
-        for parameter in (*self.model.network.branch_end_parameters(), *self.model.network.head_parameters()):
-            parameter.data *= settings.branch_gain
+        gains = branch_gains(self.model, settings, placed=first.cells is not None)
+        for parameter in (*gains, *self.model.network.head_parameters()):
+            parameter.data *= gains.get(parameter, settings.branch_gain)
         self.averaged = copy.deepcopy(self.model) if settings.averaging else self.model
         self.best = copy.deepcopy(self.model)
-        self.optimiser = _optimiser(self.model, settings)
+        self.optimiser = make_optimiser(self.model, settings, gains)
         # Small cohorts step on every bag; large ones can afford steadier gradients.
         automatic = min(max(len(self.training) // UPDATES_PER_EPOCH, 1), LARGEST_WINDOW)
         self.window = objective.window(settings) or automatic
@@ -69,22 +79,19 @@ class FoldTrainer:
 
     @property
     def finished(self) -> bool:
-        return should_stop(self.history, self.settings, self.task.near_chance, len(self.training), self.chance_loss)
+        # The warm-up has given a small cohort the many passes that it would otherwise be waiting for.
+        bags = len(self.training) * (len(WARM_UP) if self._warmed else 1)
+        return should_stop(self.history, self.settings, self.task.near_chance, bags, self.chance_loss)
 
     def run_epoch(self) -> None:
+        if self.settings.witnesses and not self.history:
+            self._warm_up()
+        self._scale_rate(WARMED_RATE if self._warmed else 1)
         rng = np.random.default_rng([*self.seed, 256 + len(self.history)])
         order = self._order(rng)
-        stream, losses = self._at_hand.stream(order.tolist()), []
-        self.model.train()
-        for samples in self._windows(order):
-            bags, seeds = list(islice(stream, len(samples))), rng.integers(2**62, size=len(samples)).tolist()
-            if not self.model.objective.learns_from(samples):
-                continue
-            losses.append(accumulate_gradients(self.model, bags, samples, seeds, self.settings))
-            self._update()
-        epoch = Epoch(float(torch.stack(losses).mean()) if losses else 0.0, *self._validate())
+        epoch = Epoch(self._learn(order, self._at_hand.stream(order), rng, self.settings), *self._validate())
         if not math.isfinite(epoch.train_loss + (epoch.validation_loss or 0)):
-            raise UsageError("Training diverged: the loss is not finite. Lower --set train.learning_rate.")
+            raise Diverged("Training diverged: the loss is not finite. Lower --set train.learning_rate.")
         self.history.append(epoch)
         if self.best_epoch == len(self.history):
             self.best.load_state_dict(self.averaged.state_dict())
@@ -96,7 +103,11 @@ class FoldTrainer:
             for part, state in self._states().items()
             for name, tensor in state.items()
         }
-        return tensors, {"updates": self.updates, "history": [asdict(epoch) for epoch in self.history]}
+        return tensors, {
+            "updates": self.updates,
+            "history": [asdict(epoch) for epoch in self.history],
+            "witness_auc": self.witness_auc,
+        }
 
     def resume(self, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
         states: dict[str, dict[str, Tensor]] = {}
@@ -108,12 +119,49 @@ class FoldTrainer:
         moments = {int(part): state for part, state in states.items()}
         self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": moments})
         self.updates, self.history = facts["updates"], [Epoch(**epoch) for epoch in facts["history"]]
+        self.witness_auc = facts.get("witness_auc")
+
+    @property
+    def _warmed(self) -> bool:
+        """Tell whether the warm-up left only fine-tuning to do. If the first epoch denies it, training is as usual."""
+        fitted = not self.history or self.history[0].train_loss < SOLVED * self.chance_loss
+        return self.witness_auc is not None and fitted
+
+    def _warm_up(self) -> None:
+        """Train on small bags around the witnesses, if there is evidence for any."""
+        samples, device = [self.cohort.samples[index] for index in self.training], self.model.scaler.mean.device
+        groups = dict(zip(self.training, self.model.objective.groups(samples), strict=True))
+        witnesses = find_witnesses(self.bags, groups, [sample.patient for sample in samples], self.seed, device)
+        if witnesses is None:
+            return
+        self.witness_auc, rng = witnesses.auc, np.random.default_rng([*self.seed, 255])
+        self._scale_rate(WARM_UP_RATE)
+        for others in WARM_UP:
+            order = self._order(rng)
+            whole = zip(order, self._at_hand.stream(order), strict=True)
+            small = (small_bag(bag, witnesses.rows[index], others, rng) for index, bag in whole)
+            self._learn(order, small, rng, self.settings.model_copy(update={"tile_dropout": 0}))
+
+    def _scale_rate(self, share: float) -> None:
+        for group in self.optimiser.param_groups:
+            group["lr"] = share * group.setdefault("initial_lr", group["lr"])
+
+    def _learn(self, order: list[int], bags: Iterator[Bag], rng: np.random.Generator, settings: TrainSettings) -> float:
+        """Make one pass over the bags, and return its mean loss."""
+        losses = []
+        self.model.train()
+        for samples in self._windows(order):
+            window, seeds = list(islice(bags, len(samples))), rng.integers(2**62, size=len(samples)).tolist()
+            if self.model.objective.learns_from(samples):
+                losses.append(accumulate_gradients(self.model, window, samples, seeds, settings))
+                self._update()
+        return float(torch.stack(losses).mean()) if losses else 0.0
 
     def _states(self) -> dict[str, dict[str, Tensor]]:
         moments = {str(index): state for index, state in self.optimiser.state_dict()["state"].items()}
         return {part: getattr(self, part).state_dict() for part in ("model", "averaged", "best")} | moments
 
-    def _windows(self, order: np.ndarray) -> list[list[Sample]]:
+    def _windows(self, order: list[int]) -> list[list[Sample]]:
         windows = np.array_split(order, math.ceil(len(order) / self.window))
         return [[self.cohort.samples[index] for index in window] for window in windows]
 
@@ -123,12 +171,14 @@ class FoldTrainer:
         losses = [float(objective.loss(torch.zeros(len(samples), objective.outputs), samples)) for samples in windows]
         return float(np.mean([loss for loss in losses if loss or not objective.couples_samples] or [0.0]))
 
-    def _order(self, rng: np.random.Generator) -> np.ndarray:
+    def _order(self, rng: np.random.Generator) -> list[int]:
         if self.settings.balance != "sampling":
-            return rng.permutation(self.training)
+            return rng.permutation(self.training).tolist()
         strata = [self.model.objective.stratum(self.cohort.samples[index]) for index in self.training]
         sizes = Counter(strata)
-        return rng.choice(self.training, len(strata), p=[1 / sizes[stratum] / len(sizes) for stratum in strata])
+        return rng.choice(
+            self.training, len(strata), p=[1 / sizes[stratum] / len(sizes) for stratum in strata]
+        ).tolist()
 
     @torch.no_grad()
     def _update(self) -> None:
@@ -166,22 +216,3 @@ def _on_device(bags: Bags, device: torch.device, memory_share: float) -> Bags:
         return Bag(*parts)
 
     return bags.converted(moved, memory_share * torch.cuda.mem_get_info(device)[0])
-
-
-def _optimiser(model: Model, settings: TrainSettings) -> torch.optim.Optimizer:
-    """Residual branches start small and move slowly, so a network grows from its simple core as the data allow.
-
-    Biases, norms and DeltaMIL's retention bias set scales and time constants, and are spared weight decay.
-    """
-    slow = set(model.network.branch_end_parameters())
-    groups = [
-        {
-            "params": [p for p in model.parameters() if (p in slow, p.ndim > 1) == (is_slow, is_matrix)],
-            "lr": settings.learning_rate * (settings.branch_gain if is_slow else 1),
-            "weight_decay": settings.weight_decay * is_matrix,
-        }
-        for is_slow in (False, True)
-        for is_matrix in (False, True)
-    ]
-    kind = torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam
-    return kind([group for group in groups if group["params"]], fused=True)

@@ -39,4 +39,9 @@ def test_a_stated_choice_wins_over_the_size_of_the_bags():
 
 def test_waiting_is_in_the_key_only_when_it_is_on():
     assert "await_fit" not in SMALL.content()
-    assert LARGE.content() == SMALL.content() | {"await_fit": True, "bfloat16": True}
+    assert LARGE.content() == SMALL.content() | {
+        "await_fit": True,
+        "witnesses": True,
+        "mixer_gain": 0.5,
+        "bfloat16": True,
+    }

@@ -55,3 +55,10 @@ def test_bfloat16_keeps_the_direction_of_every_gradient(aggregator, device, buil
     assert network.takes_bfloat16 and logits.dtype == torch.float32 and not torch.equal(found[0][0], logits)
     for exact, rounded in zip(*found, strict=True):
         assert torch.cosine_similarity(exact.flatten(), rounded.flatten(), 0) > 0.98
+
+
+@torch.no_grad()
+def test_deltamil_can_be_mapped_over_single_tiles(build):
+    network, tiles, cell = build("deltamil").eval(), torch.randn(5, 1, 8), torch.zeros(1, 2, dtype=torch.long)
+    mapped = torch.vmap(lambda tile: network(tile, cell).logits)(tiles)
+    torch.testing.assert_close(mapped, torch.stack([network(tile, cell).logits for tile in tiles]))

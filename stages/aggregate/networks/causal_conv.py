@@ -12,15 +12,19 @@ from torch.autograd.function import once_differentiable
 TAPS = 4
 
 
+def _shifted_sum(x: Tensor, weight: Tensor) -> Tensor:
+    taps = weight.unbind()
+    out = x * taps[0]
+    for lag in range(1, min(TAPS, len(x))):
+        out[lag:].addcmul_(x[:-lag], taps[lag])
+    return out
+
+
 class _ShiftedSum(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
         ctx.save_for_backward(x, weight)
-        taps = weight.unbind()
-        out = x * taps[0]
-        for lag in range(1, min(TAPS, len(x))):
-            out[lag:].addcmul_(x[:-lag], taps[lag])
-        return out
+        return _shifted_sum(x, weight)
 
     @staticmethod
     @once_differentiable
@@ -46,5 +50,5 @@ class CausalConv(nn.Module):
         self.bias = nn.Parameter(torch.empty(channels).uniform_(-bound, bound)) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
-        out = _ShiftedSum.apply(x, self.weight.to(x.dtype))
+        out = (_ShiftedSum.apply if torch.is_grad_enabled() else _shifted_sum)(x, self.weight.to(x.dtype))
         return out if self.bias is None else out + self.bias

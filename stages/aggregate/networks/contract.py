@@ -8,6 +8,7 @@ It may add:
     a third result     a scalar loss or None, added to the task's
     order(cells)       the permutation in which it wants the tiles
     branch_ends        patterns of the names of the layers that write into a residual stream
+    mixer_ends         those of them that bring in the layout of the tiles
     backend            what computes it on its present device, if not "torch"
     packs              True if `forward` and `with_logits` take `pack=`: see `Network.forward_many`
     takes_bfloat16     True if it trains soundly under autocast
@@ -98,7 +99,13 @@ class Network(nn.Module):
         return (self.aggregator.head if self.head is None else self.head).parameters()
 
     def branch_end_parameters(self) -> list[nn.Parameter]:
-        named, ends = self.aggregator.named_parameters(), getattr(self.aggregator, "branch_ends", ())
+        return self._parameters_of("branch_ends")
+
+    def mixer_end_parameters(self) -> list[nn.Parameter]:
+        return self._parameters_of("mixer_ends")
+
+    def _parameters_of(self, declared: str) -> list[nn.Parameter]:
+        named, ends = self.aggregator.named_parameters(), getattr(self.aggregator, declared, ())
         return [value for name, value in named if any(fnmatch(name, f"{layer}.*") for layer in ends)]
 
     def forward(self, features: Tensor, cells: Tensor | None = None, label: int | None = None) -> Output:

@@ -169,7 +169,8 @@ class DeltaMIL(nn.Module):
     width = WIDTH
     uses_positions = True
     packs = takes_bfloat16 = True
-    branch_ends = ("blocks.*.out", "blocks.*.local_out", "blocks.*.mlp_out")
+    mixer_ends = ("blocks.*.out", "blocks.*.local_out")
+    branch_ends = (*mixer_ends, "blocks.*.mlp_out")
 
     def __init__(
         self,

@@ -10,14 +10,18 @@ from torch.nn import functional as F
 BLOCK = 128  # tiles whose nine neighbours are gathered at one time, which keeps them in a CPU's cache
 
 
+def _gathered(tiles: Tensor, pad_token: Tensor, weight: Tensor, neighbours: Tensor) -> Tensor:
+    padded = torch.cat([tiles, pad_token[None]])
+    return torch.cat([_around(padded, block).mul_(weight[:, None]).sum(0) for block in _blocks(neighbours, 1)])
+
+
 class _Gathered(torch.autograd.Function):
     """Being neighbours is mutual, so the backward pass gathers too. Autograd would keep and scatter nine copies."""
 
     @staticmethod
     def forward(ctx: Any, tiles: Tensor, pad_token: Tensor, weight: Tensor, neighbours: Tensor) -> Tensor:
         ctx.save_for_backward(tiles, pad_token, weight, neighbours)
-        padded = torch.cat([tiles, pad_token[None]])
-        return torch.cat([_around(padded, block).mul_(weight[:, None]).sum(0) for block in _blocks(neighbours, 1)])
+        return _gathered(tiles, pad_token, weight, neighbours)
 
     @staticmethod
     @once_differentiable
@@ -50,4 +54,5 @@ class LocalConv(nn.Module):
         self.pad_token = nn.Parameter(torch.zeros(channels))
 
     def forward(self, tiles: Tensor, neighbours: Tensor) -> Tensor:
-        return _Gathered.apply(tiles, self.pad_token, self.weight, neighbours) + self.bias
+        convolve = _Gathered.apply if torch.is_grad_enabled() else _gathered
+        return convolve(tiles, self.pad_token, self.weight, neighbours) + self.bias

@@ -12,8 +12,7 @@ class _ByLength(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, share: float, eps: float) -> Tensor:
-        length = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
-        factor = torch.full_like(length, eps).addcmul_(length, length, value=share).rsqrt_()
+        factor = _factor(x, share, eps)
         y = x * factor
         ctx.save_for_backward(y, factor)
         ctx.share = share
@@ -27,9 +26,19 @@ class _ByLength(torch.autograd.Function):
         return torch.addcmul(grad, y, along, value=-ctx.share).mul_(factor), None, None
 
 
+def _factor(x: Tensor, share: float, eps: float) -> Tensor:
+    length = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+    return torch.addcmul(torch.full_like(length, eps), length, length, value=share).rsqrt_()
+
+
+def _by_length(x: Tensor, share: float, eps: float) -> Tensor:
+    """`torch.vmap` refuses a hand-written backward pass, so it is there only when needed."""
+    return _ByLength.apply(x, share, eps) if torch.is_grad_enabled() else x * _factor(x, share, eps)
+
+
 def unit_length(x: Tensor) -> Tensor:
     """Return x / √(Σx² + 1e-6)."""
-    return _ByLength.apply(x, 1.0, 1e-6)
+    return _by_length(x, 1.0, 1e-6)
 
 
 class RMSNorm(nn.Module):
@@ -40,4 +49,4 @@ class RMSNorm(nn.Module):
         self.weight = nn.Parameter(torch.ones(width))
 
     def forward(self, x: Tensor) -> Tensor:
-        return _ByLength.apply(x, 1 / x.shape[-1], 1e-5) * self.weight.to(x.dtype)
+        return _by_length(x, 1 / x.shape[-1], 1e-5) * self.weight.to(x.dtype)

@@ -27,5 +27,8 @@ class SquaredError(Objective):
         values = torch.tensor([sample.value for sample in samples], dtype=torch.float64)
         return F.mse_loss(logits[:, 0], ((values - self.centre) / self.spread).to(logits))
 
+    def groups(self, samples: Sequence[Sample]) -> list[int | None]:
+        return [int((sample.value or 0) > self.centre) for sample in samples]
+
     def predict(self, logits: Tensor) -> Tensor:
         return logits[:, 0].double() * self.spread + self.centre

@@ -14,8 +14,15 @@ from wsi_pipeline.stages.cohort.samples import Sample
 from wsi_pipeline.stages.errors import UsageError
 
 
+class _Survival(Objective):
+    def groups(self, samples: Sequence[Sample]) -> list[int | None]:
+        """Set early events against the patients known to have outlived them."""
+        middle = np.median([sample.time or 0 for sample in samples])
+        return [0 if (sample.time or 0) > middle else 1 if sample.event else None for sample in samples]
+
+
 @dataclass(frozen=True)
-class DiscreteSurvival(Objective):
+class DiscreteSurvival(_Survival):
     """A hazard for each time bin. Bins are left-closed, and the outer two are unbounded.
 
     `baseline` holds the training patients' hazards as logits: the network learns departures from them.
@@ -46,7 +53,7 @@ class DiscreteSurvival(Objective):
 
 
 @dataclass(frozen=True)
-class Cox(Objective):
+class Cox(_Survival):
     """The partial likelihood with Breslow ties. It is zero for one patient, so a step needs many."""
 
     kind = "cox"
