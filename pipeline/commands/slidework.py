@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from wsi_pipeline.commands.result import Result
 from wsi_pipeline.inputs.identity import KnownSlide, identify_all
+from wsi_pipeline.inputs.ink_rule import with_ink_rule
 from wsi_pipeline.inputs.plans import find_weights, make_plan
 from wsi_pipeline.inputs.roster import choose_edition, enrol, forerunner, read_roster
 from wsi_pipeline.inputs.sources import shard_of
@@ -20,6 +21,7 @@ from wsi_pipeline.runner.job import Job
 from wsi_pipeline.runner.step import adopt
 from wsi_pipeline.stages.errors import PipelineError, UsageError, listing
 from wsi_pipeline.stages.extract.weights import WeightsNotHere
+from wsi_pipeline.stages.segment.region_files import misnamed_files, rival_files
 from wsi_pipeline.stages.slides.finding import SlideFile
 from wsi_pipeline.steps.pages.contact_sheet import write_contact_sheet
 from wsi_pipeline.steps.slide_state import FINISHED, SlideState, SlideSteps
@@ -35,16 +37,18 @@ class SlideWork:
     def __init__(
         self, slides: list[SlideFile], settings: Settings, until: Stage, download: bool = True, predicting: bool = False
     ) -> None:
-        self.slides, self.settings, self.folder = slides, settings, OutputFolder(settings.out.absolute())
+        self.slides, self.folder = slides, OutputFolder(settings.out.absolute())
         try:
             self.weights = find_weights(settings.extract, download and until == "extract")
         except WeightsNotHere:  # A job that stops before features needs none, but `status` uses them where they are.
             self.weights = []
         self._roster, self.states = read_roster(self.folder), dict[str, SlideState]()
+        self.settings = settings = with_ink_rule(self.folder, self._roster, settings, self.weights)
         plan = make_plan(settings, until, self.weights).model_copy(update={"for_prediction": predicting})
         self.plan = choose_edition(self.folder, self._roster, plan, slides, settings.segment)
         self.known = identify_all(slides, settings.segment, shard_of(slides, settings.jobs.shard))
         self._computed, self._spent = 0, Counter[str]()
+        self._check_regions()
 
     def steps(self, slide: KnownSlide) -> SlideSteps:
         return SlideSteps(self.folder, self.plan, slide.id, slide.source)
@@ -61,6 +65,7 @@ class SlideWork:
         return [state.id for state in self.states.values() if state.status == "done"]
 
     def run(self, job: Job) -> Result:
+        job.record.settings["segment"]["ink_rule"] = self.plan.ink_rule
         # Every shard enrols every slide, so that `status` shows the share of a job that never started.
         enrol(self.folder, self.plan, self.slides, self.known, self._carry_over())
         left = self.survey()
@@ -76,6 +81,18 @@ class SlideWork:
         say(f"Check the outlines in {shown(write_contact_sheet(self.folder, self.plan, self.states))}")
         sets = self.plan.feature_sets if self.plan.until == "extract" else ()
         return Result(self.folder.root, list(self.states.values()), list(map(self.folder.feature_set, sets)))
+
+    def _check_regions(self) -> None:
+        """Refuse a slide with two region files, unless this folder has already used the first."""
+        segment, enrolments = self.settings.segment, self._roster.enrolments
+        for slide in self.known:
+            if not slide.problem and (rivals := rival_files(slide.id, segment)):
+                problem = f"{rivals[0].parent} has several files for {slide.id}: {listing([f.name for f in rivals])}."
+                if not any(each.slides.get(slide.id, ("", ""))[1] == slide.source for each in enrolments):
+                    raise UsageError(f"{problem} Keep one there.")
+                warn(f"{problem} The first is used, as it was before.")
+        if misnamed := misnamed_files([slide.id for slide in self.slides], segment):
+            warn(f"These regions are not used, as a file must have its slide's very name: {listing(misnamed)}")
 
     def _carry_over(self) -> Enrolment | None:
         """Start a new edition with the rest of the cohort, so that a call on one slide does not leave it alone."""

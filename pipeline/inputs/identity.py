@@ -1,12 +1,11 @@
 """What makes a slide the same slide: its bytes and what the user says about it, never its path or date."""
 
-import hashlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from wsi_pipeline.records.base import digest
 from wsi_pipeline.stages.errors import SlideError
-from wsi_pipeline.stages.segment.region_files import check_region_folders, region_files
+from wsi_pipeline.stages.segment.region_files import check_region_folders, region_keys
 from wsi_pipeline.stages.segment.settings import SegmentSettings
 from wsi_pipeline.stages.slides.finding import SlideFile
 from wsi_pipeline.stages.slides.location import Remote
@@ -62,8 +61,7 @@ def identify(slide: SlideFile, settings: SegmentSettings) -> KnownSlide:
 
 
 def source(sampled: str, slide: SlideFile, settings: SegmentSettings) -> str:
-    regions = [path and hashlib.sha256(path.read_bytes()).hexdigest() for path in region_files(slide.id, settings)]
-    return digest(sampled, slide.mpp, regions)
+    return digest(sampled, slide.mpp, region_keys(slide, settings))
 
 
 def fingerprint(slide: SlideFile) -> tuple[int, str]:

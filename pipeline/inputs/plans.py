@@ -35,8 +35,10 @@ def make_plan(settings: Upstream, until: Stage, weights: list[Weights]) -> Plan:
         + digest(VERSIONS["extract"], tiles, settings.extract.content(), each.spec.name, each.sha256)
         for each in weights
     )
-    fallback = settings.slides.fallback_mpp
-    return Plan(until=until, tissue_key=tissue, tiles_key=tiles, feature_sets=sets, fallback_mpp=fallback)
+    fallback, rule = settings.slides.fallback_mpp, settings.segment.ink_rule
+    return Plan(
+        until=until, tissue_key=tissue, tiles_key=tiles, feature_sets=sets, fallback_mpp=fallback, ink_rule=rule
+    )
 
 
 def feature_identity(settings: Upstream, weights: Weights) -> Extraction:

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from wsi_pipeline.inputs.ink_rule import BETTER_RULE
 from wsi_pipeline.records.base import digest
 from wsi_pipeline.records.config import Values, build_settings, flatten
 from wsi_pipeline.records.models import Features, ModelRecord
 from wsi_pipeline.records.runs import RunRecord
 from wsi_pipeline.records.settings import Settings, Upstream
 from wsi_pipeline.records.slides import Identity, Import
-from wsi_pipeline.runner.console import warn
+from wsi_pipeline.runner.console import say, warn
 from wsi_pipeline.runner.files import read_record
 from wsi_pipeline.runner.stored import Damaged, Place, Stored
 from wsi_pipeline.stages.aggregate.networks.settings import BUILT_IN
@@ -29,6 +30,7 @@ from wsi_pipeline.stages.evaluate.recognition import Members
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.evaluate.tiling import tiling_doubt
 from wsi_pipeline.stages.extract.catalogue import find_encoder
+from wsi_pipeline.stages.segment.settings import OF_REGIONS, SegmentSettings
 from wsi_pipeline.stages.tasks.catalogue import TASKS, Task, task_for
 from wsi_pipeline.stages.user_code import UserCode, beside, blaming_user_code, locate_code, registered
 
@@ -148,6 +150,8 @@ class SavedModel:
         general = {name: value for name, value in configured.items() if not name.startswith(OF_THE_COHORT)}
         if configured.get("network.aggregator") == self.aggregator:
             general["network.aggregator"] = self.aggregator
+        segment = SegmentSettings.as_stored(self.record.features.settings.get("segment", {}))
+        general["segment.ink_rule"] = segment["ink_rule"]
         if not from_slides:
             return build_settings(general, given)
         if isinstance(self.record.features.identity, Import):
@@ -157,7 +161,10 @@ class SavedModel:
             )
         saved = flatten(self.record.features.settings, str(self.stored.place.root))
         saved = {name: value for name, value in saved.items() if name.partition(".")[0] in Upstream.model_fields}
-        del saved["segment.include"], saved["segment.exclude"]  # Regions were drawn on the training slides.
+        for name in OF_REGIONS:  # They were drawn on the training slides.
+            saved.pop(f"segment.{name}", None)
+        if segment["ink_rule"] == 1 and "segment.ink_rule" not in given:
+            say(f"This model keeps ink rule 1, which it was trained with. {BETTER_RULE}, and train a new model.")
         allowed = {*registered("extractor"), *build_settings(configured).extract.extractor}
         for name in () if "extract.extractor" in given else build_settings(saved).extract.extractor:
             if name not in allowed and find_encoder(name).library == "own":
@@ -234,6 +241,6 @@ class SavedModel:
 
 
 def _tissue_rules(features: Features) -> list[object]:
-    segment = features.settings.get("segment", {})
+    segment = SegmentSettings.as_stored(features.settings.get("segment", {}))
     rules = {name: bool(value) if name in ("include", "exclude") else value for name, value in segment.items()}
     return [rules, features.settings.get("tile")]

@@ -27,6 +27,7 @@ class Plan(Fields):
     feature_sets: tuple[str, ...]
     fallback_mpp: float | None
     for_prediction: bool = False
+    ink_rule: Literal[1, 2] = 1  # A plan that names none is older than rule 2.
 
     @property
     def key(self) -> str:

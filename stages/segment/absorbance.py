@@ -27,6 +27,7 @@ class Absorbance:
     floor: Plane  # the least of the three: the grey part of the colour
     magenta: Plane  # green less the mean of red and blue: positive for both H&E dyes, zero for anything grey
     grain: Plane  # pixel-to-pixel variation that is neither an edge, a line nor the glass's noise
+    glass: tuple[float, ...]  # its colour in the picture
     glass_seen: bool
 
 
@@ -41,7 +42,7 @@ def measure_absorbance(picture: NDArray[np.uint8], filters: Filters) -> Absorban
     )
     peak, floor = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
     grain = np.maximum(grain - np.float32(1.5 * noise), 0)
-    return Absorbance(red, green, blue, peak, floor, green - (red + blue) / 2, grain, glass is not None)
+    return Absorbance(red, green, blue, peak, floor, green - (red + blue) / 2, grain, colour, glass is not None)
 
 
 def _grain(values: Plane, side: int) -> Plane:

@@ -63,6 +63,12 @@ class Filters:
         length = areas / width
         return mask & ((length > 2 * width) & (length * self.mpp > shortest) & (width * self.mpp < widest))[pieces]
 
+    def rectangles(self, mask: Mask) -> Mask:
+        """Return the pieces that fill the upright box around them, and are at least five pixels wide."""
+        _, pieces, boxes, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
+        width, height, area = np.asarray(boxes, np.int64)[:, 2:].T
+        return mask & ((area > 0.95 * width * height) & (np.minimum(width, height) >= 5))[np.asarray(pieces, np.int32)]
+
     def _morph(self, mask: Mask, operation: int, width: float) -> Mask:
         if not mask.any():
             return mask

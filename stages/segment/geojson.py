@@ -1,6 +1,7 @@
 """Outlines to and from the GeoJSON that QuPath reads and writes.
 
 QuPath counts pixels from the corner of a slide's scanned bounds. `origin` is that corner in level-0 pixels.
+TRIDENT's contours, which each have a `tissue_id`, count from the corner of level 0.
 """
 
 import json
@@ -13,7 +14,7 @@ from shapely import MultiPolygon
 from shapely.geometry import shape
 
 from wsi_pipeline.stages.errors import SlideError
-from wsi_pipeline.stages.segment.outlines import polygons_of
+from wsi_pipeline.stages.segment.regions import Region, class_names, enclosed, merge_regions
 
 FORMAT_VERSION = 1
 REMEDY = "export the annotations from QuPath as GeoJSON"
@@ -40,32 +41,39 @@ def tissue_geojson(outlines: MultiPolygon, origin: tuple[float, float] = (0, 0))
 
 def read_regions(path: Path, origin: tuple[float, float] = (0, 0)) -> MultiPolygon:
     """Read the union of all areas in a GeoJSON file, whatever their class, in level-0 pixels."""
+    return merge_regions(geojson_regions(path, origin), path)
+
+
+def geojson_regions(path: Path, origin: tuple[float, float]) -> list[Region]:
     try:
-        geometries = _geometries(json.loads(path.read_bytes()))
+        return _regions(json.loads(path.read_bytes()), origin)
     except OSError as error:
         raise SlideError(f"cannot read the regions in {path}: {error.strerror}") from error
-    except (ValueError, TypeError, LookupError, AttributeError, shapely.errors.ShapelyError) as error:
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError, shapely.errors.ShapelyError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise SlideError(f"{path} is not valid GeoJSON ({cause}); {REMEDY}") from error
-    if not geometries:
-        return MultiPolygon()
-    if not np.isfinite(shapely.get_coordinates(geometries)).all():
-        raise SlideError(f"{path} has coordinates that are not finite numbers; {REMEDY}")
-    drawn = shapely.transform(np.array(polygons_of(geometries), object), lambda points: points + origin)
-    areas = polygons_of(shapely.make_valid(drawn, method="structure"))
-    if not areas:
-        raise SlideError(f"{path} holds only points or lines, which enclose nothing; draw the regions as closed shapes")
-    return MultiPolygon(polygons_of([shapely.union_all(areas)]))
 
 
-def _geometries(node: Any) -> list[shapely.Geometry]:
+def _regions(node: Any, origin: tuple[float, float], classes: frozenset[str] = frozenset()) -> list[Region]:
     if isinstance(node, list):
-        return [geometry for item in node for geometry in _geometries(item)]
+        return [region for item in node for region in _regions(item, origin, classes)]
     if not isinstance(node, dict):
         raise ValueError(f"found {json.dumps(node)[:40]} in place of a feature or geometry")
     if node["type"] == "FeatureCollection":
-        return _geometries(node["features"])
-    if node["type"] == "Feature":
-        return [shapely.Point()] if node["geometry"] is None else _geometries(node["geometry"])
-    with np.errstate(invalid="ignore"):
-        return [shape(node)]
+        return _regions(node["features"], origin)
+    if node["type"] != "Feature":
+        with np.errstate(invalid="ignore"):
+            return [Region(enclosed([shape(node)], origin), classes)]
+    if node["geometry"] is None:
+        return [Region([])]
+    properties = node["properties"] if isinstance(node.get("properties"), dict) else {}
+    from_trident = "tissue_id" in properties and "objectType" not in properties
+    return _regions(node["geometry"], (0, 0) if from_trident else origin, _classes(properties))
+
+
+def _classes(properties: dict[str, Any]) -> frozenset[str]:
+    """A derived class such as "Tumor: Positive" also answers to its parts, and an unclassified region to its name."""
+    name = properties.get("classification") or properties.get("name") or ""
+    if isinstance(name, dict):
+        name = name.get("name") or ": ".join(map(str, name.get("names") or ()))
+    return class_names(str(name), *str(name).split(":"))

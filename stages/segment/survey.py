@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from wsi_pipeline.stages.segment.region_files import read_region_file
 from wsi_pipeline.stages.segment.settings import SegmentSettings
 from wsi_pipeline.stages.slides.location import Location
 from wsi_pipeline.stages.slides.settings import SlideSettings
@@ -39,8 +40,9 @@ def survey_slide(
     """Find the tissue, within the first file's regions and outside the second's."""
     # Here, so that the process which only hands this function to a reader loads no slide library.
     import cv2
+    import shapely
 
-    from wsi_pipeline.stages.segment.geojson import read_regions, tissue_geojson
+    from wsi_pipeline.stages.segment.geojson import tissue_geojson
     from wsi_pipeline.stages.segment.outlines import apply_regions, trace
     from wsi_pipeline.stages.segment.preview import draw_preview
     from wsi_pipeline.stages.segment.tissue import find_tissue
@@ -53,7 +55,8 @@ def survey_slide(
         resolution = resolve_mpp(slide.mpp, slide.objective, told)
         check_size(*slide.bounds[2:], resolution.mpp)
         origin = slide.bounds[:2]
-        include, exclude = (read_regions(file, origin) if file else None for file in regions)
+        chosen = zip(regions, (settings.include_classes, settings.exclude_classes), strict=True)
+        include, exclude = (read_region_file(file, origin, classes) if file else None for file, classes in chosen)
         overview = read_overview(slide, resolution.mpp, settings.overview_mpp, threads, alive)
     found = find_tissue(overview.pixels, overview.downsample * resolution.mpp, settings)
     scale = (overview.downsample, overview.downsample)
@@ -65,6 +68,11 @@ def survey_slide(
         warnings.append("some stored tiles are corrupt")
     if settings.include and not include:
         warnings.append("no --include regions for this slide" + ("; all of its tissue is used" * (include is None)))
+    scanned = shapely.box(*origin, *map(sum, zip(origin, slide.bounds[2:], strict=True)))
+    if any(
+        drawn and drawn.intersection(scanned).area < 0.1 * min(drawn.area, scanned.area) for drawn in (include, exclude)
+    ):
+        warnings.append("its regions lie outside the scanned area; were they drawn on another scan?")
     height, width = overview.pixels.shape[:2]
     why_empty = "no tissue found" if detected.is_empty else "your regions leave no tissue"
     return SlideSurvey(

@@ -9,13 +9,16 @@ from numpy.typing import NDArray
 from wsi_pipeline.stages.errors import SlideError
 from wsi_pipeline.stages.segment.absorbance import Absorbance, measure_absorbance
 from wsi_pipeline.stages.segment.filters import Filters, Mask, connected_to
-from wsi_pipeline.stages.segment.ink import find_ink
+from wsi_pipeline.stages.segment.ink import WIDEST_STROKE, find_ink
+from wsi_pipeline.stages.segment.marks import find_marks
 from wsi_pipeline.stages.segment.settings import SegmentSettings
 
 # Grain is judged between cells, not within them, so finer overviews are reduced to this.
 FINEST_MPP = 8.0
 # Bounds time and memory.
 MOST_PIXELS = 2_000_000
+# Of 255. Compression leaves fill a little above zero.
+BLACK_FILL = 2
 DARK_FIELD = "the background is black, as in a fluorescence or dark-field scan"
 
 
@@ -34,22 +37,28 @@ def find_tissue(overview: NDArray[np.uint8], mpp: float, settings: SegmentSettin
     shrink = max(1, FINEST_MPP / mpp, (height * width / MOST_PIXELS) ** 0.5)
     size = (max(1, round(width / shrink)), max(1, round(height / shrink)))
     picture = np.asarray(cv2.resize(overview, size, interpolation=cv2.INTER_AREA), np.uint8)
+    filters = Filters(mpp * shrink)
+    fill = _black_fill(picture, filters) if settings.ink_rule > 1 else np.zeros(picture.shape[:2], bool)
+    picture[fill] = 255
     dark_field = _is_dark_field(picture)
+
+    def full_size(mask: Mask) -> Mask:
+        return cv2.resize(mask.view(np.uint8) * 255, (width, height), interpolation=cv2.INTER_LINEAR) > 127
+
     if settings.method == "all":
-        return TissueMask(np.ones((height, width), bool), warnings=(DARK_FIELD,) if dark_field else ())
+        return TissueMask(full_size(~fill), warnings=(DARK_FIELD,) if dark_field else ())
     if dark_field:
         raise SlideError(f"{DARK_FIELD}; leave this slide out, since only brightfield scans are supported")
 
-    filters = Filters(mpp * shrink)
     light = measure_absorbance(picture, filters)
     visible = light.peak > 0.15
     if settings.remove_artefacts:
-        ink = find_ink(light, filters)
+        ink = find_ink(light, filters) if settings.ink_rule == 1 else find_marks(picture, light, filters)
         tissue = _stained(light, ink, filters)
     else:
         ink = np.zeros_like(visible)
         tissue = _stained(light, ink, filters) | visible
-    tissue = filters.fill_holes(tissue, settings.min_hole_mm2) & ~ink
+    tissue = filters.fill_holes(tissue, settings.min_hole_mm2) & ~ink & ~fill
     if ink.any():
         # A sliver along a stroke is the ink's own faded rim.
         tissue &= filters.wider_than(tissue, 150) | ~filters.grow(ink, 120)
@@ -57,8 +66,21 @@ def find_tissue(overview: NDArray[np.uint8], mpp: float, settings: SegmentSettin
 
     dropped = int((ink & visible).sum())
     artefact_fraction = dropped / max(1, dropped + int(tissue.sum()))
-    mask = cv2.resize(tissue.view(np.uint8) * 255, (width, height), interpolation=cv2.INTER_LINEAR) > 127
-    return TissueMask(mask, artefact_fraction, _doubts(light, tissue, ink, artefact_fraction, filters))
+    return TissueMask(full_size(tissue), artefact_fraction, _doubts(light, tissue, ink, artefact_fraction, filters))
+
+
+def _black_fill(picture: NDArray[np.uint8], filters: Filters) -> Mask:
+    """Mark the pure black that a converter leaves where nothing was scanned. Even opaque ink lets some light by."""
+    black = cv2.inRange(picture, np.zeros(3), np.full(3, BLACK_FILL, float)) > 0
+    if not black.any():
+        return black
+    # A stroke may be as black, but it is narrow and has round ends, where fill is broad or made of rectangles.
+    broad = cv2.distanceTransform(black.view(np.uint8), cv2.DIST_L2, 3) * filters.mpp > WIDEST_STROKE / 2
+    broad[[0, -1]] = broad[:, [0, -1]] = True
+    fill = filters.grow(connected_to(black, broad) | filters.rectangles(black), 2 * filters.mpp)
+    # The background of a fluorescence scan is black too, but then the rest is not bright in every channel.
+    rest = picture[~fill]
+    return fill if len(rest) and (rest.min(axis=1) > 80).mean() > 0.5 else np.zeros_like(black)
 
 
 def _is_dark_field(picture: NDArray[np.uint8]) -> bool:

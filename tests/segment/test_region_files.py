@@ -1,0 +1,229 @@
+"""Regions as ImageScope, ASAP, QuPath and TRIDENT save them, and the names that their files go by."""
+
+import hashlib
+import json
+import math
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from shapely import box, union_all
+from shapely.geometry import mapping
+
+from wsi_pipeline.stages.errors import SlideError, UsageError
+from wsi_pipeline.stages.segment import xml_regions
+from wsi_pipeline.stages.segment.region_files import (
+    check_region_folders,
+    misnamed_files,
+    read_region_file,
+    region_files,
+    region_keys,
+    rival_files,
+)
+from wsi_pipeline.stages.segment.settings import SegmentSettings
+from wsi_pipeline.stages.slides.finding import SlideFile
+
+BIG, HOLE, ISLAND, APART = box(0, 0, 100, 100), box(20, 20, 80, 80), box(40, 40, 50, 50), box(200, 0, 210, 10)
+ORIGIN = (1000, 5000)
+
+pytestmark = pytest.mark.usefixtures("here")
+
+
+def corners(shape):
+    return shape if isinstance(shape, list) else shape.exterior.coords[:-1]
+
+
+def region(shape, kind=0, negative=0, text=""):
+    vertices = "".join(f'<Vertex X="{x}" Y="{y}" Z="0"/>' for x, y in corners(shape))
+    return f'<Region Type="{kind}" Text="{text}" NegativeROA="{negative}"><Vertices>{vertices}</Vertices></Region>'
+
+
+def imagescope(*layers):
+    drawn = [
+        f'<Annotation Id="{number}" Name="{name}"><Regions><RegionAttributeHeaders/>{"".join(regions)}</Regions></Annotation>'
+        for number, (name, *regions) in enumerate(layers, 1)
+    ]
+    return f'<Annotations MicronsPerPixel="0.5">{"".join(drawn)}</Annotations>'
+
+
+def asap(*annotations, groups=""):
+    drawn = ""
+    for shape, group, kind in annotations:
+        points = [f'<Coordinate Order="{i}" X="{x}" Y="{y}"/>' for i, (x, y) in enumerate(corners(shape))]
+        points = "".join(points[::2] + points[1::2])
+        drawn += (
+            f'<Annotation Name="a" Type="{kind}" PartOfGroup="{group}"><Coordinates>{points}</Coordinates></Annotation>'
+        )
+    return f"<ASAP_Annotations><Annotations>{drawn}</Annotations><AnnotationGroups>{groups}</AnnotationGroups></ASAP_Annotations>"
+
+
+def geojson(*features):
+    return json.dumps([{"type": "Feature", "geometry": mapping(shape), "properties": it} for shape, it in features])
+
+
+def read(text, origin=(0, 0), classes=(), encoding="utf-8"):
+    (path := Path("a.xml" if "<" in text else "a.json")).write_text(text, encoding=encoding)
+    return read_region_file(path, origin, classes)
+
+
+def folder_of(*names, text=None):
+    Path("regions").mkdir(exist_ok=True)
+    for name in names:
+        usual = imagescope(("", region(BIG))) if name.lower().endswith("xml") else geojson((BIG, {}))
+        Path("regions", name).write_text(text or usual)
+    return SegmentSettings(include="regions")
+
+
+def test_imagescope_shapes():
+    lines = [region([(0, 0), (300, 300)], kind) for kind in (3, 4)]
+    assert read(imagescope(("", region(BIG), region(APART, 1), *lines))).equals(BIG | APART)
+    ellipse = read(imagescope(("", region([(140, 120), (100, 100)], 2))))
+    assert ellipse.bounds == pytest.approx((100, 100, 140, 120))
+    assert ellipse.area == pytest.approx(math.pi * 20 * 10, rel=1e-3)
+
+
+def test_a_negative_region_is_a_hole_in_its_own_layer_and_may_hold_an_island():
+    tumour = ("Tumour", region(ISLAND), region(HOLE, negative=1), region(BIG))
+    assert read(imagescope(tumour)).equals(BIG - HOLE | ISLAND)
+    assert read(imagescope(tumour), classes=["tumour"]).equals(BIG - HOLE | ISLAND)
+    assert read(imagescope(tumour, ("Section", region(BIG)))).equals(BIG)
+    assert read(imagescope(("A", region(BIG)), ("B", region(HOLE, negative=1)))).equals(BIG - HOLE)
+
+
+def test_imagescope_classes_are_layers_or_texts():
+    text = imagescope(("Tumour", region(BIG)), ("", region(APART, text="Fold"), region(ISLAND)))
+    assert read(text, classes=["fold"]).equals(APART)
+    assert read(text, classes=["Layer 2"]).equals(APART | ISLAND)
+    assert read(text, classes=["stroma"]).is_empty
+
+
+def test_asap_groups_and_holes():
+    nested = '<Group Name="_0" PartOfGroup="Tumor"/><Group Name="Tumor" PartOfGroup="_0"/>'
+    dots = ([(0, 0), (500, 0), (0, 500)], "cells", "PointSet")
+    text = asap((BIG, "_0", "Polygon"), (HOLE, "_2", "Spline"), (APART, "None", "Rectangle"), dots, groups=nested)
+    assert read(text).equals(BIG - HOLE | APART)
+    assert read(text, classes=["Tumor"]).equals(BIG - HOLE)
+    assert read(text, classes=["_2"]).equals(HOLE)
+    assert read(asap((BIG, "Fold", "Polygon"), (APART, "Exclusion", "Polygon"))).equals(BIG | APART)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_decimal_commas_and_other_encodings(encoding):
+    text = asap(([("0,5", 0), (10, 0), (10, 10), ("0,5", 10)], "Tumör", "Polygon"))
+    assert read(text, classes=["TUMÖR"], encoding=encoding).equals(box(0.5, 0, 10, 10))
+
+
+@pytest.mark.parametrize(
+    "properties",
+    [
+        {"classification": {"name": "Tumor", "color": [200, 0, 0]}},
+        {"classification": " TUMOR"},
+        {"classification": {"names": ["Tumor", "Positive"]}},
+        {"classification": {"name": "Tumor: Positive"}},
+        {"name": "Tumor"},
+    ],
+)
+def test_qupath_classes(properties):
+    others = [(APART, {"classification": {"name": "Tumor bed"}, "name": "Tumor"}), (APART, None)]
+    assert read(geojson((BIG - HOLE, properties), *others), classes=["tumor"]).equals(BIG - HOLE)
+
+
+@pytest.mark.parametrize(
+    ("text", "corner"),
+    [
+        (geojson((BIG, {"objectType": "annotation"})), ORIGIN),
+        (geojson((BIG, {"tissue_id": 0})), (0, 0)),
+        (imagescope(("", region(BIG))), ORIGIN),
+        (asap((BIG, "None", "Polygon")), (0, 0)),
+    ],
+    ids=["QuPath", "TRIDENT", "ImageScope", "ASAP"],
+)
+def test_each_program_counts_from_its_own_corner(text, corner):
+    assert read(text, ORIGIN).bounds[:2] == corner
+
+
+BOXES = st.lists(st.tuples(*[st.integers(0, 30)] * 2, *[st.integers(1, 20)] * 2), min_size=1, max_size=5)
+
+
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(BOXES)
+def test_every_format_gives_the_same_area(sizes):
+    shapes = [box(x, y, x + width, y + height) for x, y, width, height in sizes]
+    for text in (
+        geojson(*[(shape, {}) for shape in shapes]),
+        imagescope(("", *map(region, shapes))),
+        asap(*[(shape, "None", "Polygon") for shape in shapes]),
+    ):
+        assert read(text).equals(union_all(shapes))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('<!DOCTYPE a [<!ENTITY b "c">]>' + imagescope(("&b;", region(BIG))), "DOCTYPE"),
+        (imagescope(("", region(BIG)))[:-9], "unclosed token"),
+        ("<annotations><ndpviewstate/></annotations>", "starts with <annotations>"),
+        ("<Annotations><Annotation><Coordinates/></Annotation></Annotations>", "'Regions' is missing"),
+        (imagescope(("", region(BIG))).replace(' Y="', ' y="'), "'Y' is missing"),
+        (imagescope(("", region([(0, 0), ("nan", 5), (5, 5), (5, 0)]))), "not finite"),
+        (imagescope(("", region(BIG, negative=1))), "only negative regions"),
+        (asap(([(1, 1)], "None", "Dot")), "only points or lines"),
+    ],
+)
+def test_bad_xml_is_named_with_its_cause(text, cause):
+    with pytest.raises(SlideError, match=rf"a\.xml.*{cause}"):
+        read(text)
+
+
+def test_huge_xml_is_refused_unread():
+    Path("a.xml").touch()
+    os.truncate("a.xml", (xml_regions.LARGEST_MB << 20) + 1)
+    with pytest.raises(SlideError, match="is over 100 MB"):
+        read_region_file(Path("a.xml"))
+
+
+@pytest.mark.parametrize("end", [".geojson", ".json", ".xml", ".XML", ".svs.geojson", ".ome.tif.GeoJSON", ".ndpi.xml"])
+def test_the_usual_names(end):
+    chosen = folder_of(f"a.1{end}", "a.geojson", "a.10.geojson", "a.1.jpg")
+    assert region_files("a.1", chosen) == (Path(f"regions/a.1{end}").absolute(), None)
+    assert not rival_files("a.1", chosen)
+
+
+def test_two_files_are_rivals_unless_one_is_no_regions():
+    folder_of("a.json", text='{"checksum": "0", "files": {".geojson": [1, "0"]}}')
+    assert not rival_files("a", folder_of("a.geojson"))
+    assert [file.name for file in rival_files("a", folder_of("a.XML"))] == ["a.geojson", "a.XML"]
+
+
+def test_a_file_added_to_a_folder_that_was_listed_is_found():
+    chosen = folder_of("a.xml")
+    os.utime("regions", (0, 0))
+    assert region_files("b", chosen) == (None, None)
+    assert region_files("b", folder_of("b.xml"))[0].name == "b.xml"
+
+
+def test_files_that_nearly_have_a_slides_name_are_pointed_out():
+    chosen = folder_of("s1.xml", "s1_old.xml", "S2.xml", "s3_tumour.geojson", "s40.xml")
+    assert misnamed_files(["s1", "s2", "s3", "s4"], chosen) == ["regions/S2.xml", "regions/s3_tumour.geojson"]
+
+
+def test_a_class_that_no_file_has_is_refused():
+    folder_of("a.xml", text=imagescope(("Tumour", region(BIG))))
+    folder_of("b.xml", text=imagescope(("Fold", region(BIG))))
+    check_region_folders(["a"], SegmentSettings(exclude="regions", exclude_classes="FOLD,tumour"))
+    with pytest.raises(UsageError, match=r"--exclude-classes.*class tumor\. Its classes are: fold, tumour"):
+        check_region_folders(["a"], SegmentSettings(exclude="regions", exclude_classes="Fold,Tumor"))
+    with pytest.raises(ValueError, match="give their folder with --include"):
+        SegmentSettings(include_classes="Tumour")
+
+
+@pytest.mark.parametrize(
+    ("slide", "properties", "kept"),
+    [("a.scn", {}, True), ("a.svs", {"tissue_id": 0}, True), ("a.MRXS", {"tissue_id": 0}, False)],
+)
+def test_only_results_from_shifted_contours_lose_their_key(slide, properties, kept):
+    chosen = folder_of("a.geojson", text=(text := geojson((BIG, properties))))
+    released = [hashlib.sha256(text.encode()).hexdigest(), None]
+    assert (region_keys(SlideFile("a", Path(slide)), chosen) == released) == kept
