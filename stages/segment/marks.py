@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from wsi_pipeline.stages.segment import ink_network
 from wsi_pipeline.stages.segment.absorbance import Absorbance
 from wsi_pipeline.stages.segment.filters import Filters, Mask, connected_to
-from wsi_pipeline.stages.segment.ink import SHORTEST_STROKE, SMALLEST_MARK_MM2, WIDEST_STROKE
+from wsi_pipeline.stages.segment.ink import SHORTEST_STROKE, SMALLEST_MARK_MM2
 
 # Log odds. A mark is all that may be ink around a part that surely is.
 POSSIBLE, SURE = -1.0, 2.0
@@ -18,6 +18,8 @@ POSSIBLE, SURE = -1.0, 2.0
 NEAREST, FURTHEST = 100, 400
 # The share of them that may look like the mark. Around strokes it is under 0.15, and around smooth tissue over 0.4.
 MOST_ALIKE = 0.25
+# DAB is far commoner than a brown pen.
+MOST_ALIKE_IF_BROWN = 0.05
 
 
 def find_marks(picture: NDArray[np.uint8], light: Absorbance, filters: Filters) -> Mask:
@@ -48,13 +50,13 @@ def _unlike_tissue(marks: Mask, light: Absorbance, filters: Filters) -> Mask:
     beside, own = np.array([plane[around] for plane in planes]), colours[:, nearest]
     strength = beside.sum(axis=0) / np.maximum(own.sum(axis=0), 0.01)
     alike = (strength > 0.35) & (np.abs(beside - strength * own).sum(axis=0) < 0.1 * beside.sum(axis=0))
-    has_an_edge = means(alike, nearest) < MOST_ALIKE
+    is_brown = means(brown[marks], numbers) > 0
+    has_an_edge = means(alike, nearest) < np.where(is_brown, MOST_ALIKE_IF_BROWN, MOST_ALIKE)
 
     # Colloid, a clot or a core of a microarray is as round as a dot. In their colours, a mark must be a line.
     dense_red = (green > 1.3) & (red < 0.25 * green)
-    stain_like = ((red < 0.55 * green) | (means(brown[marks], numbers) > 0)) & ~dense_red
-    lines = filters.elongated(filters.bridge(marks & ~brown, 150), SHORTEST_STROKE, np.inf)
-    in_a_line = np.where(brown, filters.elongated(brown, SHORTEST_STROKE, WIDEST_STROKE), lines)[marks]
+    stain_like = ((red < 0.55 * green) | is_brown) & ~dense_red
+    in_a_line = filters.elongated(filters.bridge(marks, 150), SHORTEST_STROKE, np.inf)[marks]
 
     ink = np.zeros_like(marks)
     ink[marks] = has_an_edge[numbers] & (in_a_line | ~stain_like[numbers])

@@ -1,4 +1,4 @@
-"""Regions in the XML of Aperio ImageScope, which counts from the scanned bounds, and of ASAP, which counts from level 0."""
+"""Regions in the XML of ImageScope, which counts from the scanned bounds, and of ASAP, which counts from level 0."""
 
 from dataclasses import replace
 from pathlib import Path

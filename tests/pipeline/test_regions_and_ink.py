@@ -60,7 +60,8 @@ def test_imagescope_regions_are_chosen_by_class(said):
     layers = ""
     for name, shape in (("Tumour", box(256, 256, 768, 768)), ("Fold", box(512, 512, 768, 768))):
         vertices = "".join(f'<Vertex X="{x}" Y="{y}"/>' for x, y in shape.exterior.coords)
-        layers += f'<Annotation Name="{name}"><Regions><Region><Vertices>{vertices}</Vertices></Region></Regions></Annotation>'
+        region = f"<Region><Vertices>{vertices}</Vertices></Region>"
+        layers += f'<Annotation Name="{name}"><Regions>{region}</Regions></Annotation>'
     Path("regions").mkdir()
     Path("regions/a.svs.xml").write_text(f"<Annotations>{layers}</Annotations>")
     both = {"include": "regions", "exclude": "regions"}

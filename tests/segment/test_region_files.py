@@ -42,7 +42,7 @@ def region(shape, kind=0, negative=0, text=""):
 
 def imagescope(*layers):
     drawn = [
-        f'<Annotation Id="{number}" Name="{name}"><Regions><RegionAttributeHeaders/>{"".join(regions)}</Regions></Annotation>'
+        f'<Annotation Id="{number}" Name="{name}"><Regions>{"".join(regions)}</Regions></Annotation>'
         for number, (name, *regions) in enumerate(layers, 1)
     ]
     return f'<Annotations MicronsPerPixel="0.5">{"".join(drawn)}</Annotations>'
@@ -56,7 +56,8 @@ def asap(*annotations, groups=""):
         drawn += (
             f'<Annotation Name="a" Type="{kind}" PartOfGroup="{group}"><Coordinates>{points}</Coordinates></Annotation>'
         )
-    return f"<ASAP_Annotations><Annotations>{drawn}</Annotations><AnnotationGroups>{groups}</AnnotationGroups></ASAP_Annotations>"
+    groups = f"<AnnotationGroups>{groups}</AnnotationGroups>"
+    return f"<ASAP_Annotations><Annotations>{drawn}</Annotations>{groups}</ASAP_Annotations>"
 
 
 def geojson(*features):
