@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 
 from wsi_pipeline.stages.errors import SlideError, UsageError, listing
 from wsi_pipeline.stages.segment.settings import SegmentSettings
-from wsi_pipeline.stages.slides.finding import SLIDE_EXTENSIONS, SlideFile
+from wsi_pipeline.stages.slides.finding import SlideFile
+from wsi_pipeline.stages.slides.names import PICTURES, SLIDE_FILES, ZARR
 
 if TYPE_CHECKING:
     from shapely import MultiPolygon
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from wsi_pipeline.stages.segment.regions import Region
 
 SUFFIXES = (".geojson", ".json", ".xml")
+EXTENSIONS = SLIDE_FILES + PICTURES + ZARR
 # Formats whose scanned bounds may start elsewhere than at the corner of level 0.
 WITH_BOUNDS = (".scn", ".mrxs", ".czi", ".bif")
 # A folder that changed this lately may change again without its date showing it.
@@ -113,9 +115,7 @@ def _listed(folder: Path, changed: float) -> dict[str, list[Path]]:
     files: dict[str, list[Path]] = {}
     for path in sorted(folder.iterdir()):
         if path.suffix.lower() in SUFFIXES and not path.is_dir():
-            extension = max(
-                (each for each in SLIDE_EXTENSIONS if path.stem.lower().endswith(each)), key=len, default=""
-            )
+            extension = max((each for each in EXTENSIONS if path.stem.lower().endswith(each)), key=len, default="")
             for name in {path.stem, path.stem[: len(path.stem) - len(extension)]}:
                 files.setdefault(name, []).append(path)
     return files
