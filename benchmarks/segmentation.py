@@ -1,4 +1,4 @@
-"""Score tissue segmentation on the twelve overviews, beside an Otsu threshold on saturation.
+"""Score tissue segmentation on the twelve overviews, with each ink rule and with an Otsu threshold on saturation.
 
 python benchmarks/segmentation.py DATA_FOLDER
 """
@@ -59,25 +59,23 @@ def saturation_otsu(pixels: NDArray[np.uint8]) -> NDArray[np.bool_]:
     return cv2.threshold(saturation, 0, 1, cv2.THRESH_OTSU)[1] > 0
 
 
-def kept(masks: list[NDArray[np.bool_]], region: NDArray[np.bool_]) -> str:
-    """Give the first mask's share of a region in percent, then the range over all the masks."""
-    if not region.any():
-        return "–"
-    shares = [100 * mask[region].mean() for mask in masks]
-    return f"{shares[0]:.1f}" + (f" ({min(shares):.0f}–{max(shares):.0f})" if len(shares) > 1 else "")
+def kept(mask: NDArray[np.bool_], overview: LabelledOverview) -> str:
+    """Give the percentages of tissue, artefact and glass that are in the mask."""
+    regions = (overview.tissue, overview.artefact, overview.glass)
+    return " / ".join(f"{100 * mask[region].mean():.1f}" if region.any() else "–" for region in regions)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds overviews/")
     data = parser.parse_args().data
-    print("| Overview | µm/px | Tissue | Artefact | Glass | Otsu: tissue | Otsu: artefact | Otsu: glass |")
-    print("|---|" + "--:|" * 7)
+    print("Percentages kept of tissue / artefact / glass\n")
+    print("| Overview | µm/px | Rule 2 | Rule 1 | Otsu |")
+    print("|---|" + "--:|" * 4)
     for name in LABELS:
         overview = load_overview(data, name)
-        ours = [find_tissue(overview.pixels, overview.mpp * factor, SegmentSettings()).mask for factor in (1, 0.5, 2)]
-        regions = (overview.tissue, overview.artefact, overview.glass)
-        cells = [kept(masks, region) for masks in (ours, [saturation_otsu(overview.pixels)]) for region in regions]
+        masks = [find_tissue(overview.pixels, overview.mpp, SegmentSettings(ink_rule=rule)).mask for rule in (2, 1)]
+        cells = [kept(mask, overview) for mask in (*masks, saturation_otsu(overview.pixels))]
         print(f"| {Path(name).stem} | {overview.mpp} | {' | '.join(cells)} |")
 
 
