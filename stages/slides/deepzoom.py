@@ -14,11 +14,12 @@ import numpy as np
 from wsi_pipeline.stages.slides.codecs import shrink
 from wsi_pipeline.stages.slides.direct import open_plane
 from wsi_pipeline.stages.slides.plane import LARGEST_REDUCTION, Plane, coarsest_level
-from wsi_pipeline.stages.slides.slide import Slide
+from wsi_pipeline.stages.slides.slide import DamagedPixels, Slide
 
 TILE = 256
 DECODED_BYTES = 32 << 20
 COARSE_TILES = 256
+SMALLEST_DAMAGE = 64  # pixels of a plane
 
 
 class DeepZoom:
@@ -33,6 +34,7 @@ class DeepZoom:
         self._planes: dict[tuple[int, int], Plane] = {}
         self._coarse: OrderedDict[tuple[int, int, int], np.ndarray] = OrderedDict()
         self._decoded, self._lock, self._open = mmap.mmap(-1, DECODED_BYTES), threading.Lock(), ExitStack()
+        self._coarse_lock = threading.RLock()
         self._open.enter_context(slide)
         weakref.finalize(self, self._open.close)
 
@@ -60,18 +62,18 @@ class DeepZoom:
         if not (left - span < x < left + width and top - span < y < top + height):
             return self.slide.blank(*size)  # Nothing was scanned there.
         stored, reduction = _choice(self.slide, scale)
-        if (pixels := self._coarse.get((level, column, row))) is not None:
-            return pixels
-        if scale > 1.9 * reduction * self.slide.levels[stored].downsample:
-            pixels = self._from_finer(level, column, row)
-        else:
-            pixels = _read(self._plane(stored, reduction), x, y, size, scale)
-        if reduction == LARGEST_REDUCTION:  # These cost the most, and every coarser level is made of them.
-            with self._lock:
+        if reduction < LARGEST_REDUCTION:
+            return _read(self._plane(stored, reduction), x, y, size, scale)
+        # These cost the most, and every coarser level is made of them, so no two threads may make the same one.
+        with self._coarse_lock:
+            if (pixels := self._coarse.get((level, column, row))) is None:
+                near = scale < 1.9 * reduction * self.slide.levels[stored].downsample
+                plane = self._plane(stored, reduction)
+                pixels = _read(plane, x, y, size, scale) if near else self._from_finer(level, column, row)
                 self._coarse[level, column, row] = pixels
                 if len(self._coarse) > COARSE_TILES:
                     self._coarse.popitem(last=False)
-        return pixels
+            return pixels
 
     def _from_finer(self, level: int, column: int, row: int) -> np.ndarray:
         """Where the file has no level nearly this coarse, four tiles at a time keep the memory bounded."""
@@ -104,5 +106,20 @@ def _choice(slide: Slide, scale: float) -> tuple[int, int]:
 def _read(plane: Plane, x: int, y: int, size: tuple[int, int], scale: float) -> np.ndarray:
     left, top = round(x / plane.downsample), round(y / plane.downsample)
     width, height = (max(1, round(side * scale / plane.downsample)) for side in size)
-    pixels = plane.read(left, top, width, height)
+    pixels = _around_damage(plane, left, top, width, height)
     return pixels if (width, height) == size else cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+
+
+def _around_damage(plane: Plane, x: int, y: int, width: int, height: int) -> np.ndarray:
+    """Read what can be decoded, and stripe the rest so that nobody takes it for glass."""
+    try:
+        return plane.read(x, y, width, height)
+    except DamagedPixels:
+        if max(width, height) <= SMALLEST_DAMAGE:
+            stripes = np.add.outer(np.arange(y, y + height), np.arange(x, x + width)) // 8 % 2
+            return np.repeat((90 + 90 * stripes).astype(np.uint8)[..., None], 3, axis=2)
+    if width >= height:
+        halves = (x, y, width // 2, height), (x + width // 2, y, width - width // 2, height)
+    else:
+        halves = (x, y, width, height // 2), (x, y + height // 2, width, height - height // 2)
+    return np.concatenate([_around_damage(plane, *half) for half in halves], axis=int(width >= height))

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from openslide.deepzoom import DeepZoomGenerator
 from PIL import Image
-from support import rows, start, write_bags
+from support import corrupt, rows, start, write_bags
 from viewing import HOSTILE, TISSUE, ask, serve
 
 import wsi_pipeline
@@ -119,6 +119,13 @@ def test_every_levels_tiles_make_up_a_slide_that_has_no_pyramid(tmp_path_factory
         if min(whole.shape[:2]) >= scale:
             np.testing.assert_allclose(joined[0, 0], whole[:scale, :scale].mean((0, 1)), atol=2)
     assert np.array_equal(joined, whole) and zoom.tile(0, 0, 0).shape == (1, 1, 3)
+
+
+def test_a_corrupt_stored_tile_is_striped_and_the_rest_is_shown(tmp_path):
+    whole = tissue_pixels(1024, 768)
+    corrupt(path := write_svs(tmp_path / "a.svs", whole), [6])  # x and y from 240 to 480
+    tile = DeepZoom(open_slide(path)).tile(10, 0, 0).astype(int)
+    assert set(tile[192:, 192:].ravel()) == {90, 180} and np.abs(tile[:192] - whole[:192, :256]).mean() < 4
 
 
 def test_every_real_format_zooms_to_its_own_pixels(data):

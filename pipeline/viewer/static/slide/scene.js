@@ -86,7 +86,7 @@ export class Scene {
     });
     stage.on("canvas-double-click", () => clearTimeout(clicking));
     const damaged = notice(
-      "Part of this slide cannot be read, and is shown blurred or blank. Its file may be damaged.",
+      "Part of this slide cannot be read, and is shown blurred or blank. Reload to try again.",
       "bad",
     );
     stage.on("tile-load-failed", () => this.notices.append(damaged));
