@@ -166,4 +166,7 @@ class FoldStep(Step[Fold]):
             worker.progress(self.label, done, settings.epochs, note)
         if settings.await_fit and not has_fitted(trainer.history, trainer.chance_loss):
             worker.send({"warning": f"{self.label} never fitted its training bags. {NEVER_FITTED}"})
+        if trainer.witness_auc is not None:
+            found = f"a few tiles explain the labels (AUC {trainer.witness_auc:.2f} on training patients held back)"
+            worker.send({"message": f"{self.label}: {found}, so training started from them."})
         return trainer

@@ -30,7 +30,8 @@ found = {
     "runs": [[run.name for run in each.runs] for each in results],
     "failed": [each.failed for each in results],
     "metrics": {name: sorted(metric) for name, metric in result.metrics.items()},
-    "store": [result.features[0].name, store["features"].shape, *(store.attrs[n] for n in ("footprint", "extractor"))],
+    "set": result.features[0].name.rpartition("-")[0],  # A new folder's key covers the current ink rule.
+    "store": [store["features"].shape, *(store.attrs[name] for name in ("footprint", "extractor"))],
     "status": [(slide.id, slide.status, slide.tiles) for slide in wsi_pipeline.status()],
     "report": str(wsi_pipeline.report(name="mean")),
     "clean": wsi_pipeline.clean(),
