@@ -117,7 +117,9 @@ def embed(
 @with_flags("Run", "Own code")
 def explain(
     ids: Annotated[list[str] | None, Argument(metavar="[IDS]...", help="Default: every slide of the run.")] = None,
-    annotations: Annotated[Path | None, Option(metavar="FOLDER", help="Marked regions, as <id>.geojson.")] = None,
+    annotations: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Marked regions, as <id>.geojson or .xml.")
+    ] = None,
     retention: Annotated[
         bool | None, Option(help="Predict again from the top, bottom or random tiles. Default: when no ids are given.")
     ] = None,

@@ -23,6 +23,7 @@ from wsi_pipeline.stages.cohort.identifiers import match_slides
 from wsi_pipeline.stages.cohort.samples import Sample
 from wsi_pipeline.stages.errors import SlideError, UsageError, listing
 from wsi_pipeline.stages.evaluate.predictions import Part, Row
+from wsi_pipeline.stages.segment.region_files import files_by_slide, only_regions, read_region_file
 from wsi_pipeline.steps.report import ensure_report
 from wsi_pipeline.steps.slide_state import SlideState
 
@@ -95,13 +96,14 @@ class Explainer:
         self._whereabouts = Whereabouts(slide_folder)
 
     def explain(self, part: Part, sample: Sample) -> list[SlideState]:
-        from wsi_pipeline.stages.segment.geojson import read_regions
         from wsi_pipeline.steps.attention import AttentionStep, SideBySideStep
 
         folder, stores = self.run.folder, {slide: self.first.bags.store(slide).record for slide in sample.slides}
         scenes = {slide: self._whereabouts.scene(folder, slide, each, self._paths) for slide, each in stores.items()}
         regions = {
-            slide: read_regions(self._marked[slide], scenes[slide].origin) for slide in scenes if slide in self._marked
+            slide: read_region_file(self._marked[slide], scenes[slide].origin)
+            for slide in scenes
+            if slide in self._marked
         }
         name, drawn = f"attention-{digest(sample.id)}", {slide: shape.wkb_hex for slide, shape in regions.items()}
         for model, attender in self._attenders.items():
@@ -163,7 +165,12 @@ def _chosen(run: Run, ids: list[str]) -> list[tuple[Part, Sample]]:
 def _annotation_files(folder: PathLike | None, slides: list[str]) -> dict[str, Path]:
     if folder is None:
         return {}
-    files = {path.stem: path for path in sorted(Path(folder).glob("*")) if path.suffix.lower() in (".geojson", ".json")}
-    if not (matched := match_slides(files, slides, str(folder))):
+    files, found = files_by_slide(Path(folder)), defaultdict[str, set[Path]](set)
+    for name, slide in match_slides(files, slides, str(folder)).items():
+        found[slide].update(files[name])
+    if not found:
         raise UsageError(f"--annotations {folder} has no file for this run's slides, such as {slides[0]}.geojson.")
-    return {slide: files[name] for name, slide in matched.items()}
+    chosen = {slide: only_regions(sorted(each)) for slide, each in found.items()}
+    if rivals := [file.name for each in chosen.values() if len(each) > 1 for file in each]:
+        raise UsageError(f"--annotations {folder} has several files for one slide: {listing(rivals)}. Keep one there.")
+    return {slide: each[0] for slide, each in chosen.items() if each}

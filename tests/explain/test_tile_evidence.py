@@ -106,3 +106,17 @@ def test_class_names_are_never_markup_and_reach_qupath(here, inline, uncharted):
     first, tiles = rows(run / "attention/s00.csv")[0], json.loads((run / "attention/s00.geojson").read_text())
     assert list(first) == ["x", "y", "attention", "evidence_$0_to_$5", r"evidence_=$\oops$"]
     assert tiles["features"][0]["properties"]["measurements"]["evidence_$0_to_$5"] == float(first["evidence_$0_to_$5"])
+
+
+def test_annotations_may_be_named_after_the_slides_file_but_not_twice(here, inline, uncharted):
+    write_bags("bags", 4, step=256)
+    wsi_pipeline.import_features("bags", "f")
+    wsi_pipeline.train(labels="bags.csv", target="label", aggregator="linear", folds=2)
+    square = {"type": "Polygon", "coordinates": [[[0, 0], [500, 0], [500, 256], [0, 256], [0, 0]]]}
+    Path("marks").mkdir()
+    Path("marks/s00.svs.geojson").write_text(json.dumps(square))
+    (run,) = wsi_pipeline.explain("s00", annotations="marks").runs
+    assert rows(run / "annotations.csv")[0]["tiles_inside"] == "2"
+    Path("marks/s00.geojson").write_text(json.dumps(square))
+    with pytest.raises(wsi_pipeline.UsageError, match="several files"):
+        wsi_pipeline.explain("s00", annotations="marks")
