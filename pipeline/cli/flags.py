@@ -31,8 +31,10 @@ GROUPS: dict[str, list[Flag]] = {
         ("mpp", float, "X", "Microns per pixel of the tiles. Default: 0.5, which is ×20."),
         ("slide_mpp", float, "X", "The slides' microns per pixel, whatever the files say."),
         ("fallback_mpp", float, "X", "Microns per pixel for files that state none."),
-        ("include", Path, "FOLDER", "Keep only the tissue inside the regions of <id>.geojson."),
-        ("exclude", Path, "FOLDER", "Drop the regions of <id>.geojson."),
+        ("include", Path, "FOLDER", "Keep only the tissue inside the regions of <id>.geojson or <id>.xml."),
+        ("exclude", Path, "FOLDER", "Drop the regions of <id>.geojson or <id>.xml."),
+        ("include_classes", str, "A,B", "Use only the --include regions of these classes."),
+        ("exclude_classes", str, "A,B", "Use only the --exclude regions of these classes."),
     ],
     "Features": [
         (

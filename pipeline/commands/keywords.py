@@ -30,6 +30,8 @@ class Tiling(Jobs, Resolution, total=False):
     fallback_mpp: float | None
     include: PathLike | None
     exclude: PathLike | None
+    include_classes: str | Sequence[str] | None
+    exclude_classes: str | Sequence[str] | None
 
 
 class Extractor(General, total=False):

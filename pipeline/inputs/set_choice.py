@@ -1,5 +1,6 @@
 """Which stored feature set a call means."""
 
+from wsi_pipeline.inputs.ink_rule import without_twins
 from wsi_pipeline.inputs.places import store_at
 from wsi_pipeline.inputs.roster import read_roster
 from wsi_pipeline.records.roster import family
@@ -29,6 +30,7 @@ def choose_set(folder: OutputFolder, named: str | None, settings: Upstream, fitt
         return named
     found = [name for name in _latest_editions(folder, list(sets)) if _fits(name, sets[name], named, asked)]
     found = [name for name in found if sets[name] == fitting] or found
+    found = without_twins(folder, read_roster(folder), {name: sets[name] for name in found}, settings)
     if len(found) == 1:
         return found[0]
     choices = "".join(f"\n  {name}  ({describe_identity(sets[name])})" for name in found or sets)

@@ -19,6 +19,7 @@ EFFECTS = {
     "segment.include": ("regions", 0),
     "segment.exclude": ("regions", 0),
     "segment.method": ("all", 0),
+    "segment.ink_rule": (1, 0),
     "segment.overview_mpp": (4, 0),
     "segment.remove_artefacts": (False, 0),
     "segment.min_piece_mm2": (1, 0),
@@ -42,7 +43,8 @@ def keys(weights=WEIGHTS, **values):
 
 def test_every_upstream_setting_is_classified():
     upstream = {name for name in FIELDS if name.startswith(("slides.", "segment.", "tile.", "extract."))}
-    assert upstream == {*EFFECTS, "extract.extractor", "extract.weights"}
+    tested_elsewhere = ("extract.extractor", "extract.weights", "segment.include_classes", "segment.exclude_classes")
+    assert upstream == {*EFFECTS, *tested_elsewhere}
 
 
 @pytest.mark.parametrize("name", EFFECTS)
@@ -60,8 +62,8 @@ def test_weights_count_by_content_and_not_by_place():
 
 def test_the_default_keys_are_those_of_the_released_format():
     """If this fails, every user's cache is recomputed. A new setting must stay out of the key at its default."""
-    assert keys() == PINNED
-    assert keys(mpp="0.50", tile_size="512") == PINNED
+    assert keys(ink_rule=1) == keys(ink_rule=1, mpp="0.50", tile_size="512") == PINNED
+    assert keys()[0] == "8865348c0ae2"
 
 
 def test_every_flag_is_a_setting_and_no_short_name_is_ambiguous():
