@@ -72,7 +72,9 @@ def features_text(width: int, identity: Mapping[str, Any], settings: Mapping[str
     if "imported_from" in identity:
         return f"Tile features of {width} values were computed elsewhere (encoder: {identity['encoder']})."
     segment = settings["segment"]
-    area = "The whole scanned area was" if segment["method"] == "all" else "Tissue was segmented by optical density and"
+    ink = ", cleared of pen marks by a small U-Net," * (segment.get("ink_rule") == 2 and segment["remove_artefacts"])
+    found = f"Tissue was segmented by optical density{ink} and"
+    area = "The whole scanned area was" if segment["method"] == "all" else found
     regions = ", within the supplied regions" if segment["include"] or segment["exclude"] else ""
     fast = ", read from a lower pyramid level where there was one," if identity["read"] == "fast" else ""
     stain = " stain-normalised (Macenko, fitted for each slide)," if identity.get("stain") else ""

@@ -13,6 +13,7 @@ import pytest
 from fixtures import tissue_pixels, write_small_cohort
 from slide_files import write_ome
 from support import cli, rot, rows, start, wait_for
+from viewing import ask, serve
 
 import wsi_pipeline
 from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS
@@ -145,3 +146,10 @@ def test_the_releases_results_of_a_first_scene_no_longer_count(here, inline, rel
     assert [slide.tiles for slide in wsi_pipeline.tile(".", tile_size=256).slides] == [one.tiles, 2 * one.tiles]
     said = capsys.readouterr().err
     assert said.count("only the first image") == 1 and "1 computed, 1 cached" in said
+
+
+def test_the_viewer_opens_its_run(inherited):
+    with serve("wsi-out", "slides") as address:
+        assert len(ask(address, "/api/cohort?run=deltamil").json["slides"]) == 6
+        assert ask(address, "/api/slides/s00/layers?run=deltamil").json["tissue"]
+        assert len(ask(address, "/api/slides/s00/maps?run=deltamil").json["evidence"]) == 2
