@@ -34,7 +34,7 @@ def describe(picture: NDArray[np.uint8], glass: tuple[float, ...]) -> Plane:
     curvature = np.abs(cv2.Laplacian(cv2.transform(logs, np.full((1, 3), 1 / 3)), -1))
     grain = np.log(cv2.resize(curvature, half, interpolation=cv2.INTER_AREA) + 0.03) / 2 + 1
     levels = np.log(np.array(glass, np.float32) + DARK_LEVEL)
-    densities = levels - cv2.resize(logs, half, interpolation=cv2.INTER_AREA)
+    densities = levels - np.asarray(cv2.resize(logs, half, interpolation=cv2.INTER_AREA), np.float32)
     red, green, blue = cv2.split(densities)
     density = np.maximum(red + green + blue, 0) / 3
     # Densities add, so a stroke stands above what lies beside it by the density of the ink alone.

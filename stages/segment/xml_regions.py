@@ -62,7 +62,7 @@ def _asap(root: Element) -> list[Region]:
     parents = {group.get("Name"): group.get("PartOfGroup") for group in root.iter("Group")}
     regions = []
     for annotation in root.iter("Annotation"):
-        groups, group = [], annotation.get("PartOfGroup")
+        groups, group = list[str | None](), annotation.get("PartOfGroup")
         while group not in (None, "None", *groups):
             groups.append(group)
             group = parents.get(group)

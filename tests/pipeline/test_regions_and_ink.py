@@ -13,11 +13,15 @@ from shapely.geometry import mapping
 from support import stores
 
 import wsi_pipeline
+from wsi_pipeline.inputs.ink_rule import without_twins
 from wsi_pipeline.inputs.plans import make_plan
+from wsi_pipeline.inputs.roster import read_roster
 from wsi_pipeline.inputs.saved_model import SavedModel
+from wsi_pipeline.inputs.set_choice import stored_sets
 from wsi_pipeline.records.config import load_settings
 from wsi_pipeline.records.models import ModelRecord
 from wsi_pipeline.records.roster import Roster
+from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.stages.errors import UsageError
 
 RELEASED_KEY, NOTICE = "be98d3594cfc", "keeps ink rule 1"
@@ -154,6 +158,11 @@ def test_a_folder_keeps_its_rule_until_asked(encoder, said):
     assert new != old and "Encoded" not in said()
     assert wsi_pipeline.extract("slides", **encoder).features == [new]
     assert NOTICE not in said()
+    folder = OutputFolder(Path("wsi-out"))
+    for asked, chosen in (({}, new), (FIRST, old)):
+        assert without_twins(folder, read_roster(folder), stored_sets(folder), load_settings([], asked, {})) == [
+            chosen.name
+        ]
 
 
 def test_a_model_keeps_its_rule_in_any_folder(encoder, said):
