@@ -80,16 +80,17 @@ class Memory(nn.Module):
             return self._read_out(gated_delta_rule(*self._qkv(tiles, None), g, beta, scale=SCALE, delta=self.delta))
         recomputed = partial(checkpoint, self._segment, use_reentrant=False, preserve_rng_state=False)
         outputs, state, before = [], None, None
-        for index, segment in enumerate(zip(*(x.split(SEGMENT) for x in (tiles, g, beta)), strict=True)):
-            out, state = (self._segment if index < KEPT_SEGMENTS else recomputed)(*segment, before, state)
+        for index, (segment, *gates) in enumerate(zip(*(x.split(SEGMENT) for x in (tiles, g, beta)), strict=True)):
+            out, state = (self._segment if index < KEPT_SEGMENTS else recomputed)(segment, gates, before, state)
             outputs.append(out)
-            before = segment[0][1 - TAPS :]
+            before = segment[1 - TAPS :]
         return torch.cat(outputs)
 
     def _segment(
-        self, tiles: Tensor, g: Tensor, beta: Tensor, before: Tensor | None, state: Tensor | None
+        self, tiles: Tensor, gates: list[Tensor], before: Tensor | None, state: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """Go on from `state`. The tiles `before` the segment feed only its causal convolution."""
+        g, beta = gates
         inputs = (*self._qkv(tiles, before), g, beta)
         if self.uses_fla:
             out, state = delta_cuda.fla_continue_rule(*inputs, state, scale=SCALE)
