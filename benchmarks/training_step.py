@@ -3,6 +3,7 @@
     python benchmarks/training_step.py --sizes 1000 10000 100000
 
 DeltaMIL and Querent are each set against one block of full attention of their own width.
+As in training on large bags, networks that take bfloat16 use it where it is native.
 Every case runs in a fresh process. Memory is the peak above that process at rest, so it
 includes the bag, the network and the optimiser: resident memory on CPU, torch's allocations on CUDA.
 """
@@ -21,12 +22,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from wsi_pipeline.runner.engines.worker import _keep_freed_memory
 from wsi_pipeline.stages.aggregate.networks import deltamil, querent
 from wsi_pipeline.stages.aggregate.networks.contract import Network
 from wsi_pipeline.stages.aggregate.networks.grid import square_side
 from wsi_pipeline.stages.aggregate.networks.layers import AttentionPool, stem
 from wsi_pipeline.stages.aggregate.networks.registry import build_network
 from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS, NetworkSettings
+from wsi_pipeline.stages.aggregate.steps import has_bfloat16
 
 FEATURES, CLASSES, HEAD_DIM = 1024, 2, 64
 YARDSTICKS = {"deltamil": f"full-{deltamil.WIDTH}", "querent": f"full-{querent.WIDTH}"}
@@ -41,6 +44,8 @@ class Cost(NamedTuple):
 
 class FullAttention(nn.Module):
     """Querent's layout with every tile attending to every other, by torch's fused kernel."""
+
+    takes_bfloat16 = True
 
     def __init__(self, in_dim: int, width: int) -> None:
         super().__init__()
@@ -78,7 +83,10 @@ def step(network: Network, optimiser: torch.optim.Optimizer, features: Tensor, c
     """Take one step, and return its wall and CPU seconds."""
     wall, cpu = time.perf_counter(), time.process_time()
     optimiser.zero_grad()
-    result = network(features, cells, 0)
+    with torch.autocast(
+        features.device.type, torch.bfloat16, enabled=network.takes_bfloat16 and has_bfloat16(features.device)
+    ):
+        result = network(features, cells, 0)
     (result.aux_loss - result.logits.log_softmax(0)[0]).backward()
     optimiser.step()
     if features.is_cuda:
@@ -93,6 +101,7 @@ def peak_resident_bytes() -> int:
 def measure(model: str, tiles: int, device_name: str) -> Cost:
     """Return the median of up to five steps, after one on a small bag."""
     device = torch.device(device_name)
+    _keep_freed_memory()  # as a worker does
     torch.manual_seed(0)
     torch.optim.Adam([nn.Parameter(torch.zeros(1))]).step()  # its lazy imports belong to the resting process
     resting = psutil.Process().memory_info().rss

@@ -16,6 +16,8 @@ from wsi_pipeline.stages.aggregate.scaler import Scaler
 from wsi_pipeline.stages.aggregate.task import TrainingTask
 from wsi_pipeline.stages.user_code import UserCode
 
+SCALED_ROWS = 256  # at one time on a CPU, so that a large bag is not copied whole for each step of scaling
+
 
 class Model(nn.Module):
     def __init__(self, settings: NetworkSettings, objective: Objective, width: int) -> None:
@@ -49,10 +51,16 @@ class Model(nn.Module):
     def describe(self) -> dict[str, Any]:
         return {"network": self.settings.content(), "task": self.objective.describe()}
 
-    def inputs(self, bag: Bag) -> tuple[Tensor, Tensor | None]:
+    def inputs(self, bag: Bag, dtype: torch.dtype = torch.float32) -> tuple[Tensor, Tensor | None]:
         """Return the bag on the model's device, scaled. It crosses to a GPU in its stored precision."""
         device = self.scaler.mean.device
-        features = self.scaler(torch.as_tensor(bag.features, device=device).float())
+        stored = torch.as_tensor(bag.features, device=device)
+        if len(stored) <= SCALED_ROWS or not stored.is_cpu:
+            features = self.scaler(stored.float()).to(dtype)
+        else:
+            features = torch.empty_like(stored, dtype=dtype)
+            for scaled, rows in zip(features.split(SCALED_ROWS), stored.split(SCALED_ROWS), strict=True):
+                scaled.copy_(self.scaler(rows.float()))
         return features, None if bag.cells is None else torch.as_tensor(bag.cells, device=device)
 
     def forward(self, bag: Bag) -> Output:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
 
 import torch
 from torch import Tensor
@@ -63,10 +62,6 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-def training_precision(device: torch.device, bfloat16: bool) -> AbstractContextManager[object]:
-    return torch.autocast(device.type, torch.bfloat16, enabled=bfloat16 and has_bfloat16(device))
-
-
 def _groups(model: Model, bags: Iterable[Bag], kept_share: float) -> Iterator[list[Bag]]:
     """Gather consecutive bags that can share a pass."""
     group: list[Bag] = []
@@ -105,11 +100,14 @@ def _thinned(bag: Bag, settings: TrainSettings) -> Bag:
 def _forward(model: Model, bags: Sequence[Bag], label: int | None, settings: TrainSettings) -> tuple[Tensor, Tensor]:
     """Return logits [bags, outputs], and the network's own mean loss. No network that packs bags reads `label`."""
     sizes, network = [len(bag.features) for bag in bags], model.network
-    features, cells = zip(*map(model.inputs, bags), strict=True)
     if len(bags) > 1:
+        features, cells = zip(*map(model.inputs, bags), strict=True)
         output = network.forward_many(torch.cat(features), sizes, cells)
         return output.logits, output.aux_loss
-    worthwhile = network.takes_bfloat16 and sizes[0] >= FEWEST_FOR_BFLOAT16
-    with training_precision(features[0].device, bool(settings.bfloat16) and worthwhile):
-        output = network(features[0], cells[0], label)
+    device = model.scaler.mean.device
+    half = (
+        bool(settings.bfloat16) and network.takes_bfloat16 and sizes[0] >= FEWEST_FOR_BFLOAT16 and has_bfloat16(device)
+    )
+    with torch.autocast(device.type, torch.bfloat16, enabled=half):
+        output = network(*model.inputs(bags[0], torch.bfloat16 if half else torch.float32), label)
     return output.logits[None], output.aux_loss

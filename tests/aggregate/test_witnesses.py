@@ -1,4 +1,6 @@
+import tomllib
 from dataclasses import replace
+from importlib import resources
 
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from wsi_pipeline.stages.aggregate import detectors, training, witnesses
 from wsi_pipeline.stages.aggregate.bags import Bag, Bags
 from wsi_pipeline.stages.aggregate.grid import square_cells
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
-from wsi_pipeline.stages.aggregate.settings import TrainSettings
+from wsi_pipeline.stages.aggregate.settings import LARGE_BAG_AIDS, TrainSettings
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 
@@ -139,3 +141,19 @@ def test_converted_bags_are_made_once_while_they_fit():
     for _ in range(2):
         assert [bag.features.item() for bag in moved.stream(range(5))] == list(range(5))
     assert (len(loaded), len(made)) == (5, 7)
+
+
+def test_a_large_bag_is_scaled_in_parts_to_the_same_values(alternating):
+    model = trainer("classification", Bags(alternating.__getitem__)).model
+    whole = model.scaler(torch.from_numpy(alternating[0].features).float())
+    for dtype in (torch.float32, torch.bfloat16):
+        assert torch.equal(model.inputs(alternating[0], dtype)[0], whole.to(dtype))
+
+
+@pytest.mark.parametrize("recipe", ["querent", "deltamil-survival", "deltamil-classification"])
+def test_the_papers_recipes_take_no_aid_and_keep_their_keys_on_large_bags(recipe):
+    settings = TrainSettings(
+        **tomllib.loads((resources.files("wsi_pipeline.workflows") / f"{recipe}.toml").read_text())["train"]
+        | {"clip_norm": None}
+    )
+    assert not settings.for_bags(20_000).content().keys() & LARGE_BAG_AIDS.keys()

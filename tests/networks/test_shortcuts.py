@@ -3,6 +3,8 @@
 import pytest
 import torch
 
+from wsi_pipeline.stages.aggregate.networks.delta_rule import gated_delta_rule
+
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA"))]
 
 
@@ -62,3 +64,10 @@ def test_deltamil_can_be_mapped_over_single_tiles(build):
     network, tiles, cell = build("deltamil").eval(), torch.randn(5, 1, 8), torch.zeros(1, 2, dtype=torch.long)
     mapped = torch.vmap(lambda tile: network(tile, cell).logits)(tiles)
     torch.testing.assert_close(mapped, torch.stack([network(tile, cell).logits for tile in tiles]))
+
+
+def test_the_rule_takes_float32_keys_with_bfloat16_values_as_autocast_on_cuda_gives_them():
+    q, k = torch.nn.functional.normalize(torch.randn(2, 150, 2, 8), dim=-1)
+    v, (g, beta) = torch.randn(150, 2, 4), torch.rand(2, 150, 2)
+    rounded, exact = (gated_delta_rule(q, k, values, -0.01 * g, beta, scale=1) for values in (v.bfloat16(), v))
+    assert rounded.dtype == torch.bfloat16 and (rounded - exact).norm() < 0.02 * exact.norm()

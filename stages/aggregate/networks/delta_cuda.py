@@ -52,8 +52,8 @@ def use_fla(device: torch.device, heads: int, key_dim: int, value_dim: int) -> b
 def probe(device: torch.device, heads: int, key_dim: int, value_dim: int) -> bool:
     """Try the kernel once on `device`, and warn if it is missing, raises or disagrees with torch."""
     try:
-        # The first call may come during inference, and the probe needs gradients.
-        with torch.inference_mode(False), torch.enable_grad():
+        # The first call may come during inference or under autocast, and the probe needs exact gradients.
+        with torch.inference_mode(False), torch.enable_grad(), torch.autocast(device.type, enabled=False):
             _compare_with_torch(device, heads, key_dim, value_dim)
     except ImportError as error:
         log.warning("DeltaMIL runs in plain torch (%s). For its faster kernel, install wsi-pipeline[gpu].", error)

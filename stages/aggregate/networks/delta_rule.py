@@ -59,7 +59,7 @@ def continue_rule(
     """
     tiles = len(q)
     with torch.autocast(q.device.type, enabled=False):
-        q, k, v, g, beta = map(_in_chunks, (q, k, v, widened(g), widened(beta)))
+        q, k, v, g, beta = map(_in_chunks, (q.to(v.dtype), k.to(v.dtype), v, widened(g), widened(beta)))
         decay, from_start = _decay_between(g), g.cumsum(-1).exp().unsqueeze(-1)
         write = beta.unsqueeze(-1).to(v.dtype)
         if delta:
