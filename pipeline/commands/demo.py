@@ -1,5 +1,6 @@
 """`demo`: the real pipeline on generated slides."""
 
+import json
 import shlex
 from pathlib import Path
 from typing import Any, Unpack
@@ -10,8 +11,10 @@ from wsi_pipeline.commands.result import Result
 from wsi_pipeline.commands.run import run
 from wsi_pipeline.records.config import Config, Overrides
 from wsi_pipeline.runner.console import say, shown
+from wsi_pipeline.runner.files import unfinished, write_atomic
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.stages.errors import UsageError
+from wsi_pipeline.stages.tables import write_csv
 
 SLIDES = 20
 
@@ -19,14 +22,12 @@ SLIDES = 20
 @spelled_out
 def demo(*, config: Config = None, settings: Overrides = None, **flags: Unpack[Encoder]) -> Result:
     """Draw a small synthetic cohort in `out` (default wsi-demo), train on it, and explain one slide."""
-    from wsi_pipeline.commands.demo_cohort import draw_cohort
-
     folder = Path(flags.pop("out", None) or "wsi-demo").expanduser()
     if (folder / "labels.csv").exists() and not (folder / "slides" / "demo-00.svs").exists():
         raise UsageError(f"{folder} holds a labels.csv of yours. Give the demo another --out.")
     OutputFolder(folder).prepare()
     say(f"Drawing {SLIDES} synthetic slides in {folder / 'slides'}. Their scores say nothing about real tissue.")
-    draw_cohort(folder, SLIDES)
+    _draw_cohort(folder)
     # The current folder's config file describes a real cohort, so it is read only when asked for.
     common: dict[str, Any] = {"out": folder, "config": config or [], "settings": settings}
     slides = sorted((folder / "slides").glob("demo-*.svs"))
@@ -36,3 +37,18 @@ def demo(*, config: Config = None, settings: Overrides = None, **flags: Unpack[E
         explain("demo-01", annotations=folder / "lesions", name=result.runs[0].name, **common)
     say(f"Next, zoom in on the evidence: wsi-pipeline view --out {shlex.quote(shown(folder.absolute()))}")
     return result
+
+
+def _draw_cohort(folder: Path) -> None:
+    """Write slides/, lesions/ and labels.csv. Slides that are there already stay."""
+    from wsi_pipeline.stages.slides.drawn import drawn_case, write_slide
+
+    (folder / "slides").mkdir(exist_ok=True)
+    for lesion, row, draw in (cases := list(map(drawn_case, range(SLIDES)))):
+        if not (path := folder / "slides" / f"{row['slide_id']}.svs").exists():
+            write_slide(unfinished(path), draw())
+            unfinished(path).rename(path)
+        if lesion:
+            feature = {"type": "Feature", "properties": {}, "geometry": lesion.__geo_interface__}
+            write_atomic(folder / "lesions" / f"{path.stem}.geojson", json.dumps(feature))
+    write_atomic(folder / "labels.csv", write_csv([row for _, row, _ in cases]))

@@ -149,23 +149,9 @@ def _cores_needed(checks: dict[str, Check]) -> tuple[str, Figures]:
 
 
 def _readers(_: Settings) -> str:
-    import numpy as np
+    from wsi_pipeline.stages.slides.trial import try_readers
 
-    from wsi_pipeline.commands.demo_cohort import write_slide
-    from wsi_pipeline.stages.slides.direct import open_plane
-    from wsi_pipeline.stages.slides.openslide_reader import OpenSlideReader
-    from wsi_pipeline.stages.slides.tiff_reader import TiffReader
-
-    colour = (200, 120, 170)
-    with tempfile.TemporaryDirectory() as folder:
-        write_slide(path := Path(folder, "probe.svs"), np.full((512, 512, 3), colour, np.uint8))
-        for reader in (OpenSlideReader, TiffReader):
-            with reader(path) as slide, open_plane(slide, 0, 2) as plane:
-                pixels = [slide.read(0, 0, 0, 64, 64), plane.read(0, 0, 64, 64)]
-                if plane.method != "direct" or not np.allclose(pixels, colour, atol=4):
-                    raise PipelineError(
-                        f"{slide.reader} gives wrong pixels. Install wsi-pipeline in a new environment."
-                    )
+    try_readers()
     return "OpenSlide, tifffile and the direct read give the right pixels"
 
 

@@ -39,32 +39,19 @@ def run(
     if model is not None:
         return predict(slides, model=model, dry_run=dry_run, config=config, settings=settings, **cast(Applying, flags))
     chosen = load_settings(config, settings, flags)
-    if not (chosen.labels.asks_to_train or dry_run):
-        return _up_to("extract", slides, chosen, "run")
-    found, trainings = find_slides(listed(slides)), {}
-    if training := chosen.labels.asks_to_train:
-        refuse_shard(chosen.jobs.shard)
-        name = checked_name(chosen.name or chosen.network.label, "--name")
-        if chosen.labels.screen:
-            check_screen(chosen)
-        else:
-            cohort = load_cohort(chosen, [slide.id for slide in found])
-            make_splits(TASKS[cohort.task], cohort, chosen.split, chosen.train.seed, chosen.labels)
-        trials_of(chosen)  # A typing error must not wait for days of extraction.
-        if code := chosen.network.located().code:
-            from wsi_pipeline.stages.aggregate.networks.own import class_and_options
-
-            class_and_options(code, chosen.network)
+    if not chosen.labels.asks_to_train:
+        return _up_to("extract", slides, chosen, "run", dry_run)
+    found, name = find_slides(listed(slides)), checked_name(chosen.name or chosen.network.label, "--name")
+    _check_training(chosen, [slide.id for slide in found])
     work = SlideWork(found, chosen, "extract", download=not dry_run)
-    for feature_set, weights in zip(work.plan.feature_sets, work.weights, strict=True) if training else ():
-        trainings[feature_set] = f"{name}-{folder_safe(weights.spec.name)}" if len(work.weights) > 1 else name
+    names = [f"{name}-{folder_safe(each.spec.name)}" if len(work.weights) > 1 else name for each in work.weights]
+    trainings = dict(zip(work.plan.feature_sets, names, strict=True))
     if dry_run:
         return foretell(work, trainings)
     with open_job(chosen, "run") as job:
         result = work.run(job)
         for feature_set, name in trainings.items() if work.done() else ():
-            features = open_set(job.folder, feature_set, work.done())
-            train_named(job, result, name, chosen, features, result.slides)
+            train_named(job, result, name, chosen, open_set(job.folder, feature_set, work.done()), result.slides)
         return result
 
 
@@ -90,8 +77,25 @@ def extract(
     return _up_to("extract", slides, load_settings(config, settings, flags), "extract")
 
 
-def _up_to(stage: Stage, slides: Slides, settings: Settings, command: str) -> Result:
-    work = SlideWork(find_slides(listed(slides)), settings, stage)
+def _check_training(settings: Settings, slides: list[str]) -> None:
+    """A typing error must not wait for days of extraction."""
+    refuse_shard(settings.jobs.shard)
+    if settings.labels.screen:
+        check_screen(settings)
+    else:
+        cohort = load_cohort(settings, slides)
+        make_splits(TASKS[cohort.task], cohort, settings.split, settings.train.seed, settings.labels)
+    trials_of(settings)
+    if code := settings.network.located().code:
+        from wsi_pipeline.stages.aggregate.networks.own import class_and_options
+
+        class_and_options(code, settings.network)
+
+
+def _up_to(stage: Stage, slides: Slides, settings: Settings, command: str, dry_run: bool = False) -> Result:
+    work = SlideWork(find_slides(listed(slides)), settings, stage, download=not dry_run)
+    if dry_run:
+        return foretell(work, {})
     with open_job(settings, command) as job:
         result = work.run(job)
     if result.features and work.done():

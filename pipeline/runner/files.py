@@ -1,12 +1,15 @@
 """Locks, atomic writes and records: how anything enters the output folder."""
 
 import errno
+import io
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
+
+import numpy as np
 
 from wsi_pipeline.records.base import Record
 from wsi_pipeline.stages.errors import StorageError
@@ -36,6 +39,11 @@ def write_atomic(path: Path, content: bytes | str) -> None:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def write_array(path: Path, array: np.ndarray) -> None:
+    np.save(content := io.BytesIO(), array)
+    write_atomic(path, content.getvalue())
 
 
 def write_record(path: Path, record: Record) -> None:

@@ -1,11 +1,14 @@
 """A finished result: a record that lists its files with their checksums. Every read is checked against it."""
 
+import io
 import os
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
+
+import numpy as np
 
 from wsi_pipeline.records.base import Sealed, checksum
 from wsi_pipeline.runner.files import read_record, write_record
@@ -58,6 +61,9 @@ class Stored(Generic[R]):
         with suppress(OSError):  # Backdated, so that the next quick check reads every file too.
             os.utime(self.place.file(self.place.record), (0, 0))
         raise Damaged(f"{path} is missing or damaged. Repeat the command that made it, to rebuild it.")
+
+    def array(self, name: str) -> Any:
+        return np.load(io.BytesIO(self.read(name)))
 
     def is_sound(self, thorough: bool = False) -> bool:
         """Check sizes, and the content of files that are later than their record: they were copied or changed."""

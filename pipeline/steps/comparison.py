@@ -15,10 +15,10 @@ class ComparisonStep(RunStep):
         first = next(iter(members.values()))[0]
         table = comparison_rows(first.task, folds_by_model(members), first.predictions.inflation)
         write_atomic(partial / "comparison.csv", write_csv(table))
-        return RunRecord(
-            **first.record.described() | dict(account),
-            kind="compare",
-            key=self.key,
+        return self.record(
+            "compare",
+            account,
+            **first.record.described(),
             patients_known=first.record.patients_known,
             members={model: {run.name: run.record.key for run in runs} for model, runs in members.items()},
             table=table,

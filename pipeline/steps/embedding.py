@@ -9,7 +9,6 @@ import numpy as np
 from wsi_pipeline.inputs.feature_sets import BagSource, FeatureSet
 from wsi_pipeline.inputs.runs import EMBEDDINGS
 from wsi_pipeline.inputs.saved_model import SavedModel
-from wsi_pipeline.records.jobs import versions
 from wsi_pipeline.records.runs import Account, RunRecord
 from wsi_pipeline.runner.engines.choice import Engines
 from wsi_pipeline.runner.engines.worker import Worker, use_threads
@@ -49,16 +48,14 @@ class EmbeddingStep(RunStep):
         vectors = on_a_worker(EmbeddingTask(self.model, source, cohort.samples), engines, "Embeddings")
         np.savez(content := io.BytesIO(), ids=np.array([sample.id for sample in cohort.samples]), embeddings=vectors)
         (partial / EMBEDDINGS).write_bytes(content.getvalue())
-        return RunRecord(
-            **dict(account),
-            kind="embed",
-            key=self.key,
+        return self.record(
+            "embed",
+            account,
             task=cohort.task,
             classes=list(cohort.classes),
             level=cohort.level,
             features=self.features.describe(slides),
             settings=self.model.record.settings if self.model else {},
-            versions=versions(),
             patients_known=cohort.patients_known,
             stamps=dict(source.stamps),
             samples=list(cohort.samples),

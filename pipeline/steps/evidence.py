@@ -1,6 +1,5 @@
 """A bag's attention and evidence as numbers. `explain` writes its files from them, and `view` its layers."""
 
-import io
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ from wsi_pipeline.inputs.runs import Run
 from wsi_pipeline.inputs.scenes import stored_coords
 from wsi_pipeline.records.base import digest
 from wsi_pipeline.records.runs import Evidence
-from wsi_pipeline.runner.files import write_atomic
+from wsi_pipeline.runner.files import write_array
 from wsi_pipeline.runner.stored import Stored
 from wsi_pipeline.stages.cohort.samples import Sample
 from wsi_pipeline.stages.evaluate.predictions import Part
@@ -43,13 +42,13 @@ class EvidenceStep(DerivedStep[Evidence]):
 
         task, whole = self.run.task, attender.attend(self.part, self.sample)
         evidence = tile_evidence(task, attender.models(self.part), whole.bag, whole.weights)
-        np.save(content := io.BytesIO(), np.c_[whole.weights] if evidence is None else np.c_[whole.weights, evidence])
-        write_atomic(partial / RECORDS / f"{self.name}.npy", content.getvalue())
+        columns = np.c_[whole.weights] if evidence is None else np.c_[whole.weights, evidence]
+        write_array(partial / RECORDS / f"{self.name}.npy", columns)
         names = [] if evidence is None else task.evidence_names(self.run.record.classes)
         return Evidence(key=self.key, model=attender.saved.key, output=whole.output.tolist(), names=names)
 
     def slides(self, stored: Stored[Evidence]) -> Mapping[str, SlideAttention]:
-        weights, *evidence = np.load(io.BytesIO(stored.read(f"{RECORDS}/{self.name}.npy"))).T
+        weights, *evidence = stored.array(f"{RECORDS}/{self.name}.npy").T
         stores = {slide: self.run.bags.store(slide) for slide in self.sample.slides}
         layouts = {
             slide: (each.record.tiles, stored_coords(each), each.record.footprint) for slide, each in stores.items()

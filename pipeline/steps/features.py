@@ -1,7 +1,6 @@
 """A slide's feature stores. Only tiles that no earlier store holds are encoded, for all encoders from one read."""
 
 import hashlib
-import io
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
@@ -93,7 +92,7 @@ class Extracting:
     spent: Counter[str] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
-        self._coords = np.load(io.BytesIO(self.tiles.read(".npy")))
+        self._coords = self.tiles.array(".npy")
         self._grid = hashlib.sha256(self._coords.tobytes()).hexdigest()
 
     def __call__(self, todo: list[tuple[FeaturesStep, Path]]) -> list[ExtractedStore]:

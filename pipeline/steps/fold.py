@@ -1,6 +1,5 @@
 """One trained fold. It is also a worker's unit of training, and goes on from its last finished epoch."""
 
-import io
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,7 +16,7 @@ from wsi_pipeline.records.base import digest
 from wsi_pipeline.records.models import SIGNATURES, Fold, Learning
 from wsi_pipeline.runner.checkpoints import read_checkpoint, write_checkpoint
 from wsi_pipeline.runner.engines.worker import Worker, use_threads
-from wsi_pipeline.runner.files import write_atomic
+from wsi_pipeline.runner.files import write_array, write_atomic
 from wsi_pipeline.runner.step import Step, ensure, find_anywhere
 from wsi_pipeline.runner.stored import Damaged, Place, Stored
 from wsi_pipeline.stages.aggregate.stopping import has_fitted
@@ -133,10 +132,8 @@ class FoldStep(Step[Fold]):
             model, inner = trainer.best, {}
             learnt = Learning(history=trainer.history, best_epoch=trainer.best_epoch, device=worker.device)
         if self.fold == 0:  # They are the same for every fold, and here the bags are at hand.
-            np.save(
-                content := io.BytesIO(), np.stack([signature(bag.features) for bag in bags.stream(range(len(samples)))])
-            )
-            write_atomic(partial / SIGNATURES, content.getvalue())
+            everyone = bags.stream(range(len(samples)))
+            write_array(partial / SIGNATURES, np.stack([signature(bag.features) for bag in everyone]))
         state = {name: tensor.cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
         write_atomic(partial / self.weights, safetensors.torch.save(state))
         outputs = fold_outputs(experiment.task, model, split, bags) | inner

@@ -64,17 +64,12 @@ class PredictionStep(RunStep):
         source = BagSource(self.folder, self.features.name, self.features.stamps(slides))
         found: Inference = on_a_worker(InferenceTask(self.model, source, samples), engines, "Predictions")
         task, seen = self.model.task, seen_samples(samples, self.recognised | found.copies)
-        record = RunRecord(
-            **dict(account),
-            kind="predict",
-            key=self.key,
-            task=model.task,
-            classes=model.classes,
-            level=self.cohort.level,
-            features=self.features.describe(slides),
-            settings=model.settings | {"evidence": self.evidence.model_dump(mode="json")},
-            versions=versions(),
-            covariates=model.covariates,
+        settings = model.settings | {"evidence": self.evidence.model_dump(mode="json")}
+        own = {"level": self.cohort.level, "features": self.features.describe(slides), "settings": settings}
+        record = self.record(
+            "predict",
+            account,
+            **model.described() | own | {"versions": versions()},
             labelled=any(map(task.is_labelled, samples)),
             patients_known=self.cohort.patients_known,
             unseen=self.unseen,

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from wsi_pipeline.inputs.runs import kept_name, kept_places, run_at
+from wsi_pipeline.records.jobs import versions
 from wsi_pipeline.records.runs import Account, Flow, RunRecord, Scores
 from wsi_pipeline.runner.console import ProgressDisplay
 from wsi_pipeline.runner.engines.choice import Engines
@@ -45,6 +46,9 @@ class RunStep(Step[RunRecord]):
 
     def aside(self, other: RunRecord | None) -> Path:
         return self.folder.runs / kept_name(self.name, other.key if other else "earlier")
+
+    def record(self, kind: str, account: Account, **fields: Any) -> RunRecord:
+        return RunRecord(**{"versions": versions()} | dict(account) | fields, kind=kind, key=self.key)
 
 
 def account_of(

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from wsi_pipeline.records.jobs import versions
 from wsi_pipeline.records.models import Features
 from wsi_pipeline.records.runs import Account, RunRecord
 from wsi_pipeline.runner.files import write_atomic
@@ -14,16 +13,5 @@ from wsi_pipeline.steps.run_step import RunStep
 class ScreenStep(RunStep):
     def fill(self, partial: Path, rows: list[Row], task: str, features: Features, account: Account) -> RunRecord:
         write_atomic(partial / "screen.csv", write_csv(rows))
-        return RunRecord(
-            **dict(account),
-            kind="screen",
-            key=self.key,
-            task=task,
-            classes=[],
-            level="slide",
-            features=features,
-            settings={},
-            versions=versions(),
-            patients_known=True,
-            table=rows,
-        )
+        unknown = {"classes": [], "level": "slide", "settings": {}, "patients_known": True}  # Each target has its own.
+        return self.record("screen", account, task=task, features=features, table=rows, **unknown)

@@ -1,27 +1,17 @@
 """A slide's tile grid."""
 
-import io
 from pathlib import Path
 
-import numpy as np
-
-from wsi_pipeline.inputs.places import slide_place
 from wsi_pipeline.records.slides import Tiles, Tissue
-from wsi_pipeline.runner.stored import Place, Stored
+from wsi_pipeline.runner.files import write_array
+from wsi_pipeline.runner.stored import Stored
 from wsi_pipeline.stages.slides.geometry import TOLERANCE, footprint
 from wsi_pipeline.stages.tile.settings import TileSettings
-from wsi_pipeline.steps.slide_step import SlideStep
+from wsi_pipeline.steps.slide_step import OutlineStep
 
 
-class TilesStep(SlideStep[Tiles]):
-    kind = Tiles
-
-    @property
-    def place(self) -> Place:
-        return slide_place(self.folder.root / "tiles" / self.plan.tiles_key, self.slide)
-
-    def copies(self) -> list[Place]:
-        return [slide_place(path, self.slide) for path in self.folder.editions("tiles", self.plan.tiles_key)]
+class TilesStep(OutlineStep[Tiles]):
+    kind, stage = Tiles, "tiles"
 
     def fill(self, partial: Path, tissue: Stored[Tissue], settings: TileSettings) -> Tiles:
         from wsi_pipeline.stages.segment.geojson import read_regions
@@ -32,8 +22,7 @@ class TilesStep(SlideStep[Tiles]):
         side = footprint(settings.size, settings.mpp, found.slide_mpp)
         coords = tile_coordinates(read_regions(outlines, found.bounds[:2]), side, settings.min_tissue)
         outlines.unlink()
-        np.save(content := io.BytesIO(), coords)
-        (partial / ".npy").write_bytes(content.getvalue())
+        write_array(partial / ".npy", coords)
         upsampled = f"scanned at {found.slide_mpp:.3g} µm/px, so tiles are upsampled to {settings.mpp:g}"
         too_little = f"no tile is {settings.min_tissue:.0%} tissue; lower --set tile.min_tissue to keep some"
         warnings = found.warnings + [upsampled] * (found.slide_mpp > settings.mpp * (1 + TOLERANCE))

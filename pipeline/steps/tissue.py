@@ -6,25 +6,16 @@ from dataclasses import asdict
 from pathlib import Path
 
 from wsi_pipeline.inputs.identity import KnownSlide
-from wsi_pipeline.inputs.places import slide_place
 from wsi_pipeline.records.settings import Upstream
 from wsi_pipeline.records.slides import Tissue
 from wsi_pipeline.runner.engines.worker import Worker, watchdog
-from wsi_pipeline.runner.stored import Place
 from wsi_pipeline.stages.segment.region_files import region_files
 from wsi_pipeline.stages.segment.survey import survey_slide
-from wsi_pipeline.steps.slide_step import SlideStep
+from wsi_pipeline.steps.slide_step import OutlineStep
 
 
-class TissueStep(SlideStep[Tissue]):
-    kind = Tissue
-
-    @property
-    def place(self) -> Place:
-        return slide_place(self.folder.root / "tissue" / self.plan.tissue_key, self.slide)
-
-    def copies(self) -> list[Place]:
-        return [slide_place(path, self.slide) for path in self.folder.editions("tissue", self.plan.tissue_key)]
+class TissueStep(OutlineStep[Tissue]):
+    kind, stage = Tissue, "tissue"
 
     def fill(
         self,

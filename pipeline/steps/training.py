@@ -1,6 +1,5 @@
 """A training run: its folds as one saved model, their held-out predictions, and the scores."""
 
-import io
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -57,10 +56,10 @@ class TrainingStep(RunStep):
             covariates=list(cohort.covariates),
         )
         apart = cohort.patients_known and not settings.split.allow_patient_overlap
-        record = RunRecord(
-            **dict(described) | dict(account),
-            kind="train",
-            key=self.key,
+        record = self.record(
+            "train",
+            account,
+            **dict(described),
             model_key=experiment.model_key,
             patients_known=cohort.patients_known,
             unseen="patients that the model never saw"
@@ -71,7 +70,7 @@ class TrainingStep(RunStep):
             parts=parts,
             corrected=len(parts) > 1,
         )
-        self._write_signatures(partial / "model", np.load(io.BytesIO((partial / SIGNATURES).read_bytes())))
+        self._write_signatures(partial / "model", np.load(partial / SIGNATURES))
         kept = task.kept_for_new_slides(record.predictions().scored(task))
         model = ModelRecord(
             **dict(described),

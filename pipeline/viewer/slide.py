@@ -1,6 +1,5 @@
 """One slide's results, however far it has come and wherever its features came from."""
 
-import io
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -70,5 +69,5 @@ class SlideResults:
             coords, side = stored_coords(self.store), self.store.record.footprint
             return (coords, side) if coords is not None and side else None
         if self.steps and (tiles := find(self.steps.tiles)):
-            return np.load(io.BytesIO(tiles.read(".npy"))), tiles.record.footprint
+            return tiles.array(".npy"), tiles.record.footprint
         return None

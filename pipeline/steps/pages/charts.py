@@ -1,9 +1,5 @@
 """A run's charts, by the section of its report."""
 
-import io
-
-import numpy as np
-
 from wsi_pipeline.inputs.runs import EMBEDDINGS, Run, folds_by_model
 from wsi_pipeline.records.models import SIGNATURES
 from wsi_pipeline.stages.evaluate.charts import learning_charts, result_charts, score_charts
@@ -16,7 +12,7 @@ from wsi_pipeline.stages.tasks.catalogue import TASKS
 def run_charts(run: Run) -> dict[str, list[Chart]]:
     record = run.record
     if record.kind == "embed":
-        vectors = np.load(io.BytesIO(run.stored.read(EMBEDDINGS)))["embeddings"]
+        vectors = run.stored.array(EMBEDDINGS)["embeddings"]
         return {"maps": cohort_maps(vectors, record.samples, TASKS.get(record.task))}
     task, axis = run.task, f"{run.task.headline_title} (95% CI)"
     if record.kind == "screen":
@@ -49,4 +45,4 @@ def _mean_feature_maps(run: Run) -> list[Chart]:
     """Folds' own embeddings lie in different spaces, and have seen the labels. The features have not."""
     if SIGNATURES not in run.record.files or not run.record.samples:
         return []
-    return cohort_maps(np.load(io.BytesIO(run.stored.read(SIGNATURES))), run.record.samples, run.task)
+    return cohort_maps(run.stored.array(SIGNATURES), run.record.samples, run.task)

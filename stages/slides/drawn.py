@@ -1,38 +1,27 @@
 """A small synthetic cohort: drawn stroma, and on every other slide a patch crowded with large nuclei."""
 
-import json
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 import shapely
 import tifffile
 
-from wsi_pipeline.runner.files import unfinished, write_atomic
-from wsi_pipeline.stages.tables import write_csv
-
 WIDTH, HEIGHT, MPP, GLASS = 3072, 2048, 0.5, 244
 HAEMATOXYLIN, EOSIN = (0.65, 0.70, 0.29), (0.07, 0.99, 0.11)  # optical density in red, green and blue
 
 
-def draw_cohort(folder: Path, slides: int) -> None:
-    """Write slides/, lesions/ and labels.csv. What is there already stays."""
-    rows: list[dict[str, str | int | float | None]] = []
-    for index in range(slides):
-        rng, name = np.random.default_rng(index), f"demo-{index:02}"
-        centre = rng.uniform(0.35, 0.65, 2) * (WIDTH, HEIGHT)
-        lesion = shapely.Point(centre).buffer(rng.uniform(380, 560)) if index % 2 else None
-        if not (path := folder / "slides" / f"{name}.svs").exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_slide(unfinished(path), _draw(rng, lesion))
-            unfinished(path).rename(path)
-        if lesion:
-            feature = {"type": "Feature", "properties": {}, "geometry": shapely.geometry.mapping(lesion)}
-            write_atomic(folder / "lesions" / f"{name}.geojson", json.dumps(feature))
-        months = round(float(np.random.default_rng([index, 1]).weibull(3) * (15 if lesion else 55)), 1)
-        outcome = {"label": "lesion" if lesion else "normal", "months": min(months, 60), "event": int(months < 60)}
-        rows.append({"slide_id": name, "case_id": f"patient-{index:02}", **outcome})
-    write_atomic(folder / "labels.csv", write_csv(rows))
+def drawn_case(number: int) -> tuple[shapely.Polygon | None, dict[str, Any], Callable[[], np.ndarray]]:
+    """Return a slide's lesion if it has one, its row of labels, and a function that draws it."""
+    rng = np.random.default_rng(number)
+    centre = rng.uniform(0.35, 0.65, 2) * (WIDTH, HEIGHT)
+    lesion = shapely.Point(centre).buffer(rng.uniform(380, 560)) if number % 2 else None
+    months = round(float(np.random.default_rng([number, 1]).weibull(3) * (15 if lesion else 55)), 1)
+    outcome = {"label": "lesion" if lesion else "normal", "months": min(months, 60), "event": int(months < 60)}
+    row = {"slide_id": f"demo-{number:02}", "case_id": f"patient-{number:02}", **outcome}
+    return lesion, row, lambda: _draw(rng, lesion)
 
 
 def write_slide(path: Path, pixels: np.ndarray) -> None:

@@ -1,0 +1,24 @@
+"""Trying out this machine's slide readers on a file of one known colour."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from wsi_pipeline.stages.errors import PipelineError
+from wsi_pipeline.stages.slides.direct import open_plane
+from wsi_pipeline.stages.slides.drawn import write_slide
+from wsi_pipeline.stages.slides.openslide_reader import OpenSlideReader
+from wsi_pipeline.stages.slides.tiff_reader import TiffReader
+
+COLOUR = (200, 120, 170)
+
+
+def try_readers() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        write_slide(path := Path(folder, "probe.svs"), np.full((512, 512, 3), COLOUR, np.uint8))
+        for reader in (OpenSlideReader, TiffReader):
+            with reader(path) as slide, open_plane(slide, 0, 2) as plane:
+                pixels = [slide.read(0, 0, 0, 64, 64), plane.read(0, 0, 64, 64)]
+            if plane.method != "direct" or not np.allclose(pixels, COLOUR, atol=4):
+                raise PipelineError(f"{slide.reader} gives wrong pixels. Install wsi-pipeline in a new environment.")
