@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import resource
 import subprocess
 import time
 from pathlib import Path
@@ -27,6 +28,14 @@ def cli(*arguments, status=0, prefix=PIPELINE, **options):
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def full_disk(largest_file):
+    """Return `cli`'s options for a process whose writes fail. Python would leave its bytecode files cut short."""
+    return {
+        "preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file)),
+        "env": os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},
+    }
 
 
 def start(*arguments, **options):

@@ -1,6 +1,5 @@
 import json
 import os
-import resource
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -11,7 +10,7 @@ import pytest
 import shapely
 import zarr
 from fixtures import tissue_pixels, write_small_cohort, write_svs
-from support import cli, corrupt, states, stores
+from support import cli, corrupt, full_disk, states, stores
 
 import wsi_pipeline
 from wsi_pipeline.inputs.identity import fingerprint
@@ -181,12 +180,9 @@ def test_a_thin_biopsy_gives_tiles_and_ink_alone_gives_none():
 
 
 def test_a_full_disk_stops_the_job_and_leaves_the_cache_sound(finished, tiny):
-    def fill_up():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
-
     command = ["extract", finished / "slides", "--tile-size", 256, *tiny]
     cli("tile", *command[1:4])
-    assert "is full" in cli(*command, status=1, preexec_fn=fill_up).stderr
+    assert "is full" in cli(*command, status=1, **full_disk(20_000)).stderr
     assert {slide["status"] for slide in states().values()} == {"partial"}
     cli(*command)
     assert stores("wsi-out") == stores(finished / "wsi-out")

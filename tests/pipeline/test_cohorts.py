@@ -1,14 +1,13 @@
 """A run rests on the very slides that it names, whatever happens to those names later."""
 
 import os
-import resource
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from fixtures import tissue_pixels, write_svs
-from support import cli, rot, rows, stores, write_bag, write_bags
+from support import cli, full_disk, rot, rows, stores, write_bag, write_bags
 
 import wsi_pipeline
 from wsi_pipeline.commands import import_features
@@ -136,8 +135,5 @@ def test_a_new_account_of_the_cohort_changes_the_report_and_not_the_run(trained)
 
 @pytest.mark.parametrize("tool", ["clam", "trident", "stamp"])
 def test_a_failed_export_says_so_and_leaves_no_half_file(finished, tool):
-    def fill_up():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
-
-    done = cli("export", "theirs", "--format", tool, "--out", finished / "wsi-out", status=1, preexec_fn=fill_up)
+    done = cli("export", "theirs", "--format", tool, "--out", finished / "wsi-out", status=1, **full_disk(2000))
     assert "Cannot write" in done.stderr and [path.suffix for path in files("theirs")] == [".json"]
