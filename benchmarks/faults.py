@@ -3,10 +3,12 @@
     python benchmarks/faults.py FOLDER --kills 100
 
 A moment is a count of changes to the output folder, so kills fall where writing happens and not during imports.
+The count starts at each stage in turn, so that the short stages are struck too.
 Whenever the job finishes, its folder must equal the unbroken run's, file for file. Then it starts afresh.
 """
 
 import argparse
+import itertools
 import os
 import random
 import shutil
@@ -23,6 +25,7 @@ from measuring import PIPELINE
 
 BLOWS = ("SIGKILL to all", "SIGKILL to all", "SIGKILL to the parent", "SIGKILL to the worker", "SIGTERM to all")
 STAGES = {"tissue": "segment", "tiles": "tile", "features": "extract", "checkpoints": "train", "runs": "publish"}
+MOST_CHANGES = {"segment": 6, "tile": 4, "extract": 60, "train": 15, "publish": 3}
 LONGEST_RUN_SECONDS = 600
 
 
@@ -47,15 +50,16 @@ def listing(out: Path) -> dict[str, set[tuple[str, int]]]:
     return found
 
 
-def run_and_kill(command: list[str], out: Path, rng: random.Random, most_changes: int) -> str | None:
-    """Return the stage in which the blow fell, or None if the job finished first."""
-    changes, blow, before, stage = rng.randint(1, most_changes), rng.choice(BLOWS), listing(out), ""
+def run_and_kill(command: list[str], out: Path, rng: random.Random, start: str = "segment") -> str | None:
+    """Return the stage in which the blow fell, `start` or a later one, or None if the job finished first."""
+    changes, blow, before, stage = rng.randint(1, MOST_CHANGES[start]), rng.choice(BLOWS), listing(out), ""
+    counted = list(before)[list(before).index(start) :]
     job = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, start_new_session=True, text=True)
     deadline = time.monotonic() + LONGEST_RUN_SECONDS
     while changes and job.poll() is None and time.monotonic() < deadline:
         time.sleep(0.01)
         now = listing(out)
-        if changed := [name for name in now if now[name] != before[name]]:
+        if changed := [name for name in counted if now[name] != before[name]]:
             changes, stage, before = changes - 1, changed[-1], now
     struck = job.poll() is None
     with suppress(psutil.NoSuchProcess, ProcessLookupError):
@@ -74,7 +78,7 @@ def run_and_kill(command: list[str], out: Path, rng: random.Random, most_changes
     return None if job.returncode == 0 else stage
 
 
-def fault_run(folder: Path, kills: int, seed: int, most_changes: int = 25) -> Counter[str]:
+def fault_run(folder: Path, kills: int, seed: int) -> Counter[str]:
     """Return the kills by stage, and the number of finished jobs that were compared."""
     write_small_cohort(folder, 8, 640, 512)
     write_svs(folder / "slides" / "s00.svs", tissue_pixels(3072, 2560))  # Several chunks, so it resumes inside.
@@ -84,10 +88,10 @@ def fault_run(folder: Path, kills: int, seed: int, most_changes: int = 25) -> Co
 
     shutil.rmtree(out, ignore_errors=True)
     subprocess.run(command, check=True, capture_output=True)
-    unbroken = contents(out)
+    unbroken, starts = contents(out), itertools.cycle(MOST_CHANGES)
     while kills:
         shutil.rmtree(out)
-        while kills and (stage := run_and_kill(command, out, rng, most_changes)):
+        while kills and (stage := run_and_kill(command, out, rng, next(starts))):
             tally[stage], kills = tally[stage] + 1, kills - 1
         if not kills:
             subprocess.run(command, check=True, capture_output=True)

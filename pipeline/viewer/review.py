@@ -66,9 +66,7 @@ class Review:
             if not (pieces := change(list(self.regions(slide).geoms))):
                 self._file(slide).unlink(missing_ok=True)
                 return
-            document = tissue_geojson(shapely.MultiPolygon(pieces), slide.scan.bounds[:2])
-            for feature in document["features"]:
-                feature["properties"]["classification"] = IGNORED
+            document = tissue_geojson(shapely.MultiPolygon(pieces), slide.scan.bounds[:2], IGNORED)
             write_atomic(self._file(slide), json.dumps(document))
 
     def _file(self, slide: SlideResults) -> Path:

@@ -18,16 +18,19 @@ from wsi_pipeline.stages.segment.regions import Region, class_names, enclosed, m
 
 FORMAT_VERSION = 1
 REMEDY = "export the annotations from QuPath as GeoJSON"
+TISSUE = {"name": "Tissue", "color": [0, 160, 60]}
 
 
-def tissue_geojson(outlines: MultiPolygon, origin: tuple[float, float] = (0, 0)) -> dict[str, Any]:
+def tissue_geojson(
+    outlines: MultiPolygon, origin: tuple[float, float] = (0, 0), qupath_class: dict[str, Any] = TISSUE
+) -> dict[str, Any]:
     """Describe each piece of tissue as one QuPath annotation."""
     shifted = shapely.transform(outlines, lambda points: points - origin)
     features = [
         {
             "type": "Feature",
             "geometry": json.loads(shapely.to_geojson(piece)),
-            "properties": {"objectType": "annotation", "classification": {"name": "Tissue", "color": [0, 160, 60]}},
+            "properties": {"objectType": "annotation", "classification": qupath_class},
         }
         for piece in shifted.geoms
     ]

@@ -155,7 +155,7 @@ def test_the_kernel_gets_unpadded_segments_and_carries_the_state(mock_fla, asser
     monkeypatch.setattr(deltamil, "SEGMENT", 67)
     got = memory(tiles)
     assert lengths[2:] == [67, 67, 1]
-    assert_same(got, expected, [tiles, *memory.parameters()], 2e-2)
+    assert_same(got, expected, [tiles, *memory.parameters()], 4e-2)  # the kernel rounds to bfloat16
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

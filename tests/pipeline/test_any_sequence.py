@@ -165,7 +165,7 @@ class User(RuleBasedStateMachine):
     def kill_a_run(self, seed):
         words = [f"--set={name}={value}" for name, value in (self.flags() | {"out": self.out}).items()]
         try:
-            stage = run_and_kill([*PIPELINE, "run", self.home / "slides", *words], self.out, random.Random(seed), 5)
+            stage = run_and_kill([*PIPELINE, "run", self.home / "slides", *words], self.out, random.Random(seed))
             tally[f"killed in {stage}" if stage else "finished before its kill"] += 1
         except AssertionError as error:
             assert self.harms and "damaged" in str(error), error
