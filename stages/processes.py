@@ -32,6 +32,9 @@ class Child:
             self._process = subprocess.Popen(command, pass_fds=passed, stdin=subprocess.DEVNULL)
         self._link = Connection(ours.detach())
 
+    def fileno(self) -> int:
+        return self._link.fileno()
+
     def send(self, message: Any) -> None:
         try:
             self._link.send(message)

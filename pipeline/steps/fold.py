@@ -15,7 +15,7 @@ from wsi_pipeline.inputs.runs import run_places
 from wsi_pipeline.records.base import digest
 from wsi_pipeline.records.models import SIGNATURES, Fold, Learning
 from wsi_pipeline.runner.checkpoints import read_checkpoint, write_checkpoint
-from wsi_pipeline.runner.engines.worker import Worker, use_threads
+from wsi_pipeline.runner.engines.worker import TILES_WORTH_THREADS, Worker, use_threads
 from wsi_pipeline.runner.files import write_array, write_atomic
 from wsi_pipeline.runner.step import Step, ensure, find_anywhere
 from wsi_pipeline.runner.stored import Damaged, Place, Stored
@@ -28,6 +28,7 @@ from wsi_pipeline.stages.gpu_errors import is_out_of_memory
 if TYPE_CHECKING:
     from wsi_pipeline.stages.aggregate.training import FoldTrainer
 
+BAGS_WORTH_A_PROCESS = 200  # A fold on fewer small bags ends about as soon as another process has imported torch.
 NEVER_FITTED = "A low score does not rule out a signal in a few tiles: compare other aggregators, or raise --epochs."
 
 
@@ -50,6 +51,13 @@ class FoldStep(Step[Fold]):
     @property
     def label(self) -> str:
         return f"{self.experiment.name} fold {self.experiment.splits[self.fold].name}"
+
+    @property
+    def one_core(self) -> bool:
+        """Tell whether it keeps one core busy for a while, and no more than one."""
+        experiment = self.experiment
+        long = len(experiment.splits[self.fold].train) >= BAGS_WORTH_A_PROCESS
+        return long and experiment.typical_tiles < TILES_WORTH_THREADS and not experiment.settings.network.is_linear
 
     @property
     def weights(self) -> str:

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -12,8 +13,9 @@ from support import cli, start, states, stores, wait_for
 from workers import dask_cluster
 
 import wsi_pipeline
-from wsi_pipeline.runner.engines import hardware
+from wsi_pipeline.runner.engines import hardware, process
 from wsi_pipeline.runner.engines.worker import Worker
+from wsi_pipeline.stages.processes import Child
 
 pytestmark = [
     pytest.mark.usefixtures("here"),
@@ -137,6 +139,25 @@ def test_local_workers_give_the_single_process_result(finished, training_flags):
     assert stores("wsi-out") == stores(finished / "wsi-out")
     predictions = "wsi-out/runs/deltamil/predictions.csv"
     assert Path(predictions).read_text() == (finished / predictions).read_text()
+
+
+def test_small_folds_take_a_core_each_and_outlive_a_worker(project, monkeypatch, uncharted):
+    started = []
+
+    def start_child(module):
+        started.append(child := Child(module))
+        if len(started) == 2:
+            child.kill()
+        return child
+
+    monkeypatch.setattr("wsi_pipeline.steps.fold.BAGS_WORTH_A_PROCESS", 1)
+    monkeypatch.setattr(process, "usable_cores", lambda: 2)
+    monkeypatch.setattr(process, "Child", start_child)
+    predictions = Path("wsi-out/runs/deltamil/predictions.csv")
+    expected = predictions.read_text()
+    shutil.rmtree(predictions.parent)
+    wsi_pipeline.train(labels="labels.csv", target="label", folds=3, epochs=8, device="cpu")
+    assert len(started) == 3 and predictions.read_text() == expected
 
 
 def test_sigterm_ends_a_local_cluster(long):

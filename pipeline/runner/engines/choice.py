@@ -42,7 +42,9 @@ class Engines:
             else:
                 workers = jobs.workers or (visible_gpus() if jobs.device in ("auto", "cuda") else 1)
             if workers is not None and workers <= 1:
-                self._engine = ProcessEngine(jobs.device)
+                self._engine = ProcessEngine(
+                    jobs.device, spreads=not jobs.workers and (not workers or jobs.device == "cpu")
+                )
             else:
                 from wsi_pipeline.runner.engines.cluster import ClusterEngine
 
