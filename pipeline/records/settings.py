@@ -23,7 +23,9 @@ class JobSettings(StageSettings):
     device: str = Field(
         "auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$", description="Where models run: auto, cpu, mps, cuda or cuda:N."
     )
-    workers: int | None = Field(None, ge=1, description="Local workers. By default there is one for each GPU.")
+    workers: int | None = Field(
+        None, ge=1, description="Local workers. By default, one for each GPU. With no GPU, folds may share the cores."
+    )
     scheduler: str | None = Field(None, description="The address of a dask cluster to run on.")
     shard: str | None = Field(None, description="I/N takes every Nth slide, starting from the Ith, counted from 0.")
     stall_seconds: float = Field(
