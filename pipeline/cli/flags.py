@@ -97,7 +97,7 @@ GROUPS: dict[str, list[Flag]] = {
         ("subgroups", str, "COLUMN", "Also give scores for each value of this column."),
     ],
     "Jobs": [
-        ("workers", int, "N", "Local workers. Default: one for each visible GPU."),
+        ("workers", int, "N", "Local workers. Default: one for each GPU. With no GPU, folds may share the cores."),
         ("scheduler", str, "ADDRESS", "Run on this dask cluster."),
         ("shard", str, "I/N", "Take every Nth slide, from the Ith (counted from 0)."),
     ],
