@@ -107,6 +107,23 @@ def test_a_slide_leads_to_its_top_tiles_their_like_and_back(page, server):
     expect(page.locator("aside h1")).to_have_text("offset")
 
 
+@pytest.mark.parametrize("moved", [{"at": "300,300,900"}, {"slide": "s02"}])
+def test_a_view_that_comes_to_rest_is_not_written_into_the_next_address(page, server, moved):
+    state = {"run": "deltamil", "slide": "s01"}
+    visit(page, server, **state)
+    expect(page.locator(".legend")).to_contain_text("Evidence for")
+    page.wait_for_url(re.compile("at="))
+    # After Back or Next, the address changes a moment before the page is told. Here it is never told.
+    wanted = f"#{urlencode(state | moved)}"
+    page.evaluate("hash => history.pushState(null, '', hash)", wanted)
+    power = page.inner_text(".power")
+    page.keyboard.press("+")
+    expect(page.locator(".power")).not_to_have_text(power)
+    page.mouse.click(500, 340)
+    page.wait_for_timeout(1500)
+    assert page.url.endswith(wanted)
+
+
 @pytest.mark.parametrize("slide", TISSUE)
 def test_overlays_sit_on_their_tiles(page, server, slide):
     x, y, side = TISSUE[slide]

@@ -15,6 +15,7 @@ export class Scene {
   maps = null;
   regionTools = null;
   #at;
+  #hash;
 
   static async open(element, id, layers, signal) {
     const stage = new Stage(element.appendChild(el("div.stage")), id, layers);
@@ -47,6 +48,7 @@ export class Scene {
     const { stage, layers, maps, chosen } = this;
     const { map, tissue, grid, opacity } = chosenLayers(layers);
     const heat = layers.tiles && { evidence: maps?.evidence?.heat, attention: maps?.attentionHeat }[map];
+    this.#hash = location.hash;
     const at = address().at ?? `of ${chosen}`;
     if (at !== this.#at) {
       const given = at.split(",").map(Number);
@@ -74,15 +76,18 @@ export class Scene {
   #follow(signal) {
     const { stage, layers } = this;
     let [resting, clicking] = [];
+    // After Back or Next, the address changes before the page is told. The old view must not be written into it.
+    const noteSoon = (more) =>
+      setTimeout(() => signal.aborted || location.hash !== this.#hash || this.#noteView(more), RESTED_MILLISECONDS);
     stage.on("viewport-change", () => {
       clearTimeout(resting);
-      resting = setTimeout(() => signal.aborted || this.#noteView(), RESTED_MILLISECONDS);
+      resting = noteSoon();
     });
     stage.on("canvas-click", ({ quick, position }) => {
       if (!quick || this.regionTools?.drawing || !layers.tiles) return;
       const tile = layers.tiles.at(stage.onSlide(position)) ?? null;
       clearTimeout(clicking);
-      clicking = setTimeout(() => signal.aborted || this.#noteView({ tile }), RESTED_MILLISECONDS);
+      clicking = noteSoon({ tile });
     });
     stage.on("canvas-double-click", () => clearTimeout(clicking));
     const damaged = notice(
