@@ -15,6 +15,7 @@ RUN pip install --no-cache-dir --constraint /src/constraints.txt ${TORCH_INDEX:+
     torch torchvision
 
 COPY pyproject.toml README.md /src/
+COPY src /src/src
 COPY pipeline /src/pipeline
 COPY stages /src/stages
 COPY workflows /src/workflows

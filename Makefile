@@ -1,7 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-TREE := build/tree
 
 .PHONY: install demo test lint
 
@@ -16,13 +15,10 @@ demo: install
 	$(BIN)/wsi-pipeline demo
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup --durations 20
 
-# mypy and import-linter want one folder a package, so they get a copy laid out as the wheel is.
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	rm -rf $(TREE) && mkdir -p $(TREE)
-	cp -R pipeline $(TREE)/wsi_pipeline && cp -R stages workflows $(TREE)/wsi_pipeline/
-	MYPYPATH=$(TREE) $(BIN)/mypy -p wsi_pipeline
-	PYTHONPATH=$(TREE) $(BIN)/lint-imports --no-cache
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache

@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from wsi_pipeline.inputs.attending import Attender
-from wsi_pipeline.inputs.runs import Run, open_run
+from wsi_pipeline.models.runs import Run, open_run
+from wsi_pipeline.reports.maps.attending import Attender
+from wsi_pipeline.reports.maps.evidence import EvidenceStep
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.step import ensure
 from wsi_pipeline.stages.aggregate.bags import Bag, join_slides
-from wsi_pipeline.steps.evidence import EvidenceStep
 
 DROPPED, DRAWS = 0.1, 3
 

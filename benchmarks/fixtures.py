@@ -51,8 +51,8 @@ def write_random_uni(path: Path) -> Path:
     """Write seeded random weights in the layout of UNI's file. They cost what the real ones do, and mean nothing."""
     import torch
 
-    from wsi_pipeline.stages.extract.backbones import random_backbone
-    from wsi_pipeline.stages.extract.catalogue import ENCODERS
+    from wsi_pipeline.stages.extract.encoders.backbones import random_backbone
+    from wsi_pipeline.stages.extract.encoders.catalogue import ENCODERS
 
     torch.save(random_backbone(ENCODERS["uni"]).network.state_dict(), path)
     return path

@@ -37,10 +37,10 @@ def tile_features(cache: Path) -> Pool:
     if not cache.exists():
         import torch
 
-        from wsi_pipeline.stages.extract.backbones import load_backbone
-        from wsi_pipeline.stages.extract.catalogue import find_encoder
         from wsi_pipeline.stages.extract.encoder import Encoder, resize_tiles
-        from wsi_pipeline.stages.extract.weights import locate_weights
+        from wsi_pipeline.stages.extract.encoders.backbones import load_backbone
+        from wsi_pipeline.stages.extract.encoders.catalogue import find_encoder
+        from wsi_pipeline.stages.extract.encoders.weights import locate_weights
 
         weights, features = locate_weights(find_encoder("resnet50"), None, True), {}
         encoder = Encoder(partial(load_backbone, weights), "cpu")

@@ -20,17 +20,17 @@ from measuring import data_folder
 from scipy import stats
 
 import wsi_pipeline
-from wsi_pipeline.inputs.experiment import load_cohort
-from wsi_pipeline.records.config import load_settings
+from wsi_pipeline.models.training.experiment import load_cohort
+from wsi_pipeline.settings.config import load_settings
 from wsi_pipeline.stages.aggregate.bags import Bag, Bags
-from wsi_pipeline.stages.aggregate.linear_fit import fit_linear
-from wsi_pipeline.stages.aggregate.training import FoldTrainer
+from wsi_pipeline.stages.aggregate.training.linear_fit import fit_linear
+from wsi_pipeline.stages.aggregate.training.loop import FoldTrainer
 from wsi_pipeline.stages.cohort.covariates import one_each
-from wsi_pipeline.stages.cohort.splits import make_splits
+from wsi_pipeline.stages.cohort.splits.folds import make_splits
 from wsi_pipeline.stages.evaluate.effects import effect_rows
-from wsi_pipeline.stages.evaluate.intervals import Z, above_chance, inflation_of, paired_difference, summarise
 from wsi_pipeline.stages.evaluate.parts import CrossValidated, fold_outputs
 from wsi_pipeline.stages.evaluate.predictions import Predictions
+from wsi_pipeline.stages.evaluate.scores.intervals import Z, above_chance, inflation_of, paired_difference, summarise
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 from wsi_pipeline.stages.tasks.survival.risks import high_risk, log_rank
 

@@ -12,11 +12,11 @@ import openslide
 import torch
 from PIL import Image
 
-from wsi_pipeline.stages.extract.catalogue import Preprocessing
 from wsi_pipeline.stages.extract.encoder import resize_tiles
+from wsi_pipeline.stages.extract.encoders.catalogue import Preprocessing
+from wsi_pipeline.stages.slides.formats.opening import open_slide
 from wsi_pipeline.stages.slides.geometry import footprint
-from wsi_pipeline.stages.slides.opening import open_slide
-from wsi_pipeline.stages.slides.tiles import open_tile_plane, read_tile
+from wsi_pipeline.stages.slides.reading.tiles import open_tile_plane, read_tile
 
 
 def central_tiles(path: Path, side: int) -> tuple[list[tuple[int, int]], int]:

@@ -12,8 +12,8 @@ import numpy as np
 from loopback import web_server
 
 import wsi_pipeline
-from wsi_pipeline.stages.slides.location import Location, locate
-from wsi_pipeline.stages.slides.readers import ReaderPool
+from wsi_pipeline.stages.slides.reading.readers import ReaderPool
+from wsi_pipeline.stages.slides.remote.location import Location, locate
 
 TILES, BATCH = 160, 8
 

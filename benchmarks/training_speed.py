@@ -48,7 +48,7 @@ def time_steps() -> Seconds:
     from wsi_pipeline.stages.aggregate.grid import square_cells
     from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
     from wsi_pipeline.stages.aggregate.settings import TrainSettings
-    from wsi_pipeline.stages.aggregate.training import FoldTrainer
+    from wsi_pipeline.stages.aggregate.training.loop import FoldTrainer
     from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
 
     first_layout = "task" not in inspect.signature(FoldTrainer).parameters  # before tasks had packages of their own

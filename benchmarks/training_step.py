@@ -22,14 +22,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from wsi_pipeline.runner.engines.worker import _keep_freed_memory
+from wsi_pipeline.runner.workers.worker import _keep_freed_memory
+from wsi_pipeline.stages.aggregate.contract import Network
+from wsi_pipeline.stages.aggregate.layers.neighbours import square_side
+from wsi_pipeline.stages.aggregate.layers.pooling import AttentionPool, stem
 from wsi_pipeline.stages.aggregate.networks import deltamil, querent
-from wsi_pipeline.stages.aggregate.networks.contract import Network
-from wsi_pipeline.stages.aggregate.networks.grid import square_side
-from wsi_pipeline.stages.aggregate.networks.layers import AttentionPool, stem
 from wsi_pipeline.stages.aggregate.networks.registry import build_network
 from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS, NetworkSettings
-from wsi_pipeline.stages.aggregate.steps import has_bfloat16
+from wsi_pipeline.stages.aggregate.training.gradients import has_bfloat16
 
 FEATURES, CLASSES, HEAD_DIM = 1024, 2, 64
 YARDSTICKS = {"deltamil": f"full-{deltamil.WIDTH}", "querent": f"full-{querent.WIDTH}"}

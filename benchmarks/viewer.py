@@ -26,9 +26,9 @@ from openslide.deepzoom import DeepZoomGenerator
 from playwright.sync_api import Page, sync_playwright
 
 import wsi_pipeline
-from wsi_pipeline.inputs.roster import changing_roster
+from wsi_pipeline.features.roster import changing_roster
 from wsi_pipeline.runner.folder import OutputFolder
-from wsi_pipeline.stages.slides.deepzoom import TILE
+from wsi_pipeline.stages.slides.reading.deepzoom import TILE
 from wsi_pipeline.viewer.pictures import QUALITY
 
 SLIDES, GRID = 10_000, (400, 250)

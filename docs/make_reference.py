@@ -9,7 +9,7 @@ import typer
 from pydantic.fields import FieldInfo
 
 from wsi_pipeline.cli.commands import app
-from wsi_pipeline.records.config import FIELDS, recipes
+from wsi_pipeline.settings.config import FIELDS, recipes
 
 PAGE = Path(__file__).with_name("reference.md")
 OPENING = """# Reference

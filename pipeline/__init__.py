@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from wsi_pipeline.commands.run import extract, run, segment, tile
     from wsi_pipeline.commands.status import status
     from wsi_pipeline.commands.train import train
-    from wsi_pipeline.stages.errors import PipelineError, UsageError
+    from wsi_pipeline.stages.common.errors import PipelineError, UsageError
     from wsi_pipeline.viewer.server import view
 
 __all__ = [
@@ -55,7 +55,7 @@ __all__ = [
 # Any other name lives in the command's module of that name.
 _HOMES = {
     **dict.fromkeys(("segment", "tile", "extract"), "commands.run"),
-    **dict.fromkeys(("PipelineError", "UsageError"), "stages.errors"),
+    **dict.fromkeys(("PipelineError", "UsageError"), "stages.common.errors"),
     "report": "commands.explain",
     "Result": "commands.result",
     "view": "viewer.server",

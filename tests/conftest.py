@@ -7,9 +7,9 @@ from filelock import FileLock
 from fixtures import tiny_encoder_flags, write_small_cohort
 from support import InlineEngine, cli
 
-from wsi_pipeline.runner.engines.choice import Engines
-from wsi_pipeline.stages.extract.catalogue import find_encoder
-from wsi_pipeline.stages.extract.weights import locate_weights
+from wsi_pipeline.runner.workers.choice import Engines
+from wsi_pipeline.stages.extract.encoders.catalogue import find_encoder
+from wsi_pipeline.stages.extract.encoders.weights import locate_weights
 
 
 @pytest.fixture(scope="session")
@@ -89,4 +89,4 @@ def here(tmp_path, monkeypatch):
 def uncharted(monkeypatch):
     """Leave the charts out of this process's reports. They take longer than a small training."""
     sections = ("estimates", "charts", "learning", "maps")
-    monkeypatch.setattr("wsi_pipeline.steps.pages.report.run_charts", lambda run: {name: [] for name in sections})
+    monkeypatch.setattr("wsi_pipeline.reports.pages.report.run_charts", lambda run: {name: [] for name in sections})

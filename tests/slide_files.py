@@ -11,7 +11,7 @@ from pydicom import encaps, uid
 from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.pixels import convert_color_space
 
-from wsi_pipeline.stages.slides.codecs import shrink
+from wsi_pipeline.stages.slides.formats.codecs import shrink
 
 LOSSLESS = {"tile": (256, 256), "compression": "zlib", "compressionargs": {"level": 1}, "photometric": "rgb"}
 

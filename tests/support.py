@@ -14,7 +14,7 @@ import tifffile
 import zarr
 from measuring import PIPELINE
 
-from wsi_pipeline.runner.engines.worker import Worker, run_task
+from wsi_pipeline.runner.workers.worker import Worker, run_task
 
 
 class InlineEngine:

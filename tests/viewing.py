@@ -9,7 +9,7 @@ import numpy as np
 import tifffile
 from fixtures import tissue_pixels
 
-from wsi_pipeline.records.config import load_settings
+from wsi_pipeline.settings.config import load_settings
 from wsi_pipeline.viewer.server import serving
 
 HOSTILE = "<img src=x onerror=alert(1)> 50% #1?&"

@@ -8,7 +8,7 @@ from types import FrameType
 
 from wsi_pipeline.cli.commands import app
 from wsi_pipeline.runner.console import say
-from wsi_pipeline.stages.errors import PipelineError, UsageError
+from wsi_pipeline.stages.common.errors import PipelineError, UsageError
 
 
 class Stopped(BaseException):

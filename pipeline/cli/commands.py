@@ -13,9 +13,9 @@ from typer import Argument, Option
 import wsi_pipeline
 from wsi_pipeline.cli import listings
 from wsi_pipeline.cli.flags import with_flags
-from wsi_pipeline.records.config import load_settings
 from wsi_pipeline.runner.console import table
 from wsi_pipeline.runner.folder import OutputFolder
+from wsi_pipeline.settings.config import load_settings
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 

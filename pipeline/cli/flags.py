@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from wsi_pipeline.stages.errors import UsageError
+from wsi_pipeline.stages.common.errors import UsageError
 
 Flag = tuple[str, Any, str, str]
 """Its name, type, placeholder and help."""

@@ -6,17 +6,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import get_args
 
-from wsi_pipeline.records.config import FIELDS, flatten, recipes
-from wsi_pipeline.records.jobs import Pace
-from wsi_pipeline.records.settings import Settings
-from wsi_pipeline.records.slides import Progress
+from wsi_pipeline.features.records import Progress
+from wsi_pipeline.features.steps.slide_state import SlideState, Status
 from wsi_pipeline.runner.console import duration, printable, size, table
 from wsi_pipeline.runner.files import read_record
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.job import running_jobs
-from wsi_pipeline.stages.extract.catalogue import ENCODERS
-from wsi_pipeline.stages.user_code import registered
-from wsi_pipeline.steps.slide_state import SlideState, Status
+from wsi_pipeline.runner.job_records import Pace
+from wsi_pipeline.settings.config import FIELDS, flatten, recipes
+from wsi_pipeline.settings.sections import Settings
+from wsi_pipeline.stages.common.user_code import registered
+from wsi_pipeline.stages.extract.encoders.catalogue import ENCODERS
 
 MOST_LISTED = 20
 

@@ -7,21 +7,21 @@ from pathlib import Path
 from typing import Unpack
 
 from wsi_pipeline.commands.keywords import Cleaning, spelled_out
-from wsi_pipeline.inputs.places import EARLIER, slide_place, store_at
-from wsi_pipeline.inputs.roster import read_roster
-from wsi_pipeline.inputs.runs import open_run, run_places
-from wsi_pipeline.inputs.set_choice import choose_set
-from wsi_pipeline.records.base import Sealed
-from wsi_pipeline.records.config import Config, Overrides, build_settings, given_values, read_configs
-from wsi_pipeline.records.runs import RunRecord
-from wsi_pipeline.records.settings import Settings
-from wsi_pipeline.records.slides import Store, Tiles, Tissue
+from wsi_pipeline.features.places import EARLIER, slide_place, store_at
+from wsi_pipeline.features.records import Store, Tiles, Tissue
+from wsi_pipeline.features.roster import read_roster
+from wsi_pipeline.features.set_choice import choose_set
+from wsi_pipeline.models.derived import RECORDS
+from wsi_pipeline.models.run_records import RunRecord
+from wsi_pipeline.models.runs import open_run, run_places
 from wsi_pipeline.runner.console import say, size, table
 from wsi_pipeline.runner.files import read_record
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.job import running_jobs
-from wsi_pipeline.stages.errors import UsageError
-from wsi_pipeline.steps.derived import RECORDS
+from wsi_pipeline.runner.records import Sealed
+from wsi_pipeline.settings.config import Config, Overrides, build_settings, given_values, read_configs
+from wsi_pipeline.settings.sections import Settings
+from wsi_pipeline.stages.common.errors import UsageError
 
 KEY = "[0-9a-f]" * 12 + "*"
 IN_A_STORE = r"(zarr\.json|progress\.json|(features|coords)/(zarr\.json|c\.\d+\.0))|.*\.partial"

@@ -7,19 +7,19 @@ from wsi_pipeline.commands.keywords import Comparing, spelled_out
 from wsi_pipeline.commands.result import Result, announce
 from wsi_pipeline.commands.slidework import refuse_shard
 from wsi_pipeline.commands.training import raise_failures, stored_features, train_all
-from wsi_pipeline.inputs.experiment import plan_experiments
-from wsi_pipeline.inputs.runs import Run
-from wsi_pipeline.records.base import digest
-from wsi_pipeline.records.config import Config, Overrides, changed, flatten, load_settings
-from wsi_pipeline.records.settings import Settings
+from wsi_pipeline.models.runs import Run
+from wsi_pipeline.models.training.comparison import ComparisonStep
+from wsi_pipeline.models.training.experiment import plan_experiments
+from wsi_pipeline.reports.report import ensure_report
 from wsi_pipeline.runner.folder import OutputFolder, checked_name
 from wsi_pipeline.runner.job import open_job
+from wsi_pipeline.runner.records import digest
 from wsi_pipeline.runner.step import ensure
+from wsi_pipeline.settings.config import Config, Overrides, changed, flatten, load_settings
+from wsi_pipeline.settings.sections import Settings
 from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS
-from wsi_pipeline.stages.errors import UsageError
-from wsi_pipeline.stages.user_code import folder_safe
-from wsi_pipeline.steps.comparison import ComparisonStep
-from wsi_pipeline.steps.report import ensure_report
+from wsi_pipeline.stages.common.errors import UsageError
+from wsi_pipeline.stages.common.user_code import folder_safe
 
 
 @spelled_out

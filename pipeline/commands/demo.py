@@ -9,12 +9,12 @@ from wsi_pipeline.commands.explain import explain
 from wsi_pipeline.commands.keywords import Encoder, spelled_out
 from wsi_pipeline.commands.result import Result
 from wsi_pipeline.commands.run import run
-from wsi_pipeline.records.config import Config, Overrides
 from wsi_pipeline.runner.console import say, shown
 from wsi_pipeline.runner.files import unfinished, write_atomic
 from wsi_pipeline.runner.folder import OutputFolder
-from wsi_pipeline.stages.errors import UsageError
-from wsi_pipeline.stages.tables import write_csv
+from wsi_pipeline.settings.config import Config, Overrides
+from wsi_pipeline.stages.common.errors import UsageError
+from wsi_pipeline.stages.common.tables import write_csv
 
 SLIDES = 20
 

@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from wsi_pipeline.commands.keywords import Encoder, spelled_out
-from wsi_pipeline.inputs.plans import find_weights
-from wsi_pipeline.records.config import Config, PathLike, load_settings
-from wsi_pipeline.records.jobs import versions
-from wsi_pipeline.records.settings import Settings
+from wsi_pipeline.features.plans import find_weights
 from wsi_pipeline.runner.console import say
-from wsi_pipeline.runner.engines.hardware import choose_device, describe_hardware, usable_cores
 from wsi_pipeline.runner.files import locked
-from wsi_pipeline.stages.errors import PipelineError, UsageError
-from wsi_pipeline.stages.extract.catalogue import ENCODERS
-from wsi_pipeline.stages.extract.weights import WeightsNotHere
+from wsi_pipeline.runner.job_records import versions
+from wsi_pipeline.runner.workers.hardware import choose_device, describe_hardware, usable_cores
+from wsi_pipeline.settings.config import Config, PathLike, load_settings
+from wsi_pipeline.settings.sections import Settings
+from wsi_pipeline.stages.common.errors import PipelineError, UsageError
+from wsi_pipeline.stages.extract.encoders.catalogue import ENCODERS
+from wsi_pipeline.stages.extract.encoders.weights import WeightsNotHere
 
 LEAST_COSINE, LEAST_INT8_COSINE, LEAST_GRADIENT_COSINE = 0.999, 0.99, 0.99
 
@@ -104,7 +104,7 @@ def _encoder(name: str, settings: Settings) -> tuple[str, Figures]:
 
 
 def _aggregator(name: str, settings: Settings) -> tuple[str, Figures]:
-    from wsi_pipeline.stages.aggregate.trial import TILES, try_aggregator
+    from wsi_pipeline.stages.aggregate.training.trial import TILES, try_aggregator
     from wsi_pipeline.stages.cohort.samples import Sample
     from wsi_pipeline.stages.tasks.catalogue import OF_A_TARGET
 
@@ -174,7 +174,7 @@ def _device(settings: Settings) -> str:
 
 
 def _weights(settings: Settings) -> str:
-    from wsi_pipeline.stages.extract.backbones import load_backbone
+    from wsi_pipeline.stages.extract.encoders.backbones import load_backbone
 
     try:
         return "; ".join(f"{load_backbone(each).spec.name} loads" for each in find_weights(settings.extract, False))

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from wsi_pipeline.inputs.plans import find_weights
-from wsi_pipeline.records.config import Config, load_settings
+from wsi_pipeline.features.plans import find_weights
+from wsi_pipeline.settings.config import Config, load_settings
 
 
 def download(extractor: str | Sequence[str] | None = None, *, config: Config = None) -> list[Path]:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from wsi_pipeline.commands.result import Result
 from wsi_pipeline.commands.slidework import SlideWork
 from wsi_pipeline.commands.training import folds_left
-from wsi_pipeline.inputs.experiment import plan_experiments
-from wsi_pipeline.inputs.feature_sets import open_set
+from wsi_pipeline.features.feature_set import open_set
+from wsi_pipeline.models.training.experiment import plan_experiments
 from wsi_pipeline.runner.console import say, table
 from wsi_pipeline.runner.step import find_anywhere
 

@@ -9,25 +9,25 @@ from typing import Unpack
 from wsi_pipeline.commands.keywords import Applying, spelled_out
 from wsi_pipeline.commands.new_bags import on_new_bags
 from wsi_pipeline.commands.result import Result
-from wsi_pipeline.inputs.experiment import cohort_warnings
-from wsi_pipeline.inputs.feature_sets import FeatureSet
-from wsi_pipeline.inputs.plans import VERSIONS
-from wsi_pipeline.inputs.runs import Run
-from wsi_pipeline.inputs.saved_model import SavedModel
-from wsi_pipeline.inputs.sources import Slides, listed
-from wsi_pipeline.records.base import digest
-from wsi_pipeline.records.config import Config, Overrides, PathLike, build_settings, given_values, read_configs
-from wsi_pipeline.records.settings import Settings
+from wsi_pipeline.features.feature_set import FeatureSet
+from wsi_pipeline.features.plans import VERSIONS
+from wsi_pipeline.features.sources import Slides, listed
+from wsi_pipeline.features.steps.slide_state import SlideState
+from wsi_pipeline.models.prediction.embedding import EmbeddingStep
+from wsi_pipeline.models.run_step import account_of
+from wsi_pipeline.models.runs import Run
+from wsi_pipeline.models.saved_model import SavedModel
+from wsi_pipeline.models.training.experiment import cohort_warnings
+from wsi_pipeline.reports.report import ensure_report
 from wsi_pipeline.runner.console import say, warn
 from wsi_pipeline.runner.job import Job
+from wsi_pipeline.runner.records import digest
 from wsi_pipeline.runner.step import ensure
+from wsi_pipeline.settings.config import Config, Overrides, PathLike, build_settings, given_values, read_configs
+from wsi_pipeline.settings.sections import Settings
 from wsi_pipeline.stages.cohort.new_cohort import any_cohort
 from wsi_pipeline.stages.cohort.samples import Cohort
 from wsi_pipeline.stages.tasks.catalogue import task_for
-from wsi_pipeline.steps.embedding import EmbeddingStep
-from wsi_pipeline.steps.report import ensure_report
-from wsi_pipeline.steps.run_step import account_of
-from wsi_pipeline.steps.slide_state import SlideState
 
 
 @spelled_out

@@ -7,25 +7,25 @@ from typing import Unpack
 
 from wsi_pipeline.commands.keywords import OfARun, spelled_out
 from wsi_pipeline.commands.result import Result
-from wsi_pipeline.inputs.attending import Attender
-from wsi_pipeline.inputs.plans import VERSIONS
-from wsi_pipeline.inputs.roster import read_roster
-from wsi_pipeline.inputs.runs import Run, open_run
-from wsi_pipeline.inputs.sources import Slides, listed
-from wsi_pipeline.records.base import digest
-from wsi_pipeline.records.config import Config, Overrides, PathLike, load_settings
+from wsi_pipeline.features.plans import VERSIONS
+from wsi_pipeline.features.roster import read_roster
+from wsi_pipeline.features.sources import Slides, listed
+from wsi_pipeline.features.steps.slide_state import SlideState
+from wsi_pipeline.models.runs import Run, open_run
+from wsi_pipeline.reports.maps.attending import Attender
+from wsi_pipeline.reports.report import ensure_report
 from wsi_pipeline.runner.console import ProgressDisplay, say, shown, warn
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.job import open_job
+from wsi_pipeline.runner.records import digest
 from wsi_pipeline.runner.step import ensure
 from wsi_pipeline.runner.stored import Damaged
+from wsi_pipeline.settings.config import Config, Overrides, PathLike, load_settings
 from wsi_pipeline.stages.cohort.identifiers import match_slides
 from wsi_pipeline.stages.cohort.samples import Sample
-from wsi_pipeline.stages.errors import SlideError, UsageError, listing
+from wsi_pipeline.stages.common.errors import SlideError, UsageError, listing
 from wsi_pipeline.stages.evaluate.predictions import Part, Row
 from wsi_pipeline.stages.segment.region_files import files_by_slide, only_regions, read_region_file
-from wsi_pipeline.steps.report import ensure_report
-from wsi_pipeline.steps.slide_state import SlideState
 
 
 @spelled_out
@@ -83,7 +83,7 @@ class Explainer:
     """For a comparison, each model's first seed is explained, and the figures show them together."""
 
     def __init__(self, run: Run, device: str, annotations: PathLike | None, slide_folder: PathLike | None) -> None:
-        from wsi_pipeline.inputs.whereabouts import Whereabouts
+        from wsi_pipeline.reports.maps.whereabouts import Whereabouts
 
         if run.record.kind in ("embed", "screen"):
             raise UsageError(f"{run.name} holds no predictions of its own to explain. Choose another --name.")
@@ -96,7 +96,7 @@ class Explainer:
         self._whereabouts = Whereabouts(slide_folder)
 
     def explain(self, part: Part, sample: Sample) -> list[SlideState]:
-        from wsi_pipeline.steps.attention import AttentionStep, SideBySideStep
+        from wsi_pipeline.reports.maps.attention import AttentionStep, SideBySideStep
 
         folder, stores = self.run.folder, {slide: self.first.bags.store(slide).record for slide in sample.slides}
         scenes = {slide: self._whereabouts.scene(folder, slide, each, self._paths) for slide, each in stores.items()}
@@ -130,7 +130,7 @@ class Explainer:
         return [SlideState(slide, "done", store.tiles) for slide, store in stores.items()]
 
     def score_regions(self) -> None:
-        from wsi_pipeline.steps.experiments import AnnotationsStep
+        from wsi_pipeline.reports.maps.experiments import AnnotationsStep
 
         if rows := self._region_rows:
             ensure(AnnotationsStep(self.run.folder, self.run, "annotations", digest(rows)), rows)
@@ -143,7 +143,7 @@ class Explainer:
                 )
 
     def test_retention(self, asked: bool) -> None:
-        from wsi_pipeline.steps.experiments import RetentionStep
+        from wsi_pipeline.reports.maps.experiments import RetentionStep
 
         if self.first.scored():
             ensure(RetentionStep(self.run.folder, self.run, "retention", self._basis), self._attenders)

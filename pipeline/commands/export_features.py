@@ -5,20 +5,20 @@ from typing import Literal, Unpack
 
 from wsi_pipeline.commands.keywords import Exporting, spelled_out
 from wsi_pipeline.commands.result import Result
-from wsi_pipeline.inputs.feature_sets import BagSource, FeatureSet, load_features, open_set
-from wsi_pipeline.inputs.set_choice import choose_set
-from wsi_pipeline.records.config import Config, Overrides, PathLike, load_settings
-from wsi_pipeline.records.jobs import ExportMarker
-from wsi_pipeline.records.roster import family
-from wsi_pipeline.records.slides import ExtractedStore, Foreign, ImportedStore, Store
+from wsi_pipeline.features.feature_set import BagSource, FeatureSet, load_features, open_set
+from wsi_pipeline.features.records import ExtractedStore, Foreign, ImportedStore, Store
+from wsi_pipeline.features.roster_records import family
+from wsi_pipeline.features.set_choice import choose_set
+from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.runner.console import ProgressDisplay, say, warn
 from wsi_pipeline.runner.files import disk_errors, read_record, write_record
 from wsi_pipeline.runner.folder import OutputFolder
+from wsi_pipeline.runner.job_records import ExportMarker
 from wsi_pipeline.runner.stored import Stored
-from wsi_pipeline.stages.errors import SlideError, UsageError, listing
+from wsi_pipeline.settings.config import Config, Overrides, PathLike, load_settings
+from wsi_pipeline.stages.common.errors import SlideError, UsageError, listing
 from wsi_pipeline.stages.extract.interchange.bag import ForeignBag
 from wsi_pipeline.stages.extract.interchange.writing import write_bag
-from wsi_pipeline.steps.slide_state import SlideState
 
 
 @spelled_out

@@ -7,24 +7,24 @@ import numpy as np
 
 from wsi_pipeline.commands.keywords import Resolution, spelled_out
 from wsi_pipeline.commands.result import Result
-from wsi_pipeline.inputs.places import stored_slides
-from wsi_pipeline.inputs.roster import changing_roster
-from wsi_pipeline.inputs.saved_model import UNNAMED
-from wsi_pipeline.inputs.set_choice import describe_identity, stored_sets
-from wsi_pipeline.records.base import digest
-from wsi_pipeline.records.config import Config, Overrides, PathLike, load_settings
-from wsi_pipeline.records.roster import ImportNote
-from wsi_pipeline.records.slides import Import, Store
+from wsi_pipeline.features.places import stored_slides
+from wsi_pipeline.features.records import Import, Store
+from wsi_pipeline.features.roster import changing_roster
+from wsi_pipeline.features.roster_records import ImportNote
+from wsi_pipeline.features.set_choice import describe_identity, stored_sets
+from wsi_pipeline.features.steps.imported import ImportStep, bag_keys
+from wsi_pipeline.features.steps.slide_state import SlideState
+from wsi_pipeline.models.saved_model import UNNAMED
 from wsi_pipeline.runner.console import ProgressDisplay, say, shown, warn
 from wsi_pipeline.runner.folder import OutputFolder, checked_name
 from wsi_pipeline.runner.job import open_job
+from wsi_pipeline.runner.records import digest
 from wsi_pipeline.runner.step import ensure, withdraw
-from wsi_pipeline.stages.errors import SlideError, listing
+from wsi_pipeline.settings.config import Config, Overrides, PathLike, load_settings
+from wsi_pipeline.stages.common.errors import SlideError, listing
 from wsi_pipeline.stages.extract.interchange.bag import ForeignBag
 from wsi_pipeline.stages.extract.interchange.finding import find_bags
 from wsi_pipeline.stages.extract.interchange.reading import read_bag
-from wsi_pipeline.steps.imported import ImportStep, bag_keys
-from wsi_pipeline.steps.slide_state import SlideState
 
 
 @spelled_out

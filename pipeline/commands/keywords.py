@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypedDict, TypeVar, get_args
 
-from wsi_pipeline.records.config import PathLike
+from wsi_pipeline.settings.config import PathLike
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from wsi_pipeline.inputs.saved_model import SavedModel
-from wsi_pipeline.records.config import PathLike
-from wsi_pipeline.records.slides import Extraction
-from wsi_pipeline.runner.engines.hardware import choose_device
+from wsi_pipeline.features.records import Extraction
+from wsi_pipeline.models.saved_model import SavedModel
+from wsi_pipeline.runner.workers.hardware import choose_device
+from wsi_pipeline.settings.config import PathLike
 from wsi_pipeline.stages.aggregate.bags import Bag, join_slides
 from wsi_pipeline.stages.cohort.covariates import read_covariate
 from wsi_pipeline.stages.cohort.samples import Sample, Value
-from wsi_pipeline.stages.errors import UsageError, listing
-from wsi_pipeline.stages.evaluate.familiarity import signature
-from wsi_pipeline.stages.evaluate.recognition import seen_by_content
+from wsi_pipeline.stages.common.errors import UsageError, listing
+from wsi_pipeline.stages.common.tables import Table
+from wsi_pipeline.stages.common.user_code import PassedCode
+from wsi_pipeline.stages.evaluate.confidence.familiarity import signature
+from wsi_pipeline.stages.evaluate.confidence.recognition import seen_by_content
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.extract.store import SlideFeatures
-from wsi_pipeline.stages.tables import Table
-from wsi_pipeline.stages.user_code import PassedCode
 
 
 class LoadedModel:

@@ -5,18 +5,18 @@ from collections.abc import Callable, Sequence
 from wsi_pipeline.commands.dry_run import foretell
 from wsi_pipeline.commands.result import Result, announce
 from wsi_pipeline.commands.slidework import SlideWork, after_slides, refuse_shard
-from wsi_pipeline.inputs.feature_sets import FeatureSet, open_set
-from wsi_pipeline.inputs.plans import feature_identity
-from wsi_pipeline.inputs.runs import Run
-from wsi_pipeline.inputs.saved_model import SavedModel
-from wsi_pipeline.inputs.set_choice import choose_set
-from wsi_pipeline.inputs.sources import find_slides
-from wsi_pipeline.records.config import PathLike
-from wsi_pipeline.records.settings import Settings
+from wsi_pipeline.features.feature_set import FeatureSet, open_set
+from wsi_pipeline.features.plans import feature_identity
+from wsi_pipeline.features.set_choice import choose_set
+from wsi_pipeline.features.sources import find_slides
+from wsi_pipeline.features.steps.slide_state import SlideState, left_behind
+from wsi_pipeline.models.runs import Run
+from wsi_pipeline.models.saved_model import SavedModel
 from wsi_pipeline.runner.folder import OutputFolder, checked_name
 from wsi_pipeline.runner.job import Job, open_job
-from wsi_pipeline.stages.errors import UsageError
-from wsi_pipeline.steps.slide_state import SlideState, left_behind
+from wsi_pipeline.settings.config import PathLike
+from wsi_pipeline.settings.sections import Settings
+from wsi_pipeline.stages.common.errors import UsageError
 
 
 def on_new_bags(

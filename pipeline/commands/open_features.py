@@ -6,11 +6,11 @@ from typing import NamedTuple, SupportsIndex
 
 import numpy as np
 
-from wsi_pipeline.inputs.feature_sets import BagSource, load_features, open_set
-from wsi_pipeline.inputs.set_choice import choose_set
-from wsi_pipeline.records.config import PathLike
-from wsi_pipeline.records.settings import Upstream
+from wsi_pipeline.features.feature_set import BagSource, load_features, open_set
+from wsi_pipeline.features.set_choice import choose_set
 from wsi_pipeline.runner.folder import OutputFolder
+from wsi_pipeline.settings.config import PathLike
+from wsi_pipeline.settings.sections import Upstream
 
 
 class StoredBag(NamedTuple):

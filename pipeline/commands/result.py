@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from wsi_pipeline.inputs.runs import CANDIDATES, EMBEDDINGS, FINAL, Run
-from wsi_pipeline.records.runs import Derived
+from wsi_pipeline.features.steps.slide_state import SlideState
+from wsi_pipeline.models.derived import derived_place
+from wsi_pipeline.models.run_records import Derived
+from wsi_pipeline.models.runs import CANDIDATES, EMBEDDINGS, FINAL, Run
 from wsi_pipeline.runner.console import say, shown, table
-from wsi_pipeline.stages.errors import UsageError
+from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.evaluate.choosing import used_text
 from wsi_pipeline.stages.evaluate.comparison import comparison_cells
 from wsi_pipeline.stages.evaluate.predictions import Row
 from wsi_pipeline.stages.evaluate.results import prediction_rows
-from wsi_pipeline.steps.derived import derived_place
-from wsi_pipeline.steps.slide_state import SlideState
 
 if TYPE_CHECKING:
     import pandas

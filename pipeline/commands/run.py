@@ -10,19 +10,19 @@ from wsi_pipeline.commands.result import Result
 from wsi_pipeline.commands.screen import check_screen
 from wsi_pipeline.commands.slidework import SlideWork, refuse_shard
 from wsi_pipeline.commands.train import train_named
-from wsi_pipeline.inputs.experiment import load_cohort
-from wsi_pipeline.inputs.feature_sets import open_set
-from wsi_pipeline.inputs.sources import Slides, find_slides, listed
-from wsi_pipeline.inputs.trials import trials_of
-from wsi_pipeline.records.config import Config, Overrides, PathLike, load_settings
-from wsi_pipeline.records.roster import Stage
-from wsi_pipeline.records.settings import Settings
+from wsi_pipeline.features.feature_set import open_set
+from wsi_pipeline.features.roster_records import Stage
+from wsi_pipeline.features.sources import Slides, find_slides, listed
+from wsi_pipeline.models.training.experiment import load_cohort
+from wsi_pipeline.models.training.trials import trials_of
 from wsi_pipeline.runner.console import say
 from wsi_pipeline.runner.folder import checked_name
 from wsi_pipeline.runner.job import open_job
-from wsi_pipeline.stages.cohort.splits import make_splits
+from wsi_pipeline.settings.config import Config, Overrides, PathLike, load_settings
+from wsi_pipeline.settings.sections import Settings
+from wsi_pipeline.stages.cohort.splits.folds import make_splits
+from wsi_pipeline.stages.common.user_code import folder_safe
 from wsi_pipeline.stages.tasks.catalogue import TASKS
-from wsi_pipeline.stages.user_code import folder_safe
 
 
 @spelled_out

@@ -4,26 +4,26 @@ from collections.abc import Sequence
 
 from wsi_pipeline.commands.result import Result, announce
 from wsi_pipeline.commands.training import raise_failures, train_all
-from wsi_pipeline.inputs.experiment import Experiment, load_cohort, plan_experiments
-from wsi_pipeline.inputs.feature_sets import FeatureSet
-from wsi_pipeline.inputs.runs import Run
-from wsi_pipeline.records.base import digest
-from wsi_pipeline.records.settings import Modelling
+from wsi_pipeline.features.feature_set import FeatureSet
+from wsi_pipeline.features.steps.slide_state import SlideState
+from wsi_pipeline.models.run_step import account_of
+from wsi_pipeline.models.runs import Run
+from wsi_pipeline.models.training.experiment import Experiment, load_cohort, plan_experiments
+from wsi_pipeline.models.training.screen import ScreenStep
+from wsi_pipeline.reports.report import ensure_report
 from wsi_pipeline.runner.console import say, warn
 from wsi_pipeline.runner.folder import checked_name
 from wsi_pipeline.runner.job import Job
+from wsi_pipeline.runner.records import digest
 from wsi_pipeline.runner.step import ensure
+from wsi_pipeline.settings.sections import Modelling
 from wsi_pipeline.stages.cohort.records import read_label_table
 from wsi_pipeline.stages.cohort.samples import Cohort
-from wsi_pipeline.stages.errors import UsageError, listing
+from wsi_pipeline.stages.common.errors import UsageError, listing
+from wsi_pipeline.stages.common.user_code import folder_safe
 from wsi_pipeline.stages.evaluate.predictions import Row
 from wsi_pipeline.stages.evaluate.screening import FEWEST_CASES, cohort_cells, score_cells, screen_rows
 from wsi_pipeline.stages.tasks.catalogue import task_for
-from wsi_pipeline.stages.user_code import folder_safe
-from wsi_pipeline.steps.report import ensure_report
-from wsi_pipeline.steps.run_step import account_of
-from wsi_pipeline.steps.screen import ScreenStep
-from wsi_pipeline.steps.slide_state import SlideState
 
 
 def check_screen(settings: Modelling) -> None:

@@ -5,27 +5,27 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from wsi_pipeline.commands.result import Result
-from wsi_pipeline.inputs.identity import KnownSlide, identify_all
-from wsi_pipeline.inputs.ink_rule import with_ink_rule
-from wsi_pipeline.inputs.plans import find_weights, make_plan
-from wsi_pipeline.inputs.roster import choose_edition, enrol, forerunner, read_roster
-from wsi_pipeline.inputs.sources import shard_of
-from wsi_pipeline.records.jobs import Failure, Pace
-from wsi_pipeline.records.roster import Enrolment, Stage
-from wsi_pipeline.records.settings import Settings
-from wsi_pipeline.records.slides import Tissue
+from wsi_pipeline.features.identity import KnownSlide, identify_all
+from wsi_pipeline.features.ink_rule import with_ink_rule
+from wsi_pipeline.features.plans import find_weights, make_plan
+from wsi_pipeline.features.records import Tissue
+from wsi_pipeline.features.roster import choose_edition, enrol, forerunner, read_roster
+from wsi_pipeline.features.roster_records import Enrolment, Stage
+from wsi_pipeline.features.sources import shard_of
+from wsi_pipeline.features.steps.slide_state import FINISHED, SlideState, SlideSteps
+from wsi_pipeline.features.steps.slide_task import SlideOutcome, SlideTask
+from wsi_pipeline.reports.pages.contact_sheet import write_contact_sheet
 from wsi_pipeline.runner.console import ProgressDisplay, duration, say, shown, warn
-from wsi_pipeline.runner.engines.worker import Crash
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.job import Job
+from wsi_pipeline.runner.job_records import Failure, Pace
 from wsi_pipeline.runner.step import adopt
-from wsi_pipeline.stages.errors import PipelineError, UsageError, listing
-from wsi_pipeline.stages.extract.weights import WeightsNotHere
+from wsi_pipeline.runner.workers.worker import Crash
+from wsi_pipeline.settings.sections import Settings
+from wsi_pipeline.stages.common.errors import PipelineError, UsageError, listing
+from wsi_pipeline.stages.extract.encoders.weights import WeightsNotHere
 from wsi_pipeline.stages.segment.region_files import misnamed_files, rival_files
-from wsi_pipeline.stages.slides.finding import SlideFile
-from wsi_pipeline.steps.pages.contact_sheet import write_contact_sheet
-from wsi_pipeline.steps.slide_state import FINISHED, SlideState, SlideSteps
-from wsi_pipeline.steps.slide_task import SlideOutcome, SlideTask
+from wsi_pipeline.stages.slides.find.finding import SlideFile
 
 CRASHES_IN_A_ROW = 3
 BUSY_ENOUGH = 0.85

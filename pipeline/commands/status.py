@@ -3,9 +3,9 @@
 from typing import Unpack
 
 from wsi_pipeline.commands.keywords import General, spelled_out
-from wsi_pipeline.records.config import Config, Overrides, load_settings
+from wsi_pipeline.features.steps.slide_state import SlideState, folder_states
 from wsi_pipeline.runner.folder import OutputFolder
-from wsi_pipeline.steps.slide_state import SlideState, folder_states
+from wsi_pipeline.settings.config import Config, Overrides, load_settings
 
 
 @spelled_out

@@ -8,13 +8,13 @@ from wsi_pipeline.commands.result import Result, announce
 from wsi_pipeline.commands.screen import screen
 from wsi_pipeline.commands.slidework import after_slides, refuse_shard
 from wsi_pipeline.commands.training import raise_failures, stored_features, train_all
-from wsi_pipeline.inputs.experiment import plan_experiments
-from wsi_pipeline.inputs.feature_sets import FeatureSet
-from wsi_pipeline.records.config import Config, Overrides, load_settings
-from wsi_pipeline.records.settings import Modelling
+from wsi_pipeline.features.feature_set import FeatureSet
+from wsi_pipeline.features.steps.slide_state import SlideState
+from wsi_pipeline.models.training.experiment import plan_experiments
 from wsi_pipeline.runner.folder import OutputFolder, checked_name
 from wsi_pipeline.runner.job import Job, open_job
-from wsi_pipeline.steps.slide_state import SlideState
+from wsi_pipeline.settings.config import Config, Overrides, load_settings
+from wsi_pipeline.settings.sections import Modelling
 
 
 @spelled_out

@@ -4,27 +4,27 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from wsi_pipeline.commands.result import Result
-from wsi_pipeline.inputs.experiment import Experiment
-from wsi_pipeline.inputs.feature_sets import FeatureSet, open_set
-from wsi_pipeline.inputs.roster import claim_for_training
-from wsi_pipeline.inputs.runs import FINAL, Run
-from wsi_pipeline.inputs.set_choice import choose_set
-from wsi_pipeline.records.runs import Account, RunRecord
-from wsi_pipeline.records.settings import Settings
+from wsi_pipeline.features.feature_set import FeatureSet, open_set
+from wsi_pipeline.features.roster import claim_for_training
+from wsi_pipeline.features.set_choice import choose_set
+from wsi_pipeline.features.steps.slide_state import SlideState, left_behind
+from wsi_pipeline.models.run_records import Account, RunRecord
+from wsi_pipeline.models.run_step import account_of
+from wsi_pipeline.models.runs import FINAL, Run
+from wsi_pipeline.models.training.experiment import Experiment
+from wsi_pipeline.models.training.final import FinalStep, on_all_patients
+from wsi_pipeline.models.training.fold import FoldStep, OutOfMemory
+from wsi_pipeline.models.training.merged_fold import fold_steps
+from wsi_pipeline.models.training.training_run import TrainingStep
+from wsi_pipeline.reports.report import ensure_report
 from wsi_pipeline.runner.console import ProgressDisplay, say, warn
-from wsi_pipeline.runner.engines.worker import Crash
 from wsi_pipeline.runner.files import remove
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.job import Job
 from wsi_pipeline.runner.step import adopt, ensure
-from wsi_pipeline.stages.errors import PipelineError, listing
-from wsi_pipeline.steps.final import FinalStep, on_all_patients
-from wsi_pipeline.steps.fold import FoldStep, OutOfMemory
-from wsi_pipeline.steps.merged_fold import fold_steps
-from wsi_pipeline.steps.report import ensure_report
-from wsi_pipeline.steps.run_step import account_of
-from wsi_pipeline.steps.slide_state import SlideState, left_behind
-from wsi_pipeline.steps.training import TrainingStep
+from wsi_pipeline.runner.workers.worker import Crash
+from wsi_pipeline.settings.sections import Settings
+from wsi_pipeline.stages.common.errors import PipelineError, listing
 
 
 class Trained(NamedTuple):

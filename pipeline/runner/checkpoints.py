@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from wsi_pipeline.records.base import FORMAT, Json, Record, checksum
 from wsi_pipeline.runner.files import write_atomic
+from wsi_pipeline.runner.records import FORMAT, Json, Record, checksum
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -12,7 +12,7 @@ from typing import Any, Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
-from wsi_pipeline.stages.slides.redaction import without_secrets
+from wsi_pipeline.stages.slides.remote.redaction import without_secrets
 
 PLAIN_INTERVAL = 30.0
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")

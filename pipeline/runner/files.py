@@ -11,8 +11,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from wsi_pipeline.records.base import Record
-from wsi_pipeline.stages.errors import StorageError
+from wsi_pipeline.runner.records import Record
+from wsi_pipeline.stages.common.errors import StorageError
 
 PARTIAL = ".partial"
 FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

@@ -1,14 +1,19 @@
 """The layout of the output folder. No stored path points into it, so it can be moved or copied."""
 
+import re
 import tempfile
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from wsi_pipeline.records.base import digest
-from wsi_pipeline.records.roster import family
 from wsi_pipeline.runner.files import FULL_DISK, locked
-from wsi_pipeline.stages.errors import UsageError
+from wsi_pipeline.runner.records import digest
+from wsi_pipeline.stages.common.errors import UsageError
+
+
+def family(key: str) -> str:
+    """Return a key, or a feature set's name, without its edition."""
+    return re.sub(r"\.\d+$", "", key)
 
 
 @dataclass(frozen=True)

@@ -11,19 +11,19 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from wsi_pipeline.records.base import Record
-from wsi_pipeline.records.jobs import JobRecord, versions
-from wsi_pipeline.records.settings import Settings
-from wsi_pipeline.runner.engines.choice import Engines
-from wsi_pipeline.runner.engines.hardware import describe_hardware
 from wsi_pipeline.runner.files import PARTIAL, Busy, disk_errors, read_record, remove, write_record
 from wsi_pipeline.runner.folder import OutputFolder
+from wsi_pipeline.runner.job_records import JobRecord, versions
+from wsi_pipeline.runner.records import Record
 from wsi_pipeline.runner.step import sweep
-from wsi_pipeline.stages.errors import UsageError
-from wsi_pipeline.stages.slides.location import Remote, locate
-from wsi_pipeline.stages.slides.redaction import without_secrets
-from wsi_pipeline.stages.slides.scratch import clear_scratch
-from wsi_pipeline.stages.user_code import blaming_user_code
+from wsi_pipeline.runner.workers.choice import Engines
+from wsi_pipeline.runner.workers.hardware import describe_hardware
+from wsi_pipeline.settings.sections import Settings
+from wsi_pipeline.stages.common.errors import UsageError
+from wsi_pipeline.stages.common.user_code import blaming_user_code
+from wsi_pipeline.stages.slides.remote.location import Remote, locate
+from wsi_pipeline.stages.slides.remote.redaction import without_secrets
+from wsi_pipeline.stages.slides.remote.scratch import clear_scratch
 
 
 @dataclass(frozen=True)

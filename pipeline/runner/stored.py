@@ -10,9 +10,9 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from wsi_pipeline.records.base import Sealed, checksum
 from wsi_pipeline.runner.files import read_record, write_record
-from wsi_pipeline.stages.errors import StorageError
+from wsi_pipeline.runner.records import Sealed, checksum
+from wsi_pipeline.stages.common.errors import StorageError
 
 R = TypeVar("R", bound=Sealed)
 

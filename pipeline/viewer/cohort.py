@@ -4,12 +4,12 @@ import threading
 import time
 from statistics import median
 
-from wsi_pipeline.inputs.runs import Run
-from wsi_pipeline.records.base import Json
-from wsi_pipeline.records.slides import Tissue
+from wsi_pipeline.features.records import Tissue
+from wsi_pipeline.models.runs import Run
+from wsi_pipeline.reports.pages.contact_sheet import LITTLE_TISSUE
+from wsi_pipeline.runner.records import Json
 from wsi_pipeline.stages.cohort.identifiers import tcga_patient
 from wsi_pipeline.stages.evaluate.results import prediction_rows
-from wsi_pipeline.steps.pages.contact_sheet import LITTLE_TISSUE
 from wsi_pipeline.viewer.results import Selection
 from wsi_pipeline.viewer.slide import SlideResults
 

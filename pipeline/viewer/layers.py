@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from wsi_pipeline.records.base import Json
-from wsi_pipeline.records.runs import Evidence
+from wsi_pipeline.models.run_records import Evidence
+from wsi_pipeline.reports.maps.evidence import EvidenceStep
+from wsi_pipeline.runner.records import Json
 from wsi_pipeline.runner.step import ensure, find
 from wsi_pipeline.runner.stored import Place, Stored, seal
-from wsi_pipeline.stages.errors import PipelineError, UsageError
+from wsi_pipeline.stages.common.errors import PipelineError, UsageError
+from wsi_pipeline.stages.common.user_code import blaming_user_code
 from wsi_pipeline.stages.segment.geojson import read_regions
-from wsi_pipeline.stages.user_code import blaming_user_code
-from wsi_pipeline.steps.evidence import EvidenceStep
 from wsi_pipeline.viewer.pictures import Pictures
 from wsi_pipeline.viewer.results import Selection, Unknown
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from wsi_pipeline.inputs.runs import Run
-from wsi_pipeline.records.base import Json
-from wsi_pipeline.records.jobs import JobRecord
+from wsi_pipeline.models.runs import Run
 from wsi_pipeline.runner.console import shown
 from wsi_pipeline.runner.files import read_record
+from wsi_pipeline.runner.job_records import JobRecord
+from wsi_pipeline.runner.records import Json
 from wsi_pipeline.viewer.results import Selection
 from wsi_pipeline.viewer.review import Review
 

@@ -10,11 +10,11 @@ import numpy as np
 import simplejpeg
 from PIL import Image
 
-from wsi_pipeline.inputs.scenes import slide_at
-from wsi_pipeline.inputs.whereabouts import Whereabouts
-from wsi_pipeline.stages.slides.deepzoom import DeepZoom, read_square
-from wsi_pipeline.stages.slides.location import Location
-from wsi_pipeline.stages.slides.opening import open_slide
+from wsi_pipeline.reports.maps.scenes import slide_at
+from wsi_pipeline.reports.maps.whereabouts import Whereabouts
+from wsi_pipeline.stages.slides.formats.opening import open_slide
+from wsi_pipeline.stages.slides.reading.deepzoom import DeepZoom, read_square
+from wsi_pipeline.stages.slides.remote.location import Location
 from wsi_pipeline.viewer.results import Selection, Unknown
 from wsi_pipeline.viewer.slide import SlideResults
 

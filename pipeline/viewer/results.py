@@ -7,22 +7,22 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
-from wsi_pipeline.inputs.attending import Attender
-from wsi_pipeline.inputs.places import store_place, stored_slides
-from wsi_pipeline.inputs.roster import read_roster
-from wsi_pipeline.inputs.runs import Run, open_run, run_places
-from wsi_pipeline.inputs.whereabouts import Whereabouts
-from wsi_pipeline.records.base import digest
-from wsi_pipeline.records.config import PathLike
-from wsi_pipeline.records.runs import RunRecord
-from wsi_pipeline.records.settings import Settings
-from wsi_pipeline.records.slides import Store
+from wsi_pipeline.features.places import store_place, stored_slides
+from wsi_pipeline.features.records import Store
+from wsi_pipeline.features.roster import read_roster
+from wsi_pipeline.features.steps.slide_state import SlideState, left_behind, planned_slides
+from wsi_pipeline.models.run_records import RunRecord
+from wsi_pipeline.models.runs import Run, open_run, run_places
+from wsi_pipeline.reports.maps.attending import Attender
+from wsi_pipeline.reports.maps.whereabouts import Whereabouts
 from wsi_pipeline.runner.folder import OutputFolder
+from wsi_pipeline.runner.records import digest
 from wsi_pipeline.runner.stored import Damaged
+from wsi_pipeline.settings.config import PathLike
+from wsi_pipeline.settings.sections import Settings
 from wsi_pipeline.stages.cohort.samples import Sample
-from wsi_pipeline.stages.errors import UsageError
+from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.evaluate.predictions import Part
-from wsi_pipeline.steps.slide_state import SlideState, left_behind, planned_slides
 from wsi_pipeline.viewer.slide import SlideResults
 
 

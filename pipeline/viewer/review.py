@@ -10,10 +10,10 @@ import shapely
 
 from wsi_pipeline.runner.files import write_atomic
 from wsi_pipeline.runner.folder import OutputFolder
-from wsi_pipeline.stages.errors import UsageError
+from wsi_pipeline.stages.common.errors import UsageError
+from wsi_pipeline.stages.common.tables import plain_text, read_table, write_csv
 from wsi_pipeline.stages.segment.geojson import read_regions, tissue_geojson
 from wsi_pipeline.stages.segment.outlines import polygons_of
-from wsi_pipeline.stages.tables import plain_text, read_table, write_csv
 from wsi_pipeline.viewer.slide import SlideResults
 
 COLUMNS = ("slide_id", "note")

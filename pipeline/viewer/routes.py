@@ -6,10 +6,10 @@ from typing import Annotated
 from flask import Flask, Response, jsonify, render_template, request
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
-from wsi_pipeline.records.base import Json
 from wsi_pipeline.runner.console import shown
 from wsi_pipeline.runner.job import running_jobs
-from wsi_pipeline.stages.errors import PipelineError
+from wsi_pipeline.runner.records import Json
+from wsi_pipeline.stages.common.errors import PipelineError
 from wsi_pipeline.viewer.access import guard
 from wsi_pipeline.viewer.cohort import Cohorts
 from wsi_pipeline.viewer.layers import model_layers, polygons, slide_layers

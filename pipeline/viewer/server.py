@@ -13,10 +13,10 @@ from typing import NamedTuple, Unpack
 from waitress import create_server, wasyncore
 
 from wsi_pipeline.commands.keywords import OfARun, spelled_out
-from wsi_pipeline.records.config import Config, Overrides, PathLike, load_settings
-from wsi_pipeline.records.settings import Settings
 from wsi_pipeline.runner.console import say, shown, warn
-from wsi_pipeline.stages.errors import UsageError
+from wsi_pipeline.settings.config import Config, Overrides, PathLike, load_settings
+from wsi_pipeline.settings.sections import Settings
+from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.viewer.results import Results
 from wsi_pipeline.viewer.routes import build_app
 

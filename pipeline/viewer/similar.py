@@ -3,10 +3,10 @@
 import time
 from contextlib import suppress
 
-from wsi_pipeline.inputs.feature_sets import load_features
-from wsi_pipeline.records.base import Json
+from wsi_pipeline.features.feature_set import load_features
+from wsi_pipeline.runner.records import Json
 from wsi_pipeline.runner.stored import Damaged
-from wsi_pipeline.stages.errors import PipelineError
+from wsi_pipeline.stages.common.errors import PipelineError
 from wsi_pipeline.stages.explain.neighbours import nearest_tiles
 from wsi_pipeline.viewer.pictures import Pictures
 from wsi_pipeline.viewer.results import Selection, Unknown

@@ -6,13 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from wsi_pipeline.inputs.scenes import Scene, stored_coords
-from wsi_pipeline.records.base import digest
-from wsi_pipeline.records.slides import ExtractedStore, Store, Tissue
+from wsi_pipeline.features.records import ExtractedStore, Store, Tissue
+from wsi_pipeline.features.steps.slide_state import SlideState, SlideSteps
+from wsi_pipeline.reports.maps.scenes import Scene, stored_coords
 from wsi_pipeline.runner.folder import OutputFolder
+from wsi_pipeline.runner.records import digest
 from wsi_pipeline.runner.step import find
 from wsi_pipeline.runner.stored import Stored
-from wsi_pipeline.steps.slide_state import SlideState, SlideSteps
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from wsi_pipeline.stages.aggregate.bags import Bag
+from wsi_pipeline.stages.aggregate.contract import Output, output
 from wsi_pipeline.stages.aggregate.model import Model
-from wsi_pipeline.stages.aggregate.networks.contract import Output, output
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 from wsi_pipeline.stages.aggregate.objective import Objective
 from wsi_pipeline.stages.aggregate.scaler import Scaler
 from wsi_pipeline.stages.aggregate.task import TrainingTask
 from wsi_pipeline.stages.cohort.samples import Sample
-from wsi_pipeline.stages.user_code import UserCode
+from wsi_pipeline.stages.common.user_code import UserCode
 
 
 @dataclass(frozen=True)

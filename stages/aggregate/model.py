@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from wsi_pipeline.stages.aggregate.bags import Bag
-from wsi_pipeline.stages.aggregate.networks.contract import Output
+from wsi_pipeline.stages.aggregate.contract import Output
 from wsi_pipeline.stages.aggregate.networks.registry import build_network
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 from wsi_pipeline.stages.aggregate.objective import Objective
 from wsi_pipeline.stages.aggregate.scaler import Scaler
 from wsi_pipeline.stages.aggregate.task import TrainingTask
-from wsi_pipeline.stages.user_code import UserCode
+from wsi_pipeline.stages.common.user_code import UserCode
 
 SCALED_ROWS = 256  # at one time on a CPU, so that a large bag is not copied whole for each step of scaling
 

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from wsi_pipeline.stages.settings import StageSettings
+from wsi_pipeline.stages.common.settings import StageSettings
 
 LARGE_BAG_TILES = 100
 LARGE_BAG_AIDS = {"await_fit": True, "witnesses": True, "mixer_gain": 0.5, "bfloat16": True}

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from wsi_pipeline.stages.cohort.identifiers import folded
-from wsi_pipeline.stages.errors import listing
-from wsi_pipeline.stages.tables import MAYBE_MISSING, Table, is_missing, lines_text
+from wsi_pipeline.stages.common.errors import listing
+from wsi_pipeline.stages.common.tables import MAYBE_MISSING, Table, is_missing, lines_text
 
 _FLAGS = dict.fromkeys(["1", "true", "t", "yes", "y"], True) | dict.fromkeys(["0", "false", "f", "no", "n"], False)
 # Whether the event happened, in words that fit a column of either polarity.

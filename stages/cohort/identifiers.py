@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from wsi_pipeline.stages.errors import UsageError, listing
+from wsi_pipeline.stages.common.errors import UsageError, listing
 
 _EXTENSIONS = re.compile(
     r"(\.(svs|ome\.tiff?|ome\.btf|tiff?|btf|qptiff|ndpi|mrxs|scn|bif|vms|vmu|svslide|dcm|czi|vsi|isyntax|avs"

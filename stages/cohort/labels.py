@@ -18,8 +18,8 @@ from wsi_pipeline.stages.cohort.samples import Cohort, Sample
 from wsi_pipeline.stages.cohort.selection import excluded_slides
 from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.cohort.task import CohortTask, Columns
-from wsi_pipeline.stages.errors import UsageError, listing
-from wsi_pipeline.stages.tables import Table, lines_text
+from wsi_pipeline.stages.common.errors import UsageError, listing
+from wsi_pipeline.stages.common.tables import Table, lines_text
 
 _TCGA_NORMAL_TISSUE = re.compile(r"TCGA-\w\w-\w{4}-1\d", re.IGNORECASE)
 

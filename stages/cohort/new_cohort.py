@@ -9,8 +9,8 @@ from wsi_pipeline.stages.cohort.labels import read_cohort
 from wsi_pipeline.stages.cohort.samples import Cohort, Level, Sample
 from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.cohort.task import CohortTask
-from wsi_pipeline.stages.errors import UsageError, listing
-from wsi_pipeline.stages.tables import read_table
+from wsi_pipeline.stages.common.errors import UsageError, listing
+from wsi_pipeline.stages.common.tables import read_table
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from wsi_pipeline.stages.cohort import columns
 from wsi_pipeline.stages.cohort.selection import select_rows
 from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.cohort.task import CohortTask, Columns
-from wsi_pipeline.stages.errors import UsageError
-from wsi_pipeline.stages.tables import Table, lines_text, read_table
+from wsi_pipeline.stages.common.errors import UsageError
+from wsi_pipeline.stages.common.tables import Table, lines_text, read_table
 
 
 @dataclass(frozen=True, slots=True)

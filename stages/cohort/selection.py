@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from wsi_pipeline.stages.cohort.identifiers import folded, match_slides
 from wsi_pipeline.stages.cohort.settings import LabelSettings
-from wsi_pipeline.stages.errors import UsageError, listing
-from wsi_pipeline.stages.tables import Table, plain_text, read_table
+from wsi_pipeline.stages.common.errors import UsageError, listing
+from wsi_pipeline.stages.common.tables import Table, plain_text, read_table
 
 
 def select_rows(table: Table, labels: LabelSettings, warnings: list[str]) -> Table:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field, model_validator
 
-from wsi_pipeline.stages.settings import Names, Repeated, StageSettings
+from wsi_pipeline.stages.common.settings import Names, Repeated, StageSettings
 
 
 class LabelSettings(StageSettings):

@@ -9,8 +9,8 @@ import numpy as np
 from wsi_pipeline.stages.cohort.identifiers import natural_order
 from wsi_pipeline.stages.cohort.samples import Cohort, Level, Sample
 from wsi_pipeline.stages.cohort.settings import LabelSettings
-from wsi_pipeline.stages.errors import UsageError
-from wsi_pipeline.stages.tables import Table
+from wsi_pipeline.stages.common.errors import UsageError
+from wsi_pipeline.stages.common.tables import Table
 
 Columns = dict[str, tuple[str, Sequence[Any]]]
 """For some of `Sample`'s fields: the column's name, and each row's value or None."""

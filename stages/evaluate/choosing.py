@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wsi_pipeline.stages.evaluate.metrics import Scored, resampled
 from wsi_pipeline.stages.evaluate.parts import Outputs, output_scale
 from wsi_pipeline.stages.evaluate.predictions import Row
+from wsi_pipeline.stages.evaluate.scores.metrics import Scored, resampled
 from wsi_pipeline.stages.evaluate.task import EvaluationTask
 
 CLEARLY_BEHIND, SURE, DRAWS = 0.05, 0.95, 200

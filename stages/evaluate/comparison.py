@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from wsi_pipeline.stages.evaluate.intervals import adjusted, paired_difference, summarise
-from wsi_pipeline.stages.evaluate.metrics import Scored, ScoringTask
 from wsi_pipeline.stages.evaluate.predictions import Row
+from wsi_pipeline.stages.evaluate.scores.intervals import adjusted, paired_difference, summarise
+from wsi_pipeline.stages.evaluate.scores.metrics import Scored, ScoringTask
 
 
 def comparison_rows(task: ScoringTask, folds: Mapping[str, Sequence[Scored]], inflation: float) -> list[Row]:

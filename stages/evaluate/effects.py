@@ -8,8 +8,8 @@ import numpy as np
 
 from wsi_pipeline.stages.cohort.samples import Covariate, Sample
 from wsi_pipeline.stages.evaluate.combining import Term
-from wsi_pipeline.stages.evaluate.intervals import Z, upper_tail
 from wsi_pipeline.stages.evaluate.predictions import Part, Predictions, Row
+from wsi_pipeline.stages.evaluate.scores.intervals import Z, upper_tail
 from wsi_pipeline.stages.evaluate.task import EvaluationTask
 
 LARGEST_ERROR = 20  # in log ratio for each standard deviation. Beyond it a term separates the outcomes.

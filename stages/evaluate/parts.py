@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 
 from wsi_pipeline.stages.aggregate.bags import Bags
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
-from wsi_pipeline.stages.errors import PipelineError, UsageError
+from wsi_pipeline.stages.common.errors import PipelineError, UsageError
 from wsi_pipeline.stages.evaluate.combining import Combiner
-from wsi_pipeline.stages.evaluate.metrics import Scored
 from wsi_pipeline.stages.evaluate.predictions import Confidence, Part
+from wsi_pipeline.stages.evaluate.scores.metrics import Scored
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.evaluate.task import EvaluationTask
 

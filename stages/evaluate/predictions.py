@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from wsi_pipeline.stages.cohort.samples import Covariate, Level, Sample
-from wsi_pipeline.stages.evaluate.intervals import inflation_of
-from wsi_pipeline.stages.evaluate.metrics import Scored, ScoringTask
+from wsi_pipeline.stages.evaluate.scores.intervals import inflation_of
+from wsi_pipeline.stages.evaluate.scores.metrics import Scored, ScoringTask
 
 Row = dict[str, Any]
 Confidence = list[dict[str, Any]]

@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from wsi_pipeline.stages.evaluate.effects import effect_rows, slide_scores
-from wsi_pipeline.stages.evaluate.intervals import inflation_of, paired_difference, summarise
 from wsi_pipeline.stages.evaluate.predictions import Predictions, Row
+from wsi_pipeline.stages.evaluate.scores.intervals import inflation_of, paired_difference, summarise
 from wsi_pipeline.stages.evaluate.task import EvaluationTask
 
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from wsi_pipeline.stages.cohort.covariates import one_each
 from wsi_pipeline.stages.cohort.samples import Cohort
-from wsi_pipeline.stages.evaluate.intervals import above_chance, adjusted, paired_difference, summarise
 from wsi_pipeline.stages.evaluate.predictions import Predictions, Row
+from wsi_pipeline.stages.evaluate.scores.intervals import above_chance, adjusted, paired_difference, summarise
 from wsi_pipeline.stages.evaluate.task import EvaluationTask
 
 FEWEST_CASES = 5

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, PositiveFloat
 
-from wsi_pipeline.stages.settings import CommaSeparated, StageSettings
+from wsi_pipeline.stages.common.settings import CommaSeparated, StageSettings
 
 
 class EvidenceSettings(StageSettings):

@@ -8,9 +8,9 @@ import numpy as np
 
 from wsi_pipeline.stages.aggregate.task import TrainingTask
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample
-from wsi_pipeline.stages.errors import UsageError
-from wsi_pipeline.stages.evaluate.metrics import Scored, ScoringTask, score
+from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.evaluate.predictions import Confidence, Part, Predictions, Row
+from wsi_pipeline.stages.evaluate.scores.metrics import Scored, ScoringTask, score
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 
 if TYPE_CHECKING:

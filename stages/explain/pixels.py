@@ -8,10 +8,10 @@ from PIL import Image
 
 from wsi_pipeline.stages.explain.attending import SlideAttention
 from wsi_pipeline.stages.explain.heatmap import Backdrop
-from wsi_pipeline.stages.slides.location import Location
-from wsi_pipeline.stages.slides.opening import open_slide
-from wsi_pipeline.stages.slides.overview import read_overview
-from wsi_pipeline.stages.slides.tiles import open_tile_plane, read_tile
+from wsi_pipeline.stages.slides.formats.opening import open_slide
+from wsi_pipeline.stages.slides.reading.overview import read_overview
+from wsi_pipeline.stages.slides.reading.tiles import open_tile_plane, read_tile
+from wsi_pipeline.stages.slides.remote.location import Location
 
 BACKDROP_SIDE, TOP_TILES = 1024, 8
 

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from wsi_pipeline.stages.errors import SlideError, UsageError
-from wsi_pipeline.stages.extract.backbones import Backbone
-from wsi_pipeline.stages.extract.catalogue import EncoderSpec, Preprocessing
-from wsi_pipeline.stages.extract.drawn_tiles import drawn_tiles
+from wsi_pipeline.stages.common.errors import SlideError, UsageError
+from wsi_pipeline.stages.common.gpu_errors import is_out_of_memory, spoils_the_process
+from wsi_pipeline.stages.extract.encoders.backbones import Backbone
+from wsi_pipeline.stages.extract.encoders.catalogue import EncoderSpec, Preprocessing
+from wsi_pipeline.stages.extract.encoders.drawn_tiles import drawn_tiles
 from wsi_pipeline.stages.extract.tuning import Network, plain_network, tuned_network
-from wsi_pipeline.stages.gpu_errors import is_out_of_memory, spoils_the_process
 
 LEAST_COSINE, LEAST_COSINE_RESIZED = 0.995, 0.9995
 PROBE_SIDE = 512

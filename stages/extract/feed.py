@@ -12,13 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wsi_pipeline.stages.extract.backbones import load_backbone
-from wsi_pipeline.stages.extract.catalogue import Preprocessing
 from wsi_pipeline.stages.extract.encoder import Encoder, resize_tiles
+from wsi_pipeline.stages.extract.encoders.backbones import load_backbone
+from wsi_pipeline.stages.extract.encoders.catalogue import Preprocessing
+from wsi_pipeline.stages.extract.encoders.weights import Weights
 from wsi_pipeline.stages.extract.settings import ExtractSettings
 from wsi_pipeline.stages.extract.stain import restain
-from wsi_pipeline.stages.extract.weights import Weights
-from wsi_pipeline.stages.slides.readers import ReaderPool, TileSource
+from wsi_pipeline.stages.slides.reading.readers import ReaderPool, TileSource
 
 CPU_BATCH, ACCELERATOR_BATCH = 8, 64
 PIECE = 8  # tiles of an accelerator's batch that one reader reads at a time

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from wsi_pipeline.stages.errors import SlideError
+from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.extract.store import CHUNK_ROWS, Layout, SlideFeatures, StoreWriter
 
 TOUCHED_BY_ONE = 4  # One corrupt stored tile can lie under four tiles, and never fails a slide alone.

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from wsi_pipeline.stages.settings import StageSettings
+from wsi_pipeline.stages.common.settings import StageSettings
 
 
 class ExtractSettings(StageSettings):

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from wsi_pipeline.stages.errors import SlideError
-from wsi_pipeline.stages.slides.location import Location
+from wsi_pipeline.stages.common.errors import SlideError
+from wsi_pipeline.stages.slides.remote.location import Location
 
 # Haematoxylin and eosin in the reference slide that implementations share, and its 99th percentile of each.
 REFERENCE_STAINS = np.array([[0.5626, 0.2159], [0.7201, 0.8012], [0.4062, 0.5581]])
@@ -46,10 +46,10 @@ def fit_slide(path: Location, slide_mpp: float, footprint: int, alive: Callable[
     """Fit on tiles that the slide alone decides, so that a tile's features do not depend on the outlines."""
     from wsi_pipeline.stages.segment.settings import SegmentSettings
     from wsi_pipeline.stages.segment.tissue import find_tissue
-    from wsi_pipeline.stages.slides.opening import open_slide
-    from wsi_pipeline.stages.slides.overview import read_overview
+    from wsi_pipeline.stages.slides.formats.opening import open_slide
+    from wsi_pipeline.stages.slides.reading.overview import read_overview
+    from wsi_pipeline.stages.slides.reading.tiles import open_tile_plane, read_tile
     from wsi_pipeline.stages.slides.slide import DamagedPixels
-    from wsi_pipeline.stages.slides.tiles import open_tile_plane, read_tile
 
     rng, sampled = np.random.default_rng(0), [np.empty((0, 3), np.uint8)]
     with open_slide(path) as slide, open_tile_plane(slide, footprint, 512, "exact") as plane:

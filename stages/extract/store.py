@@ -9,7 +9,7 @@ from pathlib import Path
 import google_crc32c
 import numpy as np
 
-from wsi_pipeline.stages.errors import SlideError
+from wsi_pipeline.stages.common.errors import SlideError
 
 CHUNK_ROWS = 128
 CHECKSUM_BYTES = 4

@@ -13,14 +13,14 @@ import imagecodecs
 import tifffile
 import torch
 
-from wsi_pipeline.stages.errors import PipelineError
-from wsi_pipeline.stages.extract.backbones import random_backbone
-from wsi_pipeline.stages.extract.catalogue import EncoderSpec
-from wsi_pipeline.stages.extract.drawn_tiles import drawn_tiles
+from wsi_pipeline.stages.common.errors import PipelineError
 from wsi_pipeline.stages.extract.encoder import PROBE_SIDE, Encoder, native_precision, resize_tiles
+from wsi_pipeline.stages.extract.encoders.backbones import random_backbone
+from wsi_pipeline.stages.extract.encoders.catalogue import EncoderSpec
+from wsi_pipeline.stages.extract.encoders.drawn_tiles import drawn_tiles
 from wsi_pipeline.stages.extract.feed import ACCELERATOR_BATCH
 from wsi_pipeline.stages.extract.tuning import plain_network
-from wsi_pipeline.stages.slides.readers import ReaderPool
+from wsi_pipeline.stages.slides.reading.readers import ReaderPool
 
 SECONDS, CHECKED_TILES = 3.0, 4
 STORED_SIDE, FOOTPRINT, ACROSS, DOWN = 240, 1024, 8, 6

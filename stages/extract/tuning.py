@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from wsi_pipeline.stages.errors import UsageError
-from wsi_pipeline.stages.extract.backbones import Backbone
-from wsi_pipeline.stages.extract.fused_resnet import FusedResNet, onednn_runs
-from wsi_pipeline.stages.extract.int8_resnet import Int8ResNet
+from wsi_pipeline.stages.common.errors import UsageError
+from wsi_pipeline.stages.extract.cpu.fused_resnet import FusedResNet, onednn_runs
+from wsi_pipeline.stages.extract.cpu.int8_resnet import Int8ResNet
+from wsi_pipeline.stages.extract.encoders.backbones import Backbone
 
 Network = Callable[[Tensor], Tensor]
 """From uint8 images [batch, side, side, 3] on its device to features."""

@@ -13,7 +13,7 @@ import shapely
 from shapely import MultiPolygon
 from shapely.geometry import shape
 
-from wsi_pipeline.stages.errors import SlideError
+from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.segment.regions import Region, class_names, enclosed, merge_regions
 
 FORMAT_VERSION = 1

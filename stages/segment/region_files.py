@@ -9,10 +9,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from wsi_pipeline.stages.errors import SlideError, UsageError, listing
+from wsi_pipeline.stages.common.errors import SlideError, UsageError, listing
 from wsi_pipeline.stages.segment.settings import SegmentSettings
-from wsi_pipeline.stages.slides.finding import SlideFile
-from wsi_pipeline.stages.slides.names import PICTURES, SLIDE_FILES, ZARR
+from wsi_pipeline.stages.slides.find.finding import SlideFile
+from wsi_pipeline.stages.slides.find.names import PICTURES, SLIDE_FILES, ZARR
 
 if TYPE_CHECKING:
     from shapely import MultiPolygon

@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 from shapely import MultiPolygon, Polygon
 
-from wsi_pipeline.stages.errors import SlideError
+from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.segment.outlines import polygons_of
 
 

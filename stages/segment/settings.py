@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from wsi_pipeline.stages.settings import Names, StageSettings
+from wsi_pipeline.stages.common.settings import Names, StageSettings
 
 # What results that were stored before these settings existed were made with. Keys leave these values out.
 AS_FIRST_RELEASED: dict[str, Any] = {"ink_rule": 1, "include_classes": [], "exclude_classes": []}

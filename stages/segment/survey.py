@@ -7,7 +7,7 @@ from pathlib import Path
 
 from wsi_pipeline.stages.segment.region_files import read_region_file
 from wsi_pipeline.stages.segment.settings import SegmentSettings
-from wsi_pipeline.stages.slides.location import Location
+from wsi_pipeline.stages.slides.remote.location import Location
 from wsi_pipeline.stages.slides.settings import SlideSettings
 
 
@@ -46,9 +46,9 @@ def survey_slide(
     from wsi_pipeline.stages.segment.outlines import apply_regions, trace
     from wsi_pipeline.stages.segment.preview import draw_preview
     from wsi_pipeline.stages.segment.tissue import find_tissue
+    from wsi_pipeline.stages.slides.formats.opening import open_slide
     from wsi_pipeline.stages.slides.geometry import check_size, resolve_mpp
-    from wsi_pipeline.stages.slides.opening import open_slide
-    from wsi_pipeline.stages.slides.overview import read_overview
+    from wsi_pipeline.stages.slides.reading.overview import read_overview
 
     cv2.setNumThreads(threads)
     with open_slide(path) as slide:

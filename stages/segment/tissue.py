@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_pipeline.stages.errors import SlideError
+from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.segment.absorbance import Absorbance, measure_absorbance
 from wsi_pipeline.stages.segment.filters import Filters, Mask, connected_to
 from wsi_pipeline.stages.segment.ink import WIDEST_STROKE, find_ink

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from wsi_pipeline.stages.errors import SlideError
+from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.slides.settings import SlideSettings
 
 FINEST_MPP, COARSEST_MPP = 0.1, 2.5

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from wsi_pipeline.stages.errors import SlideError
-from wsi_pipeline.stages.slides.location import Location
+from wsi_pipeline.stages.common.errors import SlideError
+from wsi_pipeline.stages.slides.remote.location import Location
 
 if TYPE_CHECKING:
     from tifffile import TiffPage
 
-    from wsi_pipeline.stages.slides.byte_files import ByteFile
+    from wsi_pipeline.stages.slides.remote.byte_files import ByteFile
 
 DECODE_ERRORS = (ValueError, RuntimeError, OSError, SyntaxError)  # Pillow raises the last for a bad header
 

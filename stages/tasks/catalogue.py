@@ -1,7 +1,7 @@
 """Every task, and which one the label settings ask for."""
 
 from wsi_pipeline.stages.cohort.settings import LabelSettings
-from wsi_pipeline.stages.errors import UsageError
+from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.explain.task import ExplanationTask
 from wsi_pipeline.stages.tasks.classification.task import Classification
 from wsi_pipeline.stages.tasks.ordinal.task import Ordinal

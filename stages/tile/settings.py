@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from wsi_pipeline.stages.settings import StageSettings
+from wsi_pipeline.stages.common.settings import StageSettings
 
 
 class TileSettings(StageSettings):

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from wsi_pipeline.stages.aggregate.search import draw_trials
+from wsi_pipeline.stages.aggregate.training.search import draw_trials
 
 SPACES = [
     {"a": list(range(9)), "b": list("uvwxyz")},

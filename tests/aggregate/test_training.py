@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 import torch
 
-from wsi_pipeline.stages.aggregate import steps
 from wsi_pipeline.stages.aggregate.bags import Bag, Bags, join_slides
 from wsi_pipeline.stages.aggregate.grid import grid_cells
 from wsi_pipeline.stages.aggregate.model import Model
 from wsi_pipeline.stages.aggregate.networks.registry import build_network
 from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS, NetworkSettings
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
-from wsi_pipeline.stages.aggregate.training import FoldTrainer
+from wsi_pipeline.stages.aggregate.training import gradients as steps
+from wsi_pipeline.stages.aggregate.training.loop import FoldTrainer
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
-from wsi_pipeline.stages.errors import UsageError
+from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.extract.store import SlideFeatures
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 from wsi_pipeline.stages.tasks.survival.objective import Cox, DiscreteSurvival, fit_objective

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 import torch
 
-from wsi_pipeline.stages.aggregate import detectors, training, witnesses
 from wsi_pipeline.stages.aggregate.bags import Bag, Bags
 from wsi_pipeline.stages.aggregate.grid import square_cells
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 from wsi_pipeline.stages.aggregate.settings import LARGE_BAG_AIDS, TrainSettings
+from wsi_pipeline.stages.aggregate.training import detectors, witnesses
+from wsi_pipeline.stages.aggregate.training import loop as training
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 

@@ -3,10 +3,10 @@ from pathlib import Path
 import pytest
 
 from wsi_pipeline.stages.cohort.covariates import describe_covariates, with_covariates
+from wsi_pipeline.stages.cohort.grades import evident_order
 from wsi_pipeline.stages.cohort.labels import read_cohort
 from wsi_pipeline.stages.cohort.settings import LabelSettings
-from wsi_pipeline.stages.cohort.steps import evident_order
-from wsi_pipeline.stages.errors import UsageError
+from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.tasks.catalogue import task_for
 
 pytestmark = pytest.mark.usefixtures("here")

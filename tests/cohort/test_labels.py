@@ -4,8 +4,8 @@ import pytest
 
 from wsi_pipeline.stages.cohort.labels import describe_cohort, read_cohort
 from wsi_pipeline.stages.cohort.settings import LabelSettings
-from wsi_pipeline.stages.errors import UsageError
-from wsi_pipeline.stages.tables import read_table
+from wsi_pipeline.stages.common.errors import UsageError
+from wsi_pipeline.stages.common.tables import read_table
 from wsi_pipeline.stages.tasks.catalogue import TASKS, task_for
 
 TCGA = ["TCGA-AA-0001-01Z-00-DX1.ab", "TCGA-AA-0001-01Z-00-DX2.cd", "TCGA-AA-0002-01Z-00-DX1.ef"]

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample
 from wsi_pipeline.stages.cohort.settings import SplitSettings
-from wsi_pipeline.stages.cohort.splits import make_splits
-from wsi_pipeline.stages.errors import UsageError
+from wsi_pipeline.stages.cohort.splits.folds import make_splits
+from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 
 repeatable = settings(derandomize=True, database=None, deadline=None, max_examples=60)

@@ -8,9 +8,9 @@ import pytest
 from wsi_pipeline.stages.cohort.labels import describe_cohort, read_cohort
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
 from wsi_pipeline.stages.cohort.settings import LabelSettings, SplitSettings
-from wsi_pipeline.stages.cohort.splits import make_splits
-from wsi_pipeline.stages.errors import UsageError
-from wsi_pipeline.stages.tables import read_table
+from wsi_pipeline.stages.cohort.splits.folds import make_splits
+from wsi_pipeline.stages.common.errors import UsageError
+from wsi_pipeline.stages.common.tables import read_table
 from wsi_pipeline.stages.tasks.catalogue import TASKS, task_for
 
 

@@ -10,8 +10,8 @@ import pyreadstat
 import pytest
 import xlwt
 
-from wsi_pipeline.stages.errors import UsageError
-from wsi_pipeline.stages.tables import is_table, read_table
+from wsi_pipeline.stages.common.errors import UsageError
+from wsi_pipeline.stages.common.tables import is_table, read_table
 
 FRAME = pd.DataFrame({"slide_id": ["007", "1e3", "é"], "case_id": [12, 13, 14], "x": [0.1, None, 0.0]})
 ROWS = [["007", "12", "0.1"], ["1e3", "13", ""], ["é", "14", "0"]]
@@ -115,13 +115,13 @@ def test_a_workbook_with_an_unknown_extension_gives_no_library_warning(tmp_path)
 @pytest.mark.parametrize(("limit", "value"), [("MOST_ROWS", 2), ("MOST_CELLS", 8)])
 def test_limits_hold_in_every_format(tmp_path, monkeypatch, name, limit, value):
     WRITERS.get(name, write_text)(tmp_path / name)
-    monkeypatch.setattr(f"wsi_pipeline.stages.tables.rows.{limit}", value)
+    monkeypatch.setattr(f"wsi_pipeline.stages.common.tables.rows.{limit}", value)
     with pytest.raises(UsageError, match=f"may hold {value} "):
         read_table(tmp_path / name, ["slide_id"])
 
 
 def test_reading_stops_at_the_row_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr("wsi_pipeline.stages.tables.rows.MOST_ROWS", 200)
+    monkeypatch.setattr("wsi_pipeline.stages.common.tables.rows.MOST_ROWS", 200)
     (path := tmp_path / "t.csv").write_text("A title\nslide_id\n" + "s\n" * 200)
     assert len(read_table(path, ["slide_id"]).rows) == 200
     path.write_text("slide_id\n" + "s\n" * 400 + '"a quotation that never ends')

@@ -4,9 +4,9 @@ import io
 import openpyxl
 import pytest
 
-from wsi_pipeline.stages.errors import UsageError
-from wsi_pipeline.stages.tables import plain_text, read_table, write_csv
-from wsi_pipeline.stages.tables.rows import MOST_MEGABYTES
+from wsi_pipeline.stages.common.errors import UsageError
+from wsi_pipeline.stages.common.tables import plain_text, read_table, write_csv
+from wsi_pipeline.stages.common.tables.rows import MOST_MEGABYTES
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ from sklearn.linear_model import LogisticRegression
 from wsi_pipeline.stages.aggregate import ridge
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.cohort.samples import Cohort, Covariate, Sample, Split
-from wsi_pipeline.stages.evaluate.intervals import adjusted, inflation_of, summarise
-from wsi_pipeline.stages.evaluate.metrics import Scored
 from wsi_pipeline.stages.evaluate.parts import CrossValidated
+from wsi_pipeline.stages.evaluate.scores.intervals import adjusted, inflation_of, summarise
+from wsi_pipeline.stages.evaluate.scores.metrics import Scored
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 

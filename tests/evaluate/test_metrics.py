@@ -6,8 +6,8 @@ import pytest
 from lifelines.utils import concordance_index
 from sklearn import metrics as reference
 
-from wsi_pipeline.stages.evaluate.intervals import paired_difference, summarise
-from wsi_pipeline.stages.evaluate.metrics import Scored, score
+from wsi_pipeline.stages.evaluate.scores.intervals import paired_difference, summarise
+from wsi_pipeline.stages.evaluate.scores.metrics import Scored, score
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 from wsi_pipeline.stages.tasks.survival import metrics
 

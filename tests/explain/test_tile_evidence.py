@@ -7,7 +7,7 @@ import torch
 from support import rows, write_bag, write_bags
 
 import wsi_pipeline
-from wsi_pipeline.inputs.saved_model import SavedModel
+from wsi_pipeline.models.saved_model import SavedModel
 from wsi_pipeline.stages.aggregate.bags import Bag
 from wsi_pipeline.stages.aggregate.grid import square_cells
 from wsi_pipeline.stages.aggregate.model import Model

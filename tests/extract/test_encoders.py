@@ -12,14 +12,14 @@ from measuring import cosines
 from PIL import Image
 from torchvision import transforms
 
-from wsi_pipeline.stages.errors import SlideError, UsageError
+from wsi_pipeline.stages.common.errors import SlideError, UsageError
 from wsi_pipeline.stages.extract import encoder as encoder_module
-from wsi_pipeline.stages.extract.backbones import Backbone, build_timm, load_backbone, random_backbone
-from wsi_pipeline.stages.extract.catalogue import ENCODERS, Preprocessing, find_encoder
+from wsi_pipeline.stages.extract.cpu.fused_resnet import FusedResNet, halve_by_maximum
+from wsi_pipeline.stages.extract.cpu.winograd import WinogradConv
 from wsi_pipeline.stages.extract.encoder import Encoder, native_precision, resize_tiles
-from wsi_pipeline.stages.extract.fused_resnet import FusedResNet, halve_by_maximum
-from wsi_pipeline.stages.extract.weights import locate_weights
-from wsi_pipeline.stages.extract.winograd import WinogradConv
+from wsi_pipeline.stages.extract.encoders.backbones import Backbone, build_timm, load_backbone, random_backbone
+from wsi_pipeline.stages.extract.encoders.catalogue import ENCODERS, Preprocessing, find_encoder
+from wsi_pipeline.stages.extract.encoders.weights import locate_weights
 
 TILES = [tissue_pixels(512, 512, seed, seed / 2) for seed in range(3)]
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

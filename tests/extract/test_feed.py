@@ -11,13 +11,13 @@ from fixtures import tissue_pixels, write_svs
 from stand_in import StandIn
 from support import corrupt
 
-from wsi_pipeline.stages.errors import SlideError
-from wsi_pipeline.stages.extract.backbones import load_backbone
+from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.extract.encoder import Encoder, resize_tiles
+from wsi_pipeline.stages.extract.encoders.backbones import load_backbone
 from wsi_pipeline.stages.extract.feed import Feed
-from wsi_pipeline.stages.slides.direct import open_plane
-from wsi_pipeline.stages.slides.opening import open_slide
-from wsi_pipeline.stages.slides.readers import ReaderPool
+from wsi_pipeline.stages.slides.formats.opening import open_slide
+from wsi_pipeline.stages.slides.reading.direct import open_plane
+from wsi_pipeline.stages.slides.reading.readers import ReaderPool
 
 SIDE = 256
 COORDS = np.argwhere(np.ones((6, 5)))[:, ::-1] * SIDE

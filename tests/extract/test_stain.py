@@ -6,7 +6,7 @@ from fixtures import write_svs
 from stain import shift
 
 import wsi_pipeline
-from wsi_pipeline.stages.errors import SlideError
+from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.extract.stain import REFERENCE_AMOUNTS, REFERENCE_STAINS, fit_stain, restain
 
 

@@ -10,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import rot
 
-from wsi_pipeline.inputs.feature_sets import load_features
-from wsi_pipeline.inputs.places import store_at
-from wsi_pipeline.records.slides import ImportedStore, Store
+from wsi_pipeline.features.feature_set import load_features
+from wsi_pipeline.features.places import store_at
+from wsi_pipeline.features.records import ImportedStore, Store
 from wsi_pipeline.runner.stored import Damaged, seal
-from wsi_pipeline.stages.errors import SlideError
+from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.extract.growing import GrowingStore
 from wsi_pipeline.stages.extract.store import SlideFeatures, StoreWriter
 

@@ -4,9 +4,9 @@ import pytest
 import timm
 from huggingface_hub import constants
 
-from wsi_pipeline.stages.errors import UsageError
-from wsi_pipeline.stages.extract.catalogue import find_encoder
-from wsi_pipeline.stages.extract.weights import WeightsNotHere, locate_weights
+from wsi_pipeline.stages.common.errors import UsageError
+from wsi_pipeline.stages.extract.encoders.catalogue import find_encoder
+from wsi_pipeline.stages.extract.encoders.weights import WeightsNotHere, locate_weights
 
 ELSEWHERE = "vit_base_patch16_clip_quickgelu_224.openai"
 ITS_REPO = "timm/vit_base_patch16_clip_224.openai"

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from wsi_pipeline.stages.errors import SlideError, StorageError, UsageError
+from wsi_pipeline.stages.common.errors import SlideError, StorageError, UsageError
 from wsi_pipeline.stages.extract.interchange.bag import ForeignBag
 from wsi_pipeline.stages.extract.interchange.reading import find_bags, read_bag
 from wsi_pipeline.stages.extract.interchange.writing import write_bag

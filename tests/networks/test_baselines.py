@@ -4,18 +4,10 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from wsi_pipeline.stages.aggregate.networks import (
-    longmil,
-    mamba2mil,
-    mambamil,
-    nystrom,
-    s4mil,
-    selective_scan,
-    transmil,
-    wikg,
-)
-from wsi_pipeline.stages.aggregate.networks.causal_conv import CausalConv
-from wsi_pipeline.stages.aggregate.networks.layers import Dropout, top_indices
+from wsi_pipeline.stages.aggregate.layers import nystrom, selective_scan
+from wsi_pipeline.stages.aggregate.layers.causal_conv import CausalConv
+from wsi_pipeline.stages.aggregate.layers.pooling import Dropout, top_indices
+from wsi_pipeline.stages.aggregate.networks import longmil, mamba2mil, mambamil, s4mil, transmil, wikg
 
 
 def draw(*shape):

@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 from pydantic import ValidationError
 
-from wsi_pipeline.stages.aggregate.networks.contract import Network
+from wsi_pipeline.stages.aggregate.contract import Network
 from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS, DECLARATIONS, NetworkSettings
 
 every_aggregator = pytest.mark.parametrize("name", AGGREGATORS)

@@ -6,8 +6,9 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from wsi_pipeline.stages.aggregate.networks import delta_cuda, deltamil
-from wsi_pipeline.stages.aggregate.networks.delta_rule import continue_rule, gated_delta_rule
+from wsi_pipeline.stages.aggregate.layers import delta_cuda
+from wsi_pipeline.stages.aggregate.layers.delta_rule import continue_rule, gated_delta_rule
+from wsi_pipeline.stages.aggregate.networks import deltamil
 
 CPU = torch.device("cpu")
 

@@ -4,9 +4,10 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from wsi_pipeline.stages.aggregate.networks import deltamil, local_conv
-from wsi_pipeline.stages.aggregate.networks.delta_rule import gated_delta_rule
-from wsi_pipeline.stages.aggregate.networks.grid import neighbour_table, raster_order
+from wsi_pipeline.stages.aggregate.layers import local_conv
+from wsi_pipeline.stages.aggregate.layers.delta_rule import gated_delta_rule
+from wsi_pipeline.stages.aggregate.layers.neighbours import neighbour_table, raster_order
+from wsi_pipeline.stages.aggregate.networks import deltamil
 
 
 def test_parameter_count(build):

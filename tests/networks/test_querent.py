@@ -1,8 +1,9 @@
 import pytest
 import torch
 
-from wsi_pipeline.stages.aggregate.networks import querent, region_attention
-from wsi_pipeline.stages.aggregate.networks.grid import hilbert_order
+from wsi_pipeline.stages.aggregate.layers import region_attention
+from wsi_pipeline.stages.aggregate.layers.neighbours import hilbert_order
+from wsi_pipeline.stages.aggregate.networks import querent
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 
 

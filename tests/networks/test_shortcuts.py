@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from wsi_pipeline.stages.aggregate.networks.delta_rule import gated_delta_rule
+from wsi_pipeline.stages.aggregate.layers.delta_rule import gated_delta_rule
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA"))]
 

@@ -24,9 +24,9 @@ from measuring import PIPELINE
 from support import rot, rows, write_bag
 
 import wsi_pipeline
-from wsi_pipeline.inputs.identity import identify
+from wsi_pipeline.features.identity import identify
 from wsi_pipeline.stages.segment.settings import SegmentSettings
-from wsi_pipeline.stages.slides.finding import SlideFile
+from wsi_pipeline.stages.slides.find.finding import SlideFile
 
 IDS = [f"s{index}" for index in range(8)]
 OPTIONAL = st.sampled_from(IDS[6:])  # The others keep the cohort large enough.

@@ -13,8 +13,8 @@ from fixtures import tissue_pixels, write_small_cohort, write_svs
 from support import cli, corrupt, full_disk, states, stores
 
 import wsi_pipeline
-from wsi_pipeline.inputs.identity import fingerprint
-from wsi_pipeline.inputs.sources import find_slides, shard_of
+from wsi_pipeline.features.identity import fingerprint
+from wsi_pipeline.features.sources import find_slides, shard_of
 
 pytestmark = pytest.mark.usefixtures("here")
 

@@ -8,7 +8,7 @@ from fixtures import tissue_pixels, write_svs
 from support import cli, rows, states, stores
 
 import wsi_pipeline
-from wsi_pipeline.inputs.feature_sets import open_set
+from wsi_pipeline.features.feature_set import open_set
 from wsi_pipeline.runner.folder import OutputFolder
 
 pytestmark = pytest.mark.usefixtures("inline", "uncharted")

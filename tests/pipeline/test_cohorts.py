@@ -11,7 +11,7 @@ from support import cli, full_disk, rot, rows, stores, write_bag, write_bags
 
 import wsi_pipeline
 from wsi_pipeline.commands import import_features
-from wsi_pipeline.steps.attention import AttentionStep
+from wsi_pipeline.reports.maps.attention import AttentionStep
 
 pytestmark = pytest.mark.usefixtures("here", "inline", "uncharted")
 QUICK = {"labels": "bags.csv", "target": "label", "folds": 2, "epochs": 1, "aggregator": "abmil"}

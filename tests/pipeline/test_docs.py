@@ -14,7 +14,7 @@ from support import cli, rows, write_bags
 
 import wsi_pipeline
 from wsi_pipeline.cli.commands import app
-from wsi_pipeline.records.config import FIELDS, load_settings
+from wsi_pipeline.settings.config import FIELDS, load_settings
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -100,7 +100,7 @@ def test_the_manuals_commands_run(page, project, tiny, inline, monkeypatch):
 
 def test_the_demo_runs_from_a_built_wheel_on_real_weights(tmp_path):
     source = shutil.copytree(
-        ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "wsi-*", "*.egg-info")
+        ROOT, tmp_path / "source", symlinks=True, ignore=shutil.ignore_patterns(".*", "build", "wsi-*", "*.egg-info")
     )
     subprocess.run(
         [sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, source], check=True, capture_output=True

@@ -8,10 +8,10 @@ import torch
 import wsi_pipeline
 from wsi_pipeline.commands import doctor as diagnosis
 from wsi_pipeline.commands.doctor import Check
-from wsi_pipeline.stages.aggregate import trial
+from wsi_pipeline.stages.aggregate.training import trial
 from wsi_pipeline.stages.extract import trials, tuning
-from wsi_pipeline.stages.extract.catalogue import ENCODERS
-from wsi_pipeline.stages.extract.fused_resnet import FusedResNet
+from wsi_pipeline.stages.extract.cpu.fused_resnet import FusedResNet
+from wsi_pipeline.stages.extract.encoders.catalogue import ENCODERS
 
 
 @pytest.fixture(autouse=True)

@@ -13,9 +13,9 @@ from support import cli, start, states, stores, wait_for
 from workers import dask_cluster
 
 import wsi_pipeline
-from wsi_pipeline.runner.engines import hardware, process
-from wsi_pipeline.runner.engines.worker import Worker
-from wsi_pipeline.stages.processes import Child
+from wsi_pipeline.runner.workers import hardware, process
+from wsi_pipeline.runner.workers.worker import Worker
+from wsi_pipeline.stages.common.processes import Child
 
 pytestmark = [
     pytest.mark.usefixtures("here"),
@@ -150,7 +150,7 @@ def test_small_folds_take_a_core_each_and_outlive_a_worker(project, monkeypatch,
             child.kill()
         return child
 
-    monkeypatch.setattr("wsi_pipeline.steps.fold.BAGS_WORTH_A_PROCESS", 1)
+    monkeypatch.setattr("wsi_pipeline.models.training.fold.BAGS_WORTH_A_PROCESS", 1)
     monkeypatch.setattr(process, "usable_cores", lambda: 2)
     monkeypatch.setattr(process, "Child", start_child)
     predictions = Path("wsi-out/runs/deltamil/predictions.csv")

@@ -4,7 +4,7 @@ import os
 import pytest
 
 from wsi_pipeline.runner.files import locked
-from wsi_pipeline.stages.errors import StorageError
+from wsi_pipeline.stages.common.errors import StorageError
 
 
 @pytest.mark.parametrize(

@@ -75,8 +75,8 @@ def test_export_repeats_itself_but_never_writes_over_other_features(project):
 
 
 def test_every_aggregator_trains_saves_reloads_and_explains(project):
-    from wsi_pipeline.inputs.attending import Attender
-    from wsi_pipeline.inputs.runs import open_run
+    from wsi_pipeline.models.runs import open_run
+    from wsi_pipeline.reports.maps.attending import Attender
     from wsi_pipeline.runner.folder import OutputFolder
 
     # Four slides keep the largest networks quick.
@@ -228,8 +228,8 @@ def test_explain_writes_every_file_with_or_without_the_slide(project):
 
 @pytest.mark.parametrize("mpp", [0.5, 0.25, 0.346])
 def test_tiles_lie_on_the_tissue_in_both_backdrops(tmp_path, tiny, mpp):
-    from wsi_pipeline.inputs.scenes import Scene
-    from wsi_pipeline.records.slides import ExtractedStore
+    from wsi_pipeline.features.records import ExtractedStore
+    from wsi_pipeline.reports.maps.scenes import Scene
     from wsi_pipeline.runner.folder import OutputFolder
 
     side = round(256 / mpp)

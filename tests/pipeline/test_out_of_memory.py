@@ -9,7 +9,7 @@ import wsi_pipeline
 COMPARE = ["compare", "--labels", "labels.csv", "--target", "label", "--folds", 2, "--epochs", 1, "--device", "cpu"]
 FAULT = """
 import torch
-from wsi_pipeline.stages.aggregate.networks.layers import GatedAttentionPool
+from wsi_pipeline.stages.aggregate.layers.pooling import GatedAttentionPool
 
 def fail(*_):
     raise {error}

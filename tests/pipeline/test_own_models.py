@@ -17,7 +17,7 @@ from support import cli, rows, start, wait_for, write_bags
 from torch import nn
 
 import wsi_pipeline
-from wsi_pipeline.records.models import ModelRecord
+from wsi_pipeline.models.model_records import ModelRecord
 
 pytestmark = pytest.mark.usefixtures("here", "inline", "uncharted")
 

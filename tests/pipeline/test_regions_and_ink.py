@@ -13,16 +13,16 @@ from shapely.geometry import mapping
 from support import stores
 
 import wsi_pipeline
-from wsi_pipeline.inputs.ink_rule import without_twins
-from wsi_pipeline.inputs.plans import make_plan
-from wsi_pipeline.inputs.roster import read_roster
-from wsi_pipeline.inputs.saved_model import SavedModel
-from wsi_pipeline.inputs.set_choice import stored_sets
-from wsi_pipeline.records.config import load_settings
-from wsi_pipeline.records.models import ModelRecord
-from wsi_pipeline.records.roster import Roster
+from wsi_pipeline.features.ink_rule import without_twins
+from wsi_pipeline.features.plans import make_plan
+from wsi_pipeline.features.roster import read_roster
+from wsi_pipeline.features.roster_records import Roster
+from wsi_pipeline.features.set_choice import stored_sets
+from wsi_pipeline.models.model_records import ModelRecord
+from wsi_pipeline.models.saved_model import SavedModel
 from wsi_pipeline.runner.folder import OutputFolder
-from wsi_pipeline.stages.errors import UsageError
+from wsi_pipeline.settings.config import load_settings
+from wsi_pipeline.stages.common.errors import UsageError
 
 RELEASED_KEY, NOTICE = "be98d3594cfc", "keeps ink rule 1"
 FIRST, SECOND = {"segment.ink_rule": "1"}, {"segment.ink_rule": "2"}

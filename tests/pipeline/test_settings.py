@@ -4,11 +4,11 @@ import pytest
 
 from wsi_pipeline.cli.flags import GROUPS
 from wsi_pipeline.commands.compare import plan_comparison
-from wsi_pipeline.inputs.plans import make_plan
-from wsi_pipeline.records.config import FIELDS, SHORT_NAMES, load_settings, recipes
-from wsi_pipeline.stages.errors import UsageError
-from wsi_pipeline.stages.extract.catalogue import find_encoder
-from wsi_pipeline.stages.extract.weights import Weights
+from wsi_pipeline.features.plans import make_plan
+from wsi_pipeline.settings.config import FIELDS, SHORT_NAMES, load_settings, recipes
+from wsi_pipeline.stages.common.errors import UsageError
+from wsi_pipeline.stages.extract.encoders.catalogue import find_encoder
+from wsi_pipeline.stages.extract.encoders.weights import Weights
 
 WEIGHTS = Weights(find_encoder("resnet50"), Path("anywhere"), "0" * 64, False)
 PINNED = ("be98d3594cfc", "8139aa2fbc0b", "resnet50-ba93038a2f44")

@@ -9,7 +9,7 @@ import torch
 from support import rows, write_bag, write_bags
 
 import wsi_pipeline
-from wsi_pipeline.stages.evaluate.recognition import seen_by_content
+from wsi_pipeline.stages.evaluate.confidence.recognition import seen_by_content
 
 pytestmark = pytest.mark.usefixtures("here", "inline", "uncharted")
 QUICK = {"labels": "bags.csv", "folds": 2, "epochs": 1, "aggregator": "mean", "name": "m"}

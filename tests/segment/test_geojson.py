@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from shapely import MultiPolygon, box
 
-from wsi_pipeline.stages.errors import SlideError
+from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.segment.geojson import read_regions, tissue_geojson
 from wsi_pipeline.stages.segment.outlines import trace
 

@@ -10,7 +10,7 @@ from ink import as_it_is, enlarged, in_red, score
 from pen_slides import KNOWN_FAILURES, halves, load_pen_slide
 from segmentation import load_overview
 
-from wsi_pipeline.stages.errors import SlideError
+from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.segment.settings import SegmentSettings
 from wsi_pipeline.stages.segment.tissue import find_tissue
 

@@ -9,7 +9,7 @@ import pytest
 import tiffslide
 from segmentation import LABELS, load_overview
 
-from wsi_pipeline.stages.errors import SlideError
+from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.segment.settings import SegmentSettings
 from wsi_pipeline.stages.segment.tissue import find_tissue
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from shapely import box, union_all
 from shapely.geometry import mapping
 
-from wsi_pipeline.stages.errors import SlideError, UsageError
+from wsi_pipeline.stages.common.errors import SlideError, UsageError
 from wsi_pipeline.stages.segment import xml_regions
 from wsi_pipeline.stages.segment.region_files import (
     check_region_folders,
@@ -23,7 +23,7 @@ from wsi_pipeline.stages.segment.region_files import (
     rival_files,
 )
 from wsi_pipeline.stages.segment.settings import SegmentSettings
-from wsi_pipeline.stages.slides.finding import SlideFile
+from wsi_pipeline.stages.slides.find.finding import SlideFile
 
 BIG, HOLE, ISLAND, APART = box(0, 0, 100, 100), box(20, 20, 80, 80), box(40, 40, 50, 50), box(200, 0, 210, 10)
 ORIGIN = (1000, 5000)

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
-from wsi_pipeline.stages.errors import SlideError
+from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.segment.settings import SegmentSettings
 from wsi_pipeline.stages.segment.tissue import find_tissue
 

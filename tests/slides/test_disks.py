@@ -12,14 +12,14 @@ from fixtures import tissue_pixels, write_svs
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from wsi_pipeline.stages.errors import SlideError
-from wsi_pipeline.stages.slides import retrying
-from wsi_pipeline.stages.slides.direct import open_plane
-from wsi_pipeline.stages.slides.openslide_reader import OpenSlideReader
-from wsi_pipeline.stages.slides.plane import Plane
-from wsi_pipeline.stages.slides.shared_tiles import HEADER, SharedTiles
+from wsi_pipeline.stages.common.errors import SlideError
+from wsi_pipeline.stages.slides.formats.openslide_reader import OpenSlideReader
+from wsi_pipeline.stages.slides.formats.tiff_reader import TiffReader
+from wsi_pipeline.stages.slides.reading.direct import open_plane
+from wsi_pipeline.stages.slides.reading.plane import Plane
+from wsi_pipeline.stages.slides.reading.shared_tiles import HEADER, SharedTiles
+from wsi_pipeline.stages.slides.remote import retrying
 from wsi_pipeline.stages.slides.slide import DamagedPixels
-from wsi_pipeline.stages.slides.tiff_reader import TiffReader
 
 STALE = OSError(errno.ESTALE, "Stale file handle")
 # For each way of reading: the calls that fail during an outage, and how.

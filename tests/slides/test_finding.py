@@ -8,7 +8,7 @@ import zarr
 from fixtures import tissue_pixels
 from slide_files import write_zarr
 
-from wsi_pipeline.inputs.sources import find_slides
+from wsi_pipeline.features.sources import find_slides
 
 pytestmark = pytest.mark.usefixtures("here")
 

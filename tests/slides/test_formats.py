@@ -12,13 +12,13 @@ from PIL import Image
 from slide_files import LOSSLESS, apart, whole, write_czi, write_dicom, write_ome, write_zarr
 
 import wsi_pipeline
-from wsi_pipeline.inputs.identity import fingerprint
-from wsi_pipeline.inputs.sources import find_slides
-from wsi_pipeline.stages.errors import SlideError
-from wsi_pipeline.stages.slides.codecs import shrink
-from wsi_pipeline.stages.slides.opening import open_slide
+from wsi_pipeline.features.identity import fingerprint
+from wsi_pipeline.features.sources import find_slides
+from wsi_pipeline.stages.common.errors import SlideError
+from wsi_pipeline.stages.slides.formats.codecs import shrink
+from wsi_pipeline.stages.slides.formats.opening import open_slide
+from wsi_pipeline.stages.slides.formats.tiff_reader import TiffReader
 from wsi_pipeline.stages.slides.slide import DamagedPixels
-from wsi_pipeline.stages.slides.tiff_reader import TiffReader
 
 PIXELS = tissue_pixels(600, 520)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import shapely
 
-from wsi_pipeline.stages.errors import SlideError
+from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.slides.geometry import check_size, footprint, resolve_mpp
 from wsi_pipeline.stages.slides.settings import SlideSettings
 from wsi_pipeline.stages.tile.grid import tile_coordinates

@@ -6,18 +6,18 @@ from fixtures import tissue_pixels, write_svs
 from support import corrupt
 
 import wsi_pipeline
-from wsi_pipeline.stages.errors import SlideError
+from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.segment.geojson import read_regions
-from wsi_pipeline.stages.slides import direct
-from wsi_pipeline.stages.slides.codecs import shrink
-from wsi_pipeline.stages.slides.direct import open_plane
-from wsi_pipeline.stages.slides.opening import open_slide
-from wsi_pipeline.stages.slides.openslide_reader import OpenSlideReader
-from wsi_pipeline.stages.slides.overview import read_overview
-from wsi_pipeline.stages.slides.plane import Plane
+from wsi_pipeline.stages.slides.formats.codecs import shrink
+from wsi_pipeline.stages.slides.formats.opening import open_slide
+from wsi_pipeline.stages.slides.formats.openslide_reader import OpenSlideReader
+from wsi_pipeline.stages.slides.formats.tiff_reader import TiffReader
+from wsi_pipeline.stages.slides.reading import direct
+from wsi_pipeline.stages.slides.reading.direct import open_plane
+from wsi_pipeline.stages.slides.reading.overview import read_overview
+from wsi_pipeline.stages.slides.reading.plane import Plane
+from wsi_pipeline.stages.slides.reading.tiles import open_tile_plane, read_tile
 from wsi_pipeline.stages.slides.slide import DamagedPixels
-from wsi_pipeline.stages.slides.tiff_reader import TiffReader
-from wsi_pipeline.stages.slides.tiles import open_tile_plane, read_tile
 
 PIXELS = tissue_pixels(1100, 900)
 HALF_MICRON = {"resolution": (20_000, 20_000), "resolutionunit": "CENTIMETER", "photometric": "rgb"}

@@ -16,15 +16,16 @@ from slide_files import whole, write_czi, write_dicom, write_ome, write_zarr
 from support import cli, stores
 
 import wsi_pipeline
-from wsi_pipeline.inputs.identity import fingerprint
-from wsi_pipeline.inputs.sources import find_slides
-from wsi_pipeline.stages.errors import SlideError
-from wsi_pipeline.stages.slides import remote, retrying, scratch
-from wsi_pipeline.stages.slides.direct import open_plane
-from wsi_pipeline.stages.slides.location import locate
-from wsi_pipeline.stages.slides.opening import open_slide
-from wsi_pipeline.stages.slides.redaction import without_secrets
-from wsi_pipeline.stages.slides.sampling import companions
+from wsi_pipeline.features.identity import fingerprint
+from wsi_pipeline.features.sources import find_slides
+from wsi_pipeline.stages.common.errors import SlideError
+from wsi_pipeline.stages.slides.formats.opening import open_slide
+from wsi_pipeline.stages.slides.formats.sampling import companions
+from wsi_pipeline.stages.slides.reading.direct import open_plane
+from wsi_pipeline.stages.slides.remote import requests as remote
+from wsi_pipeline.stages.slides.remote import retrying, scratch
+from wsi_pipeline.stages.slides.remote.location import locate
+from wsi_pipeline.stages.slides.remote.redaction import without_secrets
 from wsi_pipeline.stages.slides.slide import DamagedPixels
 
 SECRET = "hunter2"

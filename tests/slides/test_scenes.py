@@ -13,16 +13,16 @@ from hypothesis import strategies as st
 from slide_files import LOSSLESS, whole, write_converted_zarr, write_dicom, write_leica, write_ome, write_zarr
 
 import wsi_pipeline
-from wsi_pipeline.inputs import identity
-from wsi_pipeline.inputs.sources import find_slides
-from wsi_pipeline.records.base import digest
-from wsi_pipeline.stages.errors import SlideError
-from wsi_pipeline.stages.slides.codecs import shrink
-from wsi_pipeline.stages.slides.grid import Grid
-from wsi_pipeline.stages.slides.mosaic import Mosaic
-from wsi_pipeline.stages.slides.opening import open_slide
-from wsi_pipeline.stages.slides.sampling import sample_files
-from wsi_pipeline.stages.slides.stored_image import Layer, StoredImage
+from wsi_pipeline.features import identity
+from wsi_pipeline.features.sources import find_slides
+from wsi_pipeline.runner.records import digest
+from wsi_pipeline.stages.common.errors import SlideError
+from wsi_pipeline.stages.slides.formats.codecs import shrink
+from wsi_pipeline.stages.slides.formats.grid import Grid
+from wsi_pipeline.stages.slides.formats.mosaic import Mosaic
+from wsi_pipeline.stages.slides.formats.opening import open_slide
+from wsi_pipeline.stages.slides.formats.sampling import sample_files
+from wsi_pipeline.stages.slides.formats.stored_image import Layer, StoredImage
 
 SCAN, OTHER, LABEL = tissue_pixels(1024, 768), tissue_pixels(768, 512, 1, 0.8), tissue_pixels(300, 120, 2)
 STRIPS = {"tile": None}

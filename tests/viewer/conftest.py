@@ -8,9 +8,9 @@ from support import InlineEngine
 from viewing import HOSTILE, serve, write_far_slide, write_offset_slide
 
 import wsi_pipeline
-from wsi_pipeline.runner.engines.choice import Engines
+from wsi_pipeline.runner.workers.choice import Engines
 
-NO_REPORT = "wsi_pipeline.steps.pages.report.report_files", lambda *_: {"report.html": ""}
+NO_REPORT = "wsi_pipeline.reports.pages.report.report_files", lambda *_: {"report.html": ""}
 
 
 @pytest.fixture(scope="session")

@@ -16,8 +16,8 @@ from viewing import HOSTILE, TISSUE, ask, serve
 
 import wsi_pipeline
 from wsi_pipeline.cli.commands import app
-from wsi_pipeline.records.config import load_settings
 from wsi_pipeline.runner.job import open_job
+from wsi_pipeline.settings.config import load_settings
 
 pytestmark = [pytest.mark.xdist_group("viewer"), pytest.mark.usefixtures("inline", "unreported")]
 expect.set_options(timeout=60_000)

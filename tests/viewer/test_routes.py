@@ -19,9 +19,9 @@ from support import corrupt, rows, start, write_bags
 from viewing import HOSTILE, TISSUE, ask, serve
 
 import wsi_pipeline
-from wsi_pipeline.stages.slides.codecs import shrink
-from wsi_pipeline.stages.slides.deepzoom import DeepZoom
-from wsi_pipeline.stages.slides.opening import open_slide
+from wsi_pipeline.stages.slides.formats.codecs import shrink
+from wsi_pipeline.stages.slides.formats.opening import open_slide
+from wsi_pipeline.stages.slides.reading.deepzoom import DeepZoom
 from wsi_pipeline.viewer.server import Address
 
 pytestmark = [pytest.mark.xdist_group("viewer"), pytest.mark.usefixtures("inline", "unreported")]

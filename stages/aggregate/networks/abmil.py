@@ -2,9 +2,9 @@
 
 from torch import Tensor, nn
 
+from wsi_pipeline.stages.aggregate.layers.pack import Pack
+from wsi_pipeline.stages.aggregate.layers.pooling import GatedAttentionPool, stem
 from wsi_pipeline.stages.aggregate.networks.declarations import Rate
-from wsi_pipeline.stages.aggregate.networks.layers import GatedAttentionPool, stem
-from wsi_pipeline.stages.aggregate.networks.pack import Pack
 
 WIDTH, HIDDEN = 512, 128
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from wsi_pipeline.stages.aggregate.networks.contract import MakeHead, Output, OwnLogits, output
+from wsi_pipeline.stages.aggregate.contract import MakeHead, Output, OwnLogits, output
+from wsi_pipeline.stages.aggregate.layers.pooling import GatedAttentionPool, stem
 from wsi_pipeline.stages.aggregate.networks.declarations import Rate
-from wsi_pipeline.stages.aggregate.networks.layers import GatedAttentionPool, stem
 
 WIDTH, HIDDEN, SAMPLED = 512, 256, 8
 INSTANCE_WEIGHT = 0.3 / 0.7  # relative to the task's loss

@@ -16,21 +16,21 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-from wsi_pipeline.stages.aggregate.networks import delta_cuda
-from wsi_pipeline.stages.aggregate.networks.causal_conv import TAPS, CausalConv
-from wsi_pipeline.stages.aggregate.networks.declarations import Count, Rate
-from wsi_pipeline.stages.aggregate.networks.delta_rule import (
+from wsi_pipeline.stages.aggregate.layers import delta_cuda
+from wsi_pipeline.stages.aggregate.layers.causal_conv import TAPS, CausalConv
+from wsi_pipeline.stages.aggregate.layers.delta_rule import (
     CHUNK,
     FORGET,
     continue_rule,
     gated_delta_rule,
     short_rules,
 )
-from wsi_pipeline.stages.aggregate.networks.grid import neighbour_table, square_neighbour_table
-from wsi_pipeline.stages.aggregate.networks.layers import AttentionPool, Dropout, stem, widened
-from wsi_pipeline.stages.aggregate.networks.local_conv import LocalConv
-from wsi_pipeline.stages.aggregate.networks.norms import RMSNorm, unit_length
-from wsi_pipeline.stages.aggregate.networks.pack import Pack
+from wsi_pipeline.stages.aggregate.layers.local_conv import LocalConv
+from wsi_pipeline.stages.aggregate.layers.neighbours import neighbour_table, square_neighbour_table
+from wsi_pipeline.stages.aggregate.layers.norms import RMSNorm, unit_length
+from wsi_pipeline.stages.aggregate.layers.pack import Pack
+from wsi_pipeline.stages.aggregate.layers.pooling import AttentionPool, Dropout, stem, widened
+from wsi_pipeline.stages.aggregate.networks.declarations import Count, Rate
 
 WIDTH, HIDDEN = 128, 512
 HEADS, KEY_DIM, VALUE_DIM = 6, 64, 128

@@ -10,7 +10,7 @@ Averaging the two streams trains the tile classifier under any task, also one wi
 
 from torch import Tensor, nn
 
-from wsi_pipeline.stages.aggregate.networks.contract import MakeHead, Output, OwnLogits, output
+from wsi_pipeline.stages.aggregate.contract import MakeHead, Output, OwnLogits, output
 
 QUERY_DIM = 128
 

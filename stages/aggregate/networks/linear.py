@@ -5,7 +5,7 @@ Its logits are the mean of the tiles' own. Attention is the softmax of each tile
 
 from torch import Tensor, nn
 
-from wsi_pipeline.stages.aggregate.networks.contract import MakeHead, Output, OwnLogits, output
+from wsi_pipeline.stages.aggregate.contract import MakeHead, Output, OwnLogits, output
 
 
 class Linear(OwnLogits):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-from wsi_pipeline.stages.aggregate.networks.grid import square_cells
+from wsi_pipeline.stages.aggregate.layers.neighbours import square_cells
 
 WIDTH, HEADS, HIDDEN, ATTENTION_DROPOUT = 384, 4, 1536, 0.05
 RADIUS, FAR = 10, 100.0

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-from wsi_pipeline.stages.aggregate.networks.causal_conv import CausalConv
+from wsi_pipeline.stages.aggregate.layers.causal_conv import CausalConv
+from wsi_pipeline.stages.aggregate.layers.delta_rule import gated_delta_rule
+from wsi_pipeline.stages.aggregate.layers.neighbours import fill_square, fold_square, square_side
+from wsi_pipeline.stages.aggregate.layers.norms import RMSNorm
+from wsi_pipeline.stages.aggregate.layers.pooling import AttentionPool, stem, step_bias
 from wsi_pipeline.stages.aggregate.networks.declarations import Rate
-from wsi_pipeline.stages.aggregate.networks.delta_rule import gated_delta_rule
-from wsi_pipeline.stages.aggregate.networks.grid import fill_square, fold_square, square_side
-from wsi_pipeline.stages.aggregate.networks.layers import AttentionPool, stem, step_bias
-from wsi_pipeline.stages.aggregate.networks.norms import RMSNorm
 
 WIDTH, INNER, HEADS, STATE, DEPTH = 512, 1024, 16, 64, 2
 LONGEST_KEPT = 4096  # beyond this, only one layer's activations exist at a time

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from wsi_pipeline.stages.aggregate.networks.causal_conv import CausalConv
+from wsi_pipeline.stages.aggregate.layers.causal_conv import CausalConv
+from wsi_pipeline.stages.aggregate.layers.pooling import AttentionPool, stem, step_bias
+from wsi_pipeline.stages.aggregate.layers.selective_scan import selective_scan
 from wsi_pipeline.stages.aggregate.networks.declarations import Rate
-from wsi_pipeline.stages.aggregate.networks.layers import AttentionPool, stem, step_bias
-from wsi_pipeline.stages.aggregate.networks.selective_scan import selective_scan
 
 WIDTH, INNER, STATE, STEP_RANK, STRIDE, BLOCKS = 512, 1024, 16, 32, 5, 2
 

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from wsi_pipeline.stages.aggregate.networks.contract import MakeHead, Output, OwnLogits, output
+from wsi_pipeline.stages.aggregate.contract import MakeHead, Output, OwnLogits, output
+from wsi_pipeline.stages.aggregate.layers.pack import Pack
+from wsi_pipeline.stages.aggregate.layers.pooling import stem, widened
 from wsi_pipeline.stages.aggregate.networks.declarations import Rate
-from wsi_pipeline.stages.aggregate.networks.layers import stem, widened
-from wsi_pipeline.stages.aggregate.networks.pack import Pack
 
 WIDTH = 512
 

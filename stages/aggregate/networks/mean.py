@@ -2,9 +2,9 @@
 
 from torch import Tensor, nn
 
+from wsi_pipeline.stages.aggregate.layers.pack import Pack
+from wsi_pipeline.stages.aggregate.layers.pooling import stem
 from wsi_pipeline.stages.aggregate.networks.declarations import Rate
-from wsi_pipeline.stages.aggregate.networks.layers import stem
-from wsi_pipeline.stages.aggregate.networks.pack import Pack
 
 WIDTH = 512
 

@@ -11,8 +11,8 @@ from pydantic import TypeAdapter, ValidationError
 from torch import Tensor, nn
 
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
-from wsi_pipeline.stages.errors import UsageError, listing
-from wsi_pipeline.stages.user_code import UserCode, blaming_user_code
+from wsi_pipeline.stages.common.errors import UsageError, listing
+from wsi_pipeline.stages.common.user_code import UserCode, blaming_user_code
 
 TRIAL_TILES = (23, 7)
 LITERALS = {"true": True, "false": False, "none": None}

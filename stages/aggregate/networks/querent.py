@@ -14,11 +14,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from wsi_pipeline.stages.aggregate.layers.neighbours import hilbert_order
+from wsi_pipeline.stages.aggregate.layers.pack import Pack
+from wsi_pipeline.stages.aggregate.layers.pooling import AttentionPool, Dropout, stem, top_indices, widened
+from wsi_pipeline.stages.aggregate.layers.region_attention import REGION, region_attention, region_count
 from wsi_pipeline.stages.aggregate.networks.declarations import Count, Rate
-from wsi_pipeline.stages.aggregate.networks.grid import hilbert_order
-from wsi_pipeline.stages.aggregate.networks.layers import AttentionPool, Dropout, stem, top_indices, widened
-from wsi_pipeline.stages.aggregate.networks.pack import Pack
-from wsi_pipeline.stages.aggregate.networks.region_attention import REGION, region_attention, region_count
 
 WIDTH, HEADS, HIDDEN, SCORE_DIM = 256, 4, 512, 64
 QUERY_CHUNK = 256  # queries whose scores over all regions exist at one time

@@ -4,10 +4,10 @@ from importlib import import_module
 
 from torch import nn
 
-from wsi_pipeline.stages.aggregate.networks.contract import MakeHead, Network
+from wsi_pipeline.stages.aggregate.contract import MakeHead, Network
 from wsi_pipeline.stages.aggregate.networks.own import class_and_options
 from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS, NetworkSettings
-from wsi_pipeline.stages.errors import UsageError
+from wsi_pipeline.stages.common.errors import UsageError
 
 
 def build_network(settings: NetworkSettings, in_dim: int, outputs: int, make_head: MakeHead = nn.Linear) -> Network:

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from wsi_pipeline.stages.aggregate.layers.neighbours import square_side
+from wsi_pipeline.stages.aggregate.layers.pooling import log_uniform_steps, stem
 from wsi_pipeline.stages.aggregate.networks.declarations import Rate
-from wsi_pipeline.stages.aggregate.networks.grid import square_side
-from wsi_pipeline.stages.aggregate.networks.layers import log_uniform_steps, stem
 
 WIDTH, MODES = 512, 16
 NEGLIGIBLE = -40.0  # exponents stop here, before their products become slow subnormal numbers

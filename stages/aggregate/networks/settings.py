@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 from pydantic import ConfigDict, Field, PlainSerializer, PlainValidator, create_model, model_validator
 
 from wsi_pipeline.stages.aggregate.networks.declarations import read_declaration
-from wsi_pipeline.stages.settings import StageSettings
-from wsi_pipeline.stages.user_code import PassedCode, UserCode, folder_safe, locate_code, registered
+from wsi_pipeline.stages.common.settings import StageSettings
+from wsi_pipeline.stages.common.user_code import PassedCode, UserCode, folder_safe, locate_code, registered
 
 # Each lives in the module of its name.
 AGGREGATORS = (

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
+from wsi_pipeline.stages.aggregate.layers.neighbours import fill_square, fold_square, square_side
+from wsi_pipeline.stages.aggregate.layers.nystrom import NystromAttention
+from wsi_pipeline.stages.aggregate.layers.pooling import stem
 from wsi_pipeline.stages.aggregate.networks.declarations import Rate
-from wsi_pipeline.stages.aggregate.networks.grid import fill_square, fold_square, square_side
-from wsi_pipeline.stages.aggregate.networks.layers import stem
-from wsi_pipeline.stages.aggregate.networks.nystrom import NystromAttention
 
 WIDTH, ATTENTION_DROPOUT = 512, 0.1
 LARGEST_QUICK_SIDE = 16  # the gain fades on larger squares

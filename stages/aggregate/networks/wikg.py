@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from wsi_pipeline.stages.aggregate.networks.layers import AttentionPool, Dropout, top_indices
+from wsi_pipeline.stages.aggregate.layers.pooling import AttentionPool, Dropout, top_indices
 
 WIDTH, POOL_HIDDEN, NEIGHBOURS, DROPOUT = 512, 256, 6, 0.3
 QUERY_CHUNK = 256

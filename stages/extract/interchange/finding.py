@@ -7,7 +7,7 @@ from pathlib import Path
 
 import h5py
 
-from wsi_pipeline.stages.errors import UsageError, listing
+from wsi_pipeline.stages.common.errors import UsageError, listing
 
 H5_SUFFIXES = (".h5", ".hdf5")
 TORCH_SUFFIXES = (".pt", ".pth")

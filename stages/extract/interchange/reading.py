@@ -8,7 +8,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from wsi_pipeline.stages.errors import SlideError
+from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.extract.interchange.bag import ForeignBag
 from wsi_pipeline.stages.extract.interchange.finding import FEATURE_DATASETS, TORCH_SUFFIXES, find_bags
 

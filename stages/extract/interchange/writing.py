@@ -11,7 +11,7 @@ from typing import Any, Literal
 import h5py
 import numpy as np
 
-from wsi_pipeline.stages.errors import SlideError, StorageError
+from wsi_pipeline.stages.common.errors import SlideError, StorageError
 from wsi_pipeline.stages.extract.interchange.bag import ForeignBag
 
 Dataset = tuple[np.ndarray, dict[str, Any]]  # values and attributes

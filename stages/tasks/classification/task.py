@@ -13,13 +13,13 @@ from wsi_pipeline.stages.cohort.columns import read_classes
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample
 from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.cohort.task import Columns
-from wsi_pipeline.stages.errors import UsageError, listing
-from wsi_pipeline.stages.evaluate.metrics import Scored, patients_of
+from wsi_pipeline.stages.common.errors import UsageError, listing
+from wsi_pipeline.stages.common.tables import Table
 from wsi_pipeline.stages.evaluate.predictions import Confidence, Part, Predictions, Row
+from wsi_pipeline.stages.evaluate.scores.metrics import Scored, patients_of
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.evaluate.sites import shuffle_test
 from wsi_pipeline.stages.explain.task import Call, ExplanationTask, Mistake
-from wsi_pipeline.stages.tables import Table
 from wsi_pipeline.stages.tasks.classification.calibration import Calibration, calibration_error
 from wsi_pipeline.stages.tasks.classification.family import Multinomial, class_weights
 from wsi_pipeline.stages.tasks.classification.metrics import call_metrics, mean_auc

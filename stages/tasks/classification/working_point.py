@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from wsi_pipeline.stages.cohort.identifiers import folded
-from wsi_pipeline.stages.errors import UsageError, listing
-from wsi_pipeline.stages.evaluate.intervals import summarise
-from wsi_pipeline.stages.evaluate.metrics import Scored, ScoringTask, ratio, score
+from wsi_pipeline.stages.common.errors import UsageError, listing
 from wsi_pipeline.stages.evaluate.predictions import Part, Predictions
+from wsi_pipeline.stages.evaluate.scores.intervals import summarise
+from wsi_pipeline.stages.evaluate.scores.metrics import Scored, ScoringTask, ratio, score
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 
 # For each metric: the column that says whom it is about (0 truth, 1 flag), and that column's value.

@@ -9,14 +9,14 @@ import numpy as np
 
 from wsi_pipeline.stages.aggregate.family import Loss
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
+from wsi_pipeline.stages.cohort.grades import evident_order, step_of
 from wsi_pipeline.stages.cohort.identifiers import folded
 from wsi_pipeline.stages.cohort.samples import Sample
 from wsi_pipeline.stages.cohort.settings import LabelSettings
-from wsi_pipeline.stages.cohort.steps import evident_order, step_of
 from wsi_pipeline.stages.cohort.task import Columns
-from wsi_pipeline.stages.errors import UsageError, listing
-from wsi_pipeline.stages.evaluate.metrics import Scored, ratio
-from wsi_pipeline.stages.tables import Table
+from wsi_pipeline.stages.common.errors import UsageError, listing
+from wsi_pipeline.stages.common.tables import Table
+from wsi_pipeline.stages.evaluate.scores.metrics import Scored, ratio
 from wsi_pipeline.stages.tasks.classification.family import Multinomial
 from wsi_pipeline.stages.tasks.classification.metrics import call_metrics
 from wsi_pipeline.stages.tasks.classification.task import Classification

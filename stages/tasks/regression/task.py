@@ -10,12 +10,12 @@ from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample
 from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.cohort.task import Columns
-from wsi_pipeline.stages.errors import UsageError
-from wsi_pipeline.stages.evaluate.metrics import Scored, patients_of, ratio
+from wsi_pipeline.stages.common.errors import UsageError
+from wsi_pipeline.stages.common.tables import Table
 from wsi_pipeline.stages.evaluate.predictions import Part, Predictions, Row
+from wsi_pipeline.stages.evaluate.scores.metrics import Scored, patients_of, ratio
 from wsi_pipeline.stages.evaluate.sites import shuffle_test
 from wsi_pipeline.stages.explain.task import Call, ExplanationTask, Mistake
-from wsi_pipeline.stages.tables import Table
 from wsi_pipeline.stages.tasks.regression.family import Gaussian
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from types import MappingProxyType
 
 import numpy as np
 
-from wsi_pipeline.stages.evaluate.metrics import Scored, ScoringTask, ratio, weighted_auc
+from wsi_pipeline.stages.evaluate.scores.metrics import Scored, ScoringTask, ratio, weighted_auc
 
 
 @dataclass

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from wsi_pipeline.stages.aggregate.objective import Objective
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.cohort.samples import Sample
-from wsi_pipeline.stages.errors import UsageError
+from wsi_pipeline.stages.common.errors import UsageError
 
 
 class _Survival(Objective):

@@ -11,13 +11,13 @@ from wsi_pipeline.stages.cohort.columns import read_events, read_times
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample
 from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.cohort.task import Columns
-from wsi_pipeline.stages.errors import UsageError
-from wsi_pipeline.stages.evaluate.intervals import summarise
-from wsi_pipeline.stages.evaluate.metrics import Scored, patients_of
+from wsi_pipeline.stages.common.errors import UsageError
+from wsi_pipeline.stages.common.tables import Table
 from wsi_pipeline.stages.evaluate.predictions import Confidence, Part, Predictions, Row
+from wsi_pipeline.stages.evaluate.scores.intervals import summarise
+from wsi_pipeline.stages.evaluate.scores.metrics import Scored, patients_of
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.explain.task import Call, ExplanationTask, Mistake
-from wsi_pipeline.stages.tables import Table
 from wsi_pipeline.stages.tasks.survival.family import ProportionalHazards
 from wsi_pipeline.stages.tasks.survival.horizons import AtHorizon
 from wsi_pipeline.stages.tasks.survival.metrics import concordance

@@ -1,0 +1,1 @@
+"""Experiments, folds, runs, predictions and saved models, with their records."""

@@ -1,0 +1,86 @@
+"""What the steps that make a folder under runs/ share."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from wsi_pipeline.features.steps.slide_state import SlideState
+from wsi_pipeline.models.run_records import Account, Flow, RunRecord, Scores
+from wsi_pipeline.models.runs import kept_name, kept_places, run_at
+from wsi_pipeline.runner.console import ProgressDisplay
+from wsi_pipeline.runner.files import write_atomic, write_record
+from wsi_pipeline.runner.job_records import versions
+from wsi_pipeline.runner.step import Step
+from wsi_pipeline.runner.stored import Place
+from wsi_pipeline.runner.workers.choice import Engines
+from wsi_pipeline.runner.workers.worker import Crash, Task
+from wsi_pipeline.stages.cohort.samples import Cohort
+from wsi_pipeline.stages.common.errors import PipelineError
+from wsi_pipeline.stages.common.tables import write_csv
+from wsi_pipeline.stages.evaluate.results import all_scores, result_tables
+from wsi_pipeline.stages.tasks.catalogue import TASKS
+
+
+@dataclass(frozen=True)
+class RunStep(Step[RunRecord]):
+    """A run that holds the name is never destroyed: it is renamed, and gets its name back when it is asked for."""
+
+    name: str
+    key: str
+    kind, reuse, in_runs = RunRecord, "move", True
+
+    @property
+    def place(self) -> Place:
+        return run_at(self.folder.run(self.name))
+
+    @property
+    def subject(self) -> tuple[str, ...]:
+        return "run", self.name
+
+    def accepts(self, record: RunRecord) -> bool:
+        return record.key == self.key
+
+    def copies(self) -> list[Place]:
+        return kept_places(self.folder, self.name, self.key)
+
+    def aside(self, other: RunRecord | None) -> Path:
+        return self.folder.runs / kept_name(self.name, other.key if other else "earlier")
+
+    def record(self, kind: str, account: Account, **fields: Any) -> RunRecord:
+        return RunRecord(**{"versions": versions()} | dict(account) | fields, kind=kind, key=self.key)
+
+
+def account_of(
+    with_features: Iterable[str], states: Sequence[SlideState], cohort: Cohort, warnings: Iterable[str]
+) -> Account:
+    """`states` may also cover slides that have no features."""
+    usable, used = set(with_features), {slide for sample in cohort.samples for slide in sample.slides}
+    lost = [state for state in states if state.id not in usable]
+    flow = Flow(
+        given=len(usable) + len(lost),
+        failed={state.id: state.message for state in lost if state.status == "failed"},
+        no_tissue=[state.id for state in lost if state.status == "no_tissue"],
+        unfinished=[state.id for state in lost if state.status not in ("failed", "no_tissue")],
+        unlabelled=list(cohort.without_label),
+        excluded=sorted(usable - used - set(cohort.without_label)) if used else [],
+        used=len(used),
+        labelled_without_features=list(cohort.without_features),
+    )
+    return Account(flow=flow, warnings=list(warnings))
+
+
+def on_a_worker(task: Task, engines: Engines, title: str) -> Any:
+    with ProgressDisplay(title, 1) as display:
+        ((_, result),) = engines.started().map([task], display.event)
+    if isinstance(result, Crash):
+        raise PipelineError(f"The worker that was computing {title.lower()} {result.cause}. Run the command again.")
+    return result
+
+
+def write_tables(partial: Path, record: RunRecord) -> RunRecord:
+    task, predictions = TASKS[record.task], record.predictions()
+    for name, rows in result_tables(task, predictions).items():
+        write_atomic(partial / f"{name}.csv", write_csv(rows))
+    write_record(partial / "metrics.json", Scores(**all_scores(task, predictions)))
+    return record

@@ -1,0 +1,143 @@
+"""A finished run, which stays the same run when a later one takes its name."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from wsi_pipeline.features.feature_set import BagSource
+from wsi_pipeline.models.model_records import ModelRecord
+from wsi_pipeline.models.run_records import RunRecord, Scores
+from wsi_pipeline.models.saved_model import SavedModel
+from wsi_pipeline.runner.files import PARTIAL
+from wsi_pipeline.runner.folder import OutputFolder
+from wsi_pipeline.runner.records import digest
+from wsi_pipeline.runner.stored import Damaged, Place, Stored
+from wsi_pipeline.stages.common.errors import UsageError, listing
+from wsi_pipeline.stages.common.user_code import UserCode
+from wsi_pipeline.stages.evaluate.predictions import Predictions
+from wsi_pipeline.stages.evaluate.scores.metrics import Scored
+from wsi_pipeline.stages.tasks.catalogue import TASKS, Task
+
+EMBEDDINGS, CANDIDATES, FINAL = "embeddings.npz", "candidates.csv", "final"
+Members = dict[str, list["Run"]]
+"""A comparison's runs by model, one for each seed."""
+
+
+@dataclass
+class Run:
+    """`aggregator` is what the command has named, which a user's aggregator may then be loaded from."""
+
+    folder: OutputFolder
+    stored: Stored[RunRecord]
+    aggregator: str | UserCode | None = None
+    _seen_as: tuple[int, int] | None = None
+
+    @property
+    def record(self) -> RunRecord:
+        return self.stored.record
+
+    @property
+    def path(self) -> Path:
+        """Where the run lies now."""
+        if not self._seen_as or self._seen_as != _inode(self.stored.place):
+            for place in (self.stored.place, *run_places(self.folder)):
+                seen_as, found = _inode(place), place.read_record(RunRecord)
+                if found and (found.key, found.files) == (self.record.key, self.record.files):
+                    self.stored, self._seen_as = replace(self.stored, place=place), seen_as
+                    break
+            else:
+                raise Damaged(f"{self.stored.place.root} was removed or damaged just now. Run the command again.")
+        return self.stored.place.root
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @cached_property
+    def key(self) -> str:
+        """Covers its very files: a run that was rebuilt on a GPU has other weights under the same settings."""
+        return digest(self.record.key, self.record.files)
+
+    @property
+    def task(self) -> Task:
+        return TASKS[self.record.task]
+
+    @cached_property
+    def predictions(self) -> Predictions:
+        return self.record.predictions()
+
+    @property
+    def bags(self) -> BagSource:
+        return BagSource(self.folder, self.record.features.name, self.record.stamps)
+
+    def scored(self) -> list[Scored]:
+        return self.predictions.scored(self.task)
+
+    def scores(self) -> Scores:
+        if not self.record.parts:
+            return Scores()
+        path = self.path / "metrics.json"
+        if not (scores := Scores.parse(self.stored.read(path.name), path)):
+            raise Damaged(f"{path} is damaged. Delete it, and repeat the command that made it.")
+        return scores
+
+    def model(self) -> SavedModel:
+        place = Place(self.path / "model", "model.json")
+        if not (record := ModelRecord.parse(self.stored.read("model/model.json"), place.file(place.record))):
+            raise Damaged(f"{place.root} is damaged. Repeat the command that made it, to rebuild it.")
+        return SavedModel(Stored(place, record)).trusting(self.aggregator, by_hash=True)
+
+    def members(self) -> Members:
+        """Return a comparison's runs. They are found by key, since a later run may have taken a name."""
+
+        def find(name: str, key: str) -> Run:
+            for place in (run_at(self.folder.run(name)), *kept_places(self.folder, name, key)):
+                if (stored := place.open(RunRecord)) and stored.record.key == key:
+                    own = stored.record.settings["network"]["aggregator"] == str(self.aggregator)
+                    return Run(self.folder, stored, self.aggregator if own else None)
+            raise UsageError(f"The run {name} of the comparison {self.name} is gone. Repeat the `compare` command.")
+
+        return {model: [find(*each) for each in runs.items()] for model, runs in self.record.members.items()}
+
+
+def run_at(path: Path) -> Place:
+    return Place(path, "run.json", alone=True)
+
+
+def run_places(folder: OutputFolder) -> Iterator[Place]:
+    return (run_at(path.parent) for path in sorted(folder.runs.glob("*/run.json")) if path.parent.suffix != PARTIAL)
+
+
+def kept_name(name: str, key: str) -> str:
+    """Return what a run is called once another has taken its name."""
+    return f"{name}-{key[:8]}"
+
+
+def kept_places(folder: OutputFolder, name: str, key: str) -> list[Place]:
+    return [place for place in run_places(folder) if place.root.name.startswith(kept_name(name, key))]
+
+
+def folds_by_model(members: Members) -> dict[str, list[Scored]]:
+    return {model: [fold for run in runs for fold in run.scored()] for model, runs in members.items()}
+
+
+def open_run(folder: OutputFolder, name: str | None, aggregator: str | UserCode | None = None) -> Run:
+    """Open the named run, or else the only one, or else the default aggregator's."""
+    names = [place.root.name for place in run_places(folder)]
+    predicting = [each for each in names if not (folder.runs / each / EMBEDDINGS).exists()] or names
+    name = name or (predicting[0] if len(predicting) == 1 else "deltamil")
+    if stored := run_at(folder.run(name)).open(RunRecord):
+        return Run(folder, stored, aggregator)
+    if name in names:
+        raise Damaged(f"{folder.run(name) / 'run.json'} is damaged. Repeat the command that made it, to rebuild it.")
+    choices = f"Choose one with --name: {listing(names, 30)}" if names else "Train or predict first, or check --out."
+    raise UsageError(f"{folder.runs} has no run called {name!r}. {choices}")
+
+
+def _inode(place: Place) -> tuple[int, int] | None:
+    with suppress(FileNotFoundError):
+        found = place.file(place.record).stat()
+        return found.st_ino, found.st_mtime_ns
+    return None

@@ -1,0 +1,1 @@
+"""From a cohort and its bags to a run: experiments, folds, comparisons and screens."""

@@ -1,0 +1,17 @@
+"""A screen of many targets, as one table."""
+
+from pathlib import Path
+
+from wsi_pipeline.features.records import Features
+from wsi_pipeline.models.run_records import Account, RunRecord
+from wsi_pipeline.models.run_step import RunStep
+from wsi_pipeline.runner.files import write_atomic
+from wsi_pipeline.stages.common.tables import write_csv
+from wsi_pipeline.stages.evaluate.predictions import Row
+
+
+class ScreenStep(RunStep):
+    def fill(self, partial: Path, rows: list[Row], task: str, features: Features, account: Account) -> RunRecord:
+        write_atomic(partial / "screen.csv", write_csv(rows))
+        unknown = {"classes": [], "level": "slide", "settings": {}, "patients_known": True}  # Each target has its own.
+        return self.record("screen", account, task=task, features=features, table=rows, **unknown)

@@ -1,1 +1,0 @@
-"""Settings and stored records, as pydantic models with their migrations."""

@@ -1,0 +1,1 @@
+"""What people look at: the report, the contact sheet and the maps."""

@@ -1,0 +1,1 @@
+"""Attention and evidence for each tile, as tables and heatmaps."""

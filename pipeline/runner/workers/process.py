@@ -1,0 +1,84 @@
+"""Workers in child processes, so that one that crashes, hangs or loses its GPU is replaced and the job goes on."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from multiprocessing.connection import wait
+from typing import Any
+
+from wsi_pipeline.runner.workers.engine import AnyTask, Engine
+from wsi_pipeline.runner.workers.hardware import usable_cores, usable_memory
+from wsi_pipeline.runner.workers.placement import Placement, Ticket
+from wsi_pipeline.runner.workers.worker import Crash, Event, Task, Worker, run_task, tasks_at_once
+from wsi_pipeline.stages.common.processes import Child, ChildDied, Parent, with_traceback
+
+LEAST_MEMORY = 2 << 30  # for each of several workers
+
+
+class ProcessEngine(Engine):
+    """It has one worker. If it `spreads`, tasks that say `one_core` get a worker for each core."""
+
+    def __init__(self, device: str, spreads: bool) -> None:
+        self._device, self._spreads = device, spreads
+        self._children: dict[str, Child] = {}
+
+    def map(self, tasks: Sequence[AnyTask], on_event: Callable[[Event], None]) -> Iterator[tuple[AnyTask, Any]]:
+        placement, tickets, count = Placement(tasks, attempts=2), dict[int, Ticket](), self._workers_for(tasks)
+        cores, memory = usable_cores() // count, usable_memory() // count
+        try:
+            while placement.unfinished:
+                for ticket, name in placement.deal({str(number): cores for number in range(count)}):
+                    tickets[id(ticket)] = ticket
+                    self._children[name] = self._children.get(name) or Child(__name__)
+                    with suppress(ChildDied):  # Receiving from it tells the same.
+                        self._children[name].send((id(ticket), ticket.task, self._device, cores, memory))
+                ready = wait([child.fileno() for child in self._children.values()])
+                name = next(name for name, child in self._children.items() if child.fileno() in ready)
+                try:
+                    kind, number, payload = self._children[name].receive()
+                except ChildDied as death:
+                    del self._children[name]
+                    yield from ((ticket.task, Crash(str(death))) for ticket in placement.lose(name))
+                    continue
+                if kind == "event":
+                    on_event(payload)
+                    continue
+                placement.finish(ticket := tickets.pop(number), name)
+                if kind == "error":
+                    raise payload
+                yield ticket.task, payload
+        finally:
+            if placement.unfinished or count > 1:
+                self.close()
+
+    def close(self) -> None:
+        while self._children:
+            self._children.popitem()[1].kill()
+
+    def _workers_for(self, tasks: Sequence[Task]) -> int:
+        narrow = sum(getattr(task, "one_core", False) for task in tasks) if self._spreads else 0
+        return max(1, min(narrow, usable_cores(), usable_memory() // LEAST_MEMORY))
+
+
+def _serve() -> None:
+    parent = Parent()
+
+    def run(number: int, task: Task, device: str, cores: int, memory: int) -> None:
+        worker = Worker(cores, memory, device, 0, lambda event: parent.send(("event", number, event)))
+        try:
+            parent.send(("result", number, run_task(task, worker)))
+        except Exception as error:
+            parent.send(("error", number, with_traceback(error)))
+
+    while True:
+        number, task, device, cores, memory = parent.receive()
+        work = partial(run, number, task, device, cores, memory)
+        if tasks_at_once(task, cores) > 1:
+            threading.Thread(target=work, daemon=True).start()
+        else:
+            work()
+
+
+if __name__ == "__main__":
+    _serve()

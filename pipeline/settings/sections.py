@@ -1,0 +1,105 @@
+"""Every setting, by section, and the flag that stands for each common one."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, field_validator
+
+from wsi_pipeline.stages.aggregate.networks.settings import Aggregator, NetworkSettings
+from wsi_pipeline.stages.aggregate.settings import TrainSettings
+from wsi_pipeline.stages.cohort.settings import LabelSettings, SplitSettings
+from wsi_pipeline.stages.common.settings import CommaSeparated, StageSettings
+from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
+from wsi_pipeline.stages.extract.settings import ExtractSettings
+from wsi_pipeline.stages.segment.settings import SegmentSettings
+from wsi_pipeline.stages.slides.settings import SlideSettings
+from wsi_pipeline.stages.tile.settings import TileSettings
+
+
+class JobSettings(StageSettings):
+    """Where work runs. None of it changes a result."""
+
+    device: str = Field(
+        "auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$", description="Where models run: auto, cpu, mps, cuda or cuda:N."
+    )
+    workers: int | None = Field(
+        None, ge=1, description="Local workers. By default, one for each GPU. With no GPU, folds may share the cores."
+    )
+    scheduler: str | None = Field(None, description="The address of a dask cluster to run on.")
+    shard: str | None = Field(None, description="I/N takes every Nth slide, starting from the Ith, counted from 0.")
+    stall_seconds: float = Field(
+        900, gt=0, description="A reader that makes no progress for this many seconds is replaced."
+    )
+    read_ahead: bool | None = Field(None, description="False keeps a worker to one slide at a time.")
+
+    @field_validator("shard")
+    @classmethod
+    def _index_of_count(cls, shard: str | None) -> str | None:
+        parts = re.fullmatch(r"(\d+)/(\d+)", shard or "0/1")
+        if not parts or int(parts[1]) >= int(parts[2]):
+            raise ValueError("give I/N with I from 0 to N-1, such as 0/4")
+        return shard
+
+
+class CompareSettings(StageSettings):
+    aggregators: Annotated[tuple[Aggregator, ...], CommaSeparated] = Field(
+        (), description="The aggregators to compare, or all. The first is the reference."
+    )
+    seeds: Annotated[tuple[int, ...], CommaSeparated] = Field((), description="Repeat everything with each seed.")
+    variants: dict[str, dict[str, Any]] = Field({}, description="More models by name, each with its own settings.")
+    floor: bool = Field(True, description="Also train `linear`, as the score that a network has to beat.")
+
+
+class Upstream(StageSettings):
+    """From a slide to its bag."""
+
+    slides: SlideSettings = SlideSettings()
+    segment: SegmentSettings = SegmentSettings()
+    tile: TileSettings = TileSettings()
+    extract: ExtractSettings = ExtractSettings()
+
+
+class Modelling(StageSettings):
+    """From bags to a model and its evidence."""
+
+    labels: LabelSettings = LabelSettings()
+    split: SplitSettings = SplitSettings()
+    network: NetworkSettings = NetworkSettings()
+    train: TrainSettings = TrainSettings()
+    evidence: EvidenceSettings = EvidenceSettings()
+    tune: dict[str, Any] = Field({}, description="Values or ranges of settings, to choose among inside each fold.")
+    final: bool = Field(False, description="Also fit one model on all patients.")
+
+    def recorded(self) -> dict[str, dict[str, Any]]:
+        """Return the sections that a run and its model keep."""
+        sections = self.model_dump(mode="json", include=set(Modelling.model_fields) - {"final"})
+        return {name: values for name, values in sections.items() if values} | {"network": self.network.content()}
+
+
+class Naming(StageSettings):
+    out: Path = Field(Path("wsi-out"), description="The output folder.")
+    name: str | None = Field(None, description="The run's folder under runs/. Unset, it is named after the aggregator.")
+    features: str | None = Field(
+        None, description="The stored feature set to use. It is needed only when there are several."
+    )
+
+    @field_validator("out")
+    @classmethod
+    def _home_expanded(cls, out: Path) -> Path:
+        return out.expanduser()
+
+
+class Settings(Modelling, Upstream, Naming):
+    """Only a command sees all of them."""
+
+    compare: CompareSettings = CompareSettings()
+    jobs: JobSettings = JobSettings()
+    slurm: dict[str, Any] | None = Field(
+        None,
+        description="Submit workers to Slurm. `jobs` is how many, and other keys go to dask-jobqueue's SLURMCluster.",
+    )
+
+
+# Any other setting is known by its own field name, as long as no two sections share it.
+ALIASES = {"tile_size": "tile.size", "labels": "labels.file", "splits": "split.file"}

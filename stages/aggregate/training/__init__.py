@@ -1,0 +1,1 @@
+"""Fitting one fold's model."""

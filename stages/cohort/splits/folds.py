@@ -1,0 +1,136 @@
+"""Folds of a cohort, checked before any training starts."""
+
+import zlib
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from wsi_pipeline.stages.cohort.identifiers import natural_order
+from wsi_pipeline.stages.cohort.samples import Cohort, Split
+from wsi_pipeline.stages.cohort.settings import LabelSettings, SplitSettings
+from wsi_pipeline.stages.cohort.splits.files import read_splits
+from wsi_pipeline.stages.cohort.splits.folders import PART_NAMES
+from wsi_pipeline.stages.cohort.splits.stratify import draw_folds, draw_validation
+from wsi_pipeline.stages.cohort.task import CohortTask
+from wsi_pipeline.stages.common.errors import UsageError, listing
+
+
+def make_splits(
+    task: CohortTask, cohort: Cohort, settings: SplitSettings, seed: int, labels: LabelSettings | None = None
+) -> tuple[list[Split], list[str]]:
+    """Return the folds and the warnings about them, refusing a cohort or a split that cannot give honest scores."""
+    if settings.file and settings.fold_column:
+        raise UsageError("--splits and --fold-column both set the folds. Give one of them.")
+    task.check_cohort(cohort)
+    warnings: list[str] = []
+    if settings.file:
+        source = str(settings.file)
+        splits = read_splits(settings.file, cohort.samples, labels or LabelSettings(), warnings)
+    elif settings.fold_column:
+        source = f"Column '{settings.fold_column}'"
+        splits = _from_column(cohort, source)
+    else:
+        source, splits = f"--folds {settings.folds}", _drawn(task, cohort, settings.folds, seed)
+
+    _check_patients_apart(cohort, splits, source, settings.allow_patient_overlap, warnings)
+    _check_sites_apart(cohort, splits, source)
+    for split in splits:
+        _check_fold(task, cohort, split, source, warnings)
+    splits = [_with_validation(task, cohort, split, settings.validation_share, seed) for split in splits]
+    if settings.validation_share and (bare := [split.name for split in splits if not split.validation]):
+        warnings.append(f"Too few patients for a validation set, so no early stopping, in fold {listing(bare)}.")
+    return splits, warnings
+
+
+def _random(seed: int, purpose: str) -> np.random.Generator:
+    return np.random.default_rng(zlib.crc32(f"{seed} {purpose}".encode()))
+
+
+def _drawn(task: CohortTask, cohort: Cohort, folds: int, seed: int) -> list[Split]:
+    unit = "site" if any(sample.site for sample in cohort.samples) else "patient"
+    groups = [sample.site or sample.patient for sample in cohort.samples]
+    if len(set(groups)) < folds:
+        remedy = "Lower --folds" + (", or leave out --site-column." if unit == "site" else ", or add patients.")
+        raise UsageError(f"{folds} folds need at least {folds} {unit}s, and there are {len(set(groups))}. {remedy}")
+
+    task.check_groups(cohort, groups, unit)
+    fold_of = draw_folds(task, cohort.samples, groups, folds, _random(seed, "folds"))
+    return [_holding_out(str(fold), fold_of == fold) for fold in range(folds)]
+
+
+def _from_column(cohort: Cohort, source: str) -> list[Split]:
+    names = sorted({sample.fold for sample in cohort.samples if sample.fold is not None}, key=natural_order)
+    if len(names) < 2:
+        raise UsageError(f"{source} puts every labelled slide in one fold. --fold-column needs at least two.")
+    if not any(PART_NAMES.get(name.casefold()) == "train" for name in names):
+        fold_of = np.array([sample.fold for sample in cohort.samples])
+        return [_holding_out(name, fold_of == name) for name in names]
+
+    # Reading train and test as two folds would train on the test set.
+    if not all(name.casefold() in PART_NAMES for name in names):
+        raise UsageError(f"{source} holds {listing(names)}. --fold-column takes either folds, or train, val and test.")
+    parts = np.array([PART_NAMES[str(sample.fold).casefold()] for sample in cohort.samples])
+    train, validation, test = (_indices(parts == part) for part in ("train", "validation", "test"))
+    return [Split("test", train, validation, test) if test else Split("val", train, (), validation)]
+
+
+def _indices(mask: np.ndarray) -> tuple[int, ...]:
+    return tuple(np.flatnonzero(mask).tolist())
+
+
+def _holding_out(name: str, tested: np.ndarray) -> Split:
+    return Split(name, _indices(~tested), (), _indices(tested))
+
+
+def _with_validation(task: CohortTask, cohort: Cohort, split: Split, share: float, seed: int) -> Split:
+    if split.validation:
+        return split
+    training = [cohort.samples[index] for index in split.train]
+    chosen = draw_validation(task, training, share, _random(seed, f"validation {split.name}"))
+    indices = np.array(split.train)
+    return replace(split, train=tuple(indices[~chosen].tolist()), validation=tuple(indices[chosen].tolist()))
+
+
+def _check_patients_apart(cohort: Cohort, splits: list[Split], source: str, allow: bool, warnings: list[str]) -> None:
+    shared: dict[str, set[str]] = defaultdict(set)
+    for split in splits:
+        train, validation, test = (
+            {cohort.samples[index].patient for index in part} for part in (split.train, split.validation, split.test)
+        )
+        for sides, patients in (
+            ("training and test", train & test),
+            ("validation and test", validation & test),
+            ("training and validation", train & validation),
+        ):
+            if patients:
+                shared[sides] |= patients
+    if not shared:
+        return
+    found = "; and ".join(
+        f"{len(who)} patients in both {sides}: {listing(sorted(who))}" for sides, who in shared.items()
+    )
+    if not allow:
+        raise UsageError(
+            f"{source} puts {found}. Scores would be too high. "
+            "Correct the split, let --folds draw one, or accept this with --allow-patient-overlap."
+        )
+    warnings.append(f"{source} puts {found}. Scores will be too high.")
+
+
+def _check_sites_apart(cohort: Cohort, splits: list[Split], source: str) -> None:
+    for split in splits:
+        seen = {cohort.samples[index].site for index in split.train + split.validation}
+        if shared := sorted(site for site in seen & {cohort.samples[index].site for index in split.test} if site):
+            raise UsageError(
+                f"{source}: fold {split.name} trains and tests on the sites {listing(shared)}. "
+                "Correct the split, let --folds draw one, or leave out --site-column."
+            )
+
+
+def _check_fold(task: CohortTask, cohort: Cohort, split: Split, source: str, warnings: list[str]) -> None:
+    train, test = ([cohort.samples[index] for index in part] for part in (split.train, split.test))
+    where = f"{source}: fold {split.name}"
+    if not train or not test:
+        raise UsageError(f"{where} has no labelled slide to {'test' if train else 'train'} on. Correct the split.")
+    warnings += task.check_fold(cohort, train, test, where)

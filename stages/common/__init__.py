@@ -1,0 +1,1 @@
+"""What every stage uses: errors, tables, settings, child processes and users' code."""

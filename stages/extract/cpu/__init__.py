@@ -1,0 +1,1 @@
+"""ResNet-50, rebuilt to run fast on a CPU."""

@@ -1,0 +1,1 @@
+"""The tile encoders and their weights."""

@@ -1,0 +1,1 @@
+"""Tiles and overviews from an open slide."""

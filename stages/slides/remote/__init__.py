@@ -1,0 +1,1 @@
+"""A slide's bytes, from a disk or from object storage."""
