@@ -70,29 +70,31 @@ def predictions_of(cohort, splits, outputs, settings):
 
 def rejections(cohort, splits, outputs, settings, rival):
     """Yield each test, method and verdict. `rival` is another model's held-out folds, no better under the null."""
-    task, metric = TASKS[cohort.task], TASKS[cohort.task].headline
+    task, metric = TASKS[cohort.task], TASKS[cohort.task].scoring.headline
     both, slides = (
         predictions_of(each, splits, outputs, settings) for each in (cohort, replace(cohort, covariates=()))
     )
-    folds, clinical = slides.scored(task), both.alone("covariates").scored(task)
+    folds, clinical = slides.scored(task.scoring), both.alone("covariates").scored(task.scoring)
     effect = effect_rows(task, both)[0]["p"] or 1
     for method, factor in FACTORS.items():
-        low, high = summarise(task, folds, draws=400, inflation=factor)[metric]["ci95"] or (-np.inf, np.inf)
+        low, high = summarise(task.scoring, folds, draws=400, inflation=factor)[metric]["ci95"] or (-np.inf, np.inf)
         # A model of noise really has an R² below 0.
-        yield "interval", method, low > task.chance or (high < task.chance and metric != "r2")
-        yield "screen's p", method, (above_chance(task, folds, factor) or 1) < 0.05
-        gain = paired_difference(task, both.scored(task), clinical, draws=400, inflation=factor)[metric]
+        yield "interval", method, low > task.scoring.chance or (high < task.scoring.chance and metric != "r2")
+        yield "screen's p", method, (above_chance(task.scoring, folds, factor) or 1) < 0.05
+        gain = paired_difference(task.scoring, both.scored(task.scoring), clinical, draws=400, inflation=factor)[metric]
         yield "gain over covariates", method, (gain["p"] or 1) < 0.1 and gain["mean"] > 0
         yield "slides' effect", method, stats.norm.isf(effect / 2) * (NADEAU_BENGIO / factor) ** 0.5 > Z
         if rival and [list(fold.patients) for fold in rival] == [list(fold.patients) for fold in folds]:
-            paired = paired_difference(task, folds, rival, draws=400, inflation=factor)[metric]
+            paired = paired_difference(task.scoring, folds, rival, draws=400, inflation=factor)[metric]
             yield "paired test", method, (paired["p"] or 1) < 0.05
         if folds[0].events is not None:
             groups = np.concatenate([high_risk(part, part.output) for part in slides.parts])
             times, events = (np.concatenate([getattr(fold, name) for fold in folds]) for name in ("truth", "events"))
             yield "log-rank", method, (log_rank(times, events, groups, factor) or 1) < 0.05
-    scores = np.array(summarise(task, folds, draws=1)[metric]["folds"], float)
-    t = (np.nanmean(scores) - task.chance) / ((np.nanstd(scores, ddof=1) or np.inf) * (NADEAU_BENGIO / FOLDS) ** 0.5)
+    scores = np.array(summarise(task.scoring, folds, draws=1)[metric]["folds"], float)
+    t = (np.nanmean(scores) - task.scoring.chance) / (
+        (np.nanstd(scores, ddof=1) or np.inf) * (NADEAU_BENGIO / FOLDS) ** 0.5
+    )
     yield "interval", "Nadeau-Bengio t-test", (t if metric == "r2" else abs(t)) > stats.t.ppf(0.975, FOLDS - 1)
 
 

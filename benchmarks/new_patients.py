@@ -35,19 +35,22 @@ def main() -> None:
         cohort = replace(whole, samples=tuple(whole.samples[index] for index in old))
         splits, models, outputs = cross_validate(cohort, [bags[index] for index in old], settings, seed)
         held_out = predictions_of(cohort, splits, outputs, settings)
-        kept = task.kept_for_new_slides(held_out.scored(task))
+        kept = task.scoring.kept_for_new_slides(held_out.scored(task.scoring))
         part = ensemble_part(
             task,
             [whole.samples[index] for index in new],
             np.array([model.predict(bags[index] for index in new) for model in models]),
-            task.ensemble_confidence([], kept, 0.9),
+            task.scoring.ensemble_confidence([], kept, 0.9),
             np.zeros(len(new)),
             [False] * len(new),
-            task.fit_extras(task.kept_rows(kept), whole.classes, settings.evidence),
+            task.scoring.fit_extras(task.scoring.kept_rows(kept), whole.classes, settings.evidence),
         )
         predicted = replace(held_out, parts=[part])
         found.append(
-            [task.confidence_scores(predicted)["coverage"], task.extra_metrics(predicted)["sensitivity"]["mean"]]
+            [
+                task.scoring.confidence_scores(predicted)["coverage"],
+                task.scoring.extra_metrics(predicted)["sensitivity"]["mean"],
+            ]
         )
     for name, values in zip(("Coverage of 90% sets", "Sensitivity, set for 90%"), np.transpose(found), strict=True):
         print(f"{name}: mean {values.mean():.1%}, from {values.min():.1%} to {values.max():.1%}")

@@ -108,7 +108,9 @@ def _aggregator(name: str, settings: Settings) -> tuple[str, Figures]:
     from wsi_pipeline.stages.cohort.samples import Sample
     from wsi_pipeline.stages.tasks.catalogue import OF_A_TARGET
 
-    objective = OF_A_TARGET[0].fit_objective("ab", [Sample(each, (), each, each) for each in "ab"], settings.train)
+    objective = OF_A_TARGET[0].objective.fit_objective(
+        "ab", [Sample(each, (), each, each) for each in "ab"], settings.train
+    )
     trial = try_aggregator(name, objective, choose_device(settings.jobs.device))
     detail = (
         f"a step on {TILES} tiles takes {trial.step_seconds:.2f} s through {trial.backend}; cosine to the plain "

@@ -50,7 +50,9 @@ class LoadedModel:
         part = self._saved.part(
             [Sample("", (), "", covariates=self._values(covariates or {}))], outputs, distances, seen, self._evidence
         )
-        return task.output_columns(part, self.classes)[0] | {name: values[0] for name, values in part.columns.items()}
+        return task.presenting.output_columns(part, self.classes)[0] | {
+            name: values[0] for name, values in part.columns.items()
+        }
 
     def attention(
         self, features: ArrayLike, coords: ArrayLike | None = None, footprint: int | None = None

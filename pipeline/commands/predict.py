@@ -54,7 +54,7 @@ def _cohort(model: SavedModel, settings: Settings, slides: list[str]) -> Cohort:
     cohort = model.cohort(settings.labels, slides)
     # A model's own horizons may lie beyond a new cohort's follow-up, where they are only not scored.
     asked = model.evidence(settings.evidence).model_copy(update={"horizons": settings.evidence.horizons})
-    model.task.check_evidence(asked, replace(cohort, classes=tuple(model.record.classes)))
+    model.task.scoring.check_evidence(asked, replace(cohort, classes=tuple(model.record.classes)))
     return with_covariates(cohort, settings.labels, settings.evidence.subgroups, model.record.covariates)
 
 

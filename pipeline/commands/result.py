@@ -60,17 +60,24 @@ def announce(result: Result, run: Run, members: Sequence[Run] = ()) -> None:
     result._predicted += members or [run] * bool(record.parts)
     result.metrics = result.metrics or scores["metrics"]
     if record.kind == "compare":
-        rows = [comparison_cells(row) for row in record.table if row["metric"] == run.task.headline]
-        print(table(["model", f"{run.task.headline} (95% CI)", f"minus {rows[0][0]} (95% CI)", "p, adjusted"], rows))
+        rows = [comparison_cells(row) for row in record.table if row["metric"] == run.task.scoring.headline]
+        print(
+            table(
+                ["model", f"{run.task.scoring.headline} (95% CI)", f"minus {rows[0][0]} (95% CI)", "p, adjusted"], rows
+            )
+        )
     elif record.kind == "screen":
         rows = [_screen_cells(row) for row in record.table]
-        print(table(["target", "patients", f"{run.task.headline} (95% CI)", "p", "q", ""], rows))
+        print(table(["target", "patients", f"{run.task.scoring.headline} (95% CI)", "p", "q", ""], rows))
     elif scores["metrics"]:
         say(f"{run.name}, on {record.unseen}:")
         for name, metric in scores["metrics"].items():
             say(f"  {name:<18} {_estimate(metric['mean'], metric['ci95'])}")
         for source, metrics in scores.get("parts", {}).items():
-            alone, gain = metrics[run.task.headline], scores["gain"][f"over_{source}"][run.task.headline]
+            alone, gain = (
+                metrics[run.task.scoring.headline],
+                scores["gain"][f"over_{source}"][run.task.scoring.headline],
+            )
             gained = _estimate(gain["mean"], gain["ci95"]) + ("" if gain["p"] is None else f", p = {gain['p']:.2g}")
             say(f"  {source + ' alone':<18} {_estimate(alone['mean'], alone['ci95'])}; both gain {gained}")
     for part in (part for part in record.parts if part.candidates):

@@ -81,7 +81,7 @@ def _plan(name: str, target: str, settings: Modelling, features: FeatureSet, row
     own, cohort = cohort_with()
     task, fewest = task_for(own.labels), max(FEWEST_CASES, settings.split.folds)
     row |= cohort_cells(task, cohort)
-    if rare := task.too_rare(cohort, fewest):
+    if rare := task.outcome.too_rare(cohort, fewest):
         if len(cohort.classes) - len(rare) < 2:
             raise UsageError(f"Too few cases: under {fewest} patients have {listing(rare)}.")
         own, cohort = cohort_with(ignore=(*settings.labels.ignore, *rare))

@@ -15,10 +15,11 @@ from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.records import digest
 from wsi_pipeline.runner.stored import Damaged, Place, Stored
 from wsi_pipeline.stages.common.errors import UsageError, listing
+from wsi_pipeline.stages.common.task import Task
+from wsi_pipeline.stages.common.task.scoring import Scored
 from wsi_pipeline.stages.common.user_code import UserCode
 from wsi_pipeline.stages.evaluate.predictions import Predictions
-from wsi_pipeline.stages.evaluate.scores.metrics import Scored
-from wsi_pipeline.stages.tasks.catalogue import TASKS, Task
+from wsi_pipeline.stages.tasks.catalogue import TASKS
 
 EMBEDDINGS, CANDIDATES, FINAL = "embeddings.npz", "candidates.csv", "final"
 Members = dict[str, list["Run"]]
@@ -73,7 +74,7 @@ class Run:
         return BagSource(self.folder, self.record.features.name, self.record.stamps)
 
     def scored(self) -> list[Scored]:
-        return self.predictions.scored(self.task)
+        return self.predictions.scored(self.task.scoring)
 
     def scores(self) -> Scores:
         if not self.record.parts:

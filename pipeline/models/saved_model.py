@@ -23,6 +23,7 @@ from wsi_pipeline.stages.cohort.new_cohort import TrainedOn, new_cohort
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample
 from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.common.errors import UsageError
+from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.common.user_code import UserCode, beside, blaming_user_code, locate_code, registered
 from wsi_pipeline.stages.evaluate.confidence.familiarity import Reference
 from wsi_pipeline.stages.evaluate.confidence.recognition import Members
@@ -32,7 +33,7 @@ from wsi_pipeline.stages.evaluate.predictions import Part
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.extract.encoders.catalogue import find_encoder
 from wsi_pipeline.stages.segment.settings import OF_REGIONS, SegmentSettings
-from wsi_pipeline.stages.tasks.catalogue import TASKS, Task, task_for
+from wsi_pipeline.stages.tasks.catalogue import TASKS, task_for
 
 if TYPE_CHECKING:
     from wsi_pipeline.stages.aggregate.model import Model
@@ -129,8 +130,10 @@ class SavedModel:
     ) -> Part:
         """Turn its networks' outputs [folds, samples, ...] into predictions."""
         task, record = self.task, self.record
-        confidence = task.ensemble_confidence([f.confidence for f in record.folds], record.held_out, evidence.coverage)
-        extras = task.fit_extras(task.kept_rows(record.held_out), record.classes, evidence)
+        confidence = task.scoring.ensemble_confidence(
+            [f.confidence for f in record.folds], record.held_out, evidence.coverage
+        )
+        extras = task.scoring.fit_extras(task.scoring.kept_rows(record.held_out), record.classes, evidence)
         combiners = [fold.combiner for fold in record.folds if fold.combiner]
         return ensemble_part(task, samples, outputs, confidence, distances, seen, extras, combiners)
 

@@ -75,13 +75,15 @@ def _calls(run: Run) -> dict[str, Json]:
     mistakes = {
         (None if part.fold is None else part.name, part.samples[mistake.row].id)
         for part in predictions.parts
-        for mistake in task.plain_mistakes(part, predictions.classes)
+        for mistake in task.presenting.plain_mistakes(part, predictions.classes)
     }
     for row in reversed(prediction_rows(task, predictions)):
         bag = row["slide_id" if predictions.level == "slide" else "case_id"]
-        calls[bag] = task.call(row, predictions)._asdict() | {
+        calls[bag] = task.presenting.call(row, predictions)._asdict() | {
             "fold": row["fold"],
-            "mistake": ((row["fold"], bag) in mistakes or task.is_wrong(row)) if predictions.labelled else None,
+            "mistake": ((row["fold"], bag) in mistakes or task.presenting.is_wrong(row))
+            if predictions.labelled
+            else None,
             "unfamiliar": row.get("unfamiliar"),
             "seen": bool(row.get("seen_in_training")),
         }
@@ -89,7 +91,7 @@ def _calls(run: Run) -> dict[str, Json]:
 
 
 def _about(run: Run) -> Json:
-    record, score = run.record, run.scores().metrics.get(run.task.headline)
+    record, score = run.record, run.scores().metrics.get(run.task.scoring.headline)
     return {
         "name": run.name,
         "key": run.key,
@@ -97,7 +99,8 @@ def _about(run: Run) -> Json:
         "level": record.level,
         "aggregator": record.settings["network"]["aggregator"],
         "covariates": bool(record.covariates),
-        "score": score and {"title": run.task.headline_title, "mean": score["mean"], "interval": score.get("ci95")},
+        "score": score
+        and {"title": run.task.scoring.headline_title, "mean": score["mean"], "interval": score.get("ci95")},
         "unseen": record.unseen,
         "warnings": record.warnings,
     }

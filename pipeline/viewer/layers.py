@@ -79,9 +79,9 @@ def model_layers(selection: Selection, name: str) -> Json | None:
     return {
         "attention": found.ranks.round(1).tolist(),
         "evidence": [[subject, _shortened(values)] for subject, values in found.evidence.items()],
-        "shown": run.task.evidence_to_show(np.array(stored.record.output), run.record.classes, part.extras),
-        "strong": run.task.strong_evidence(run.predictions),
-        "unit": run.task.evidence_unit,
+        "shown": run.task.presenting.evidence_to_show(np.array(stored.record.output), run.record.classes, part.extras),
+        "strong": run.task.presenting.strong_evidence(run.predictions),
+        "unit": run.task.presenting.evidence_unit,
     }
 
 

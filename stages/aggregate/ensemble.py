@@ -13,8 +13,8 @@ from wsi_pipeline.stages.aggregate.model import Model
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 from wsi_pipeline.stages.aggregate.objective import Objective
 from wsi_pipeline.stages.aggregate.scaler import Scaler
-from wsi_pipeline.stages.aggregate.task import TrainingTask
 from wsi_pipeline.stages.cohort.samples import Sample
+from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.common.user_code import UserCode
 
 
@@ -65,7 +65,7 @@ class Ensemble(Model):
 
 
 def restore_model(
-    task: TrainingTask, description: Mapping[str, Any], weights: Mapping[str, Tensor], code: UserCode | None = None
+    task: Task, description: Mapping[str, Any], weights: Mapping[str, Tensor], code: UserCode | None = None
 ) -> Model:
     """Rebuild a fold's model. An ensemble's weights are named after their member's number and a slash."""
     if "members" not in description:

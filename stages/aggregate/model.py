@@ -13,7 +13,7 @@ from wsi_pipeline.stages.aggregate.networks.registry import build_network
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 from wsi_pipeline.stages.aggregate.objective import Objective
 from wsi_pipeline.stages.aggregate.scaler import Scaler
-from wsi_pipeline.stages.aggregate.task import TrainingTask
+from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.common.user_code import UserCode
 
 SCALED_ROWS = 256  # at one time on a CPU, so that a large bag is not copied whole for each step of scaling
@@ -29,13 +29,13 @@ class Model(nn.Module):
     @classmethod
     def restore(
         cls,
-        task: TrainingTask,
+        task: Task,
         description: Mapping[str, Any],
         weights: Mapping[str, Tensor],
         code: UserCode | None = None,
     ) -> "Model":
         """Rebuild a model from `describe()` and `state_dict()`. A user's aggregator needs its `code`."""
-        kinds, fields = {kind.kind: kind for kind in task.objectives()}, dict(description["task"])
+        kinds, fields = {kind.kind: kind for kind in task.objective.objectives()}, dict(description["task"])
         objective = kinds[fields.pop("kind")](**fields)
         network = description["network"] | ({"aggregator": code} if code else {})
         model = cls(NetworkSettings(**network), objective, len(weights["scaler.mean"]))

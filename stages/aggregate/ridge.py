@@ -7,7 +7,7 @@ import numpy as np
 
 from wsi_pipeline.stages.aggregate.family import Family, Loss
 from wsi_pipeline.stages.cohort.samples import Sample
-from wsi_pipeline.stages.cohort.task import CohortTask
+from wsi_pipeline.stages.common.task import Task
 
 INNER_FOLDS = 4
 PENALTIES = np.logspace(1, -4, 9)  # for each sample, as multiples of the columns' total variance
@@ -23,7 +23,7 @@ class Ridge:
     held_out: np.ndarray
 
 
-def fit_ridge(task: CohortTask, family: Family, rows: np.ndarray, samples: Sequence[Sample], seed: int = 0) -> Ridge:
+def fit_ridge(task: Task, family: Family, rows: np.ndarray, samples: Sequence[Sample], seed: int = 0) -> Ridge:
     """`rows` [samples, columns] must be standardised."""
     penalties = PENALTIES * max(float(rows.var(0).sum()), 1e-12)
     fold_of = _inner_folds(task, samples, seed)
@@ -39,10 +39,10 @@ def fit_ridge(task: CohortTask, family: Family, rows: np.ndarray, samples: Seque
     return Ridge(*_path(rows, family.loss(samples), family.outputs, penalties[best : best + 1])[0], held_out[best])
 
 
-def _inner_folds(task: CohortTask, samples: Sequence[Sample], seed: int) -> np.ndarray:
+def _inner_folds(task: Task, samples: Sequence[Sample], seed: int) -> np.ndarray:
     """Deal the patients out in order of their outcome."""
     _, first, owner = np.unique([sample.patient for sample in samples], return_index=True, return_inverse=True)
-    strata = task.strata([samples[row] for row in first], len(first) // INNER_FOLDS)
+    strata = task.outcome.strata([samples[row] for row in first], len(first) // INNER_FOLDS)
     order = np.lexsort((np.random.default_rng(seed).random(len(first)), strata))
     return (np.argsort(order) % INNER_FOLDS)[owner]
 

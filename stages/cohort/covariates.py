@@ -14,9 +14,9 @@ from wsi_pipeline.stages.cohort.identifiers import folded
 from wsi_pipeline.stages.cohort.labels import slide_values
 from wsi_pipeline.stages.cohort.samples import Cohort, Covariate, Sample, Value
 from wsi_pipeline.stages.cohort.settings import LabelSettings
-from wsi_pipeline.stages.cohort.task import Columns
 from wsi_pipeline.stages.common.errors import UsageError, listing
 from wsi_pipeline.stages.common.tables import MAYBE_MISSING, Table, is_missing
+from wsi_pipeline.stages.common.task.outcome import Columns
 
 AS_CATEGORY, MOST_CATEGORIES = ":category", 60
 NUMBER = re.compile(r"[+-]?(?!0\d)[\d.,]*\d(e[+-]?\d+)?", re.IGNORECASE)  # A leading zero marks a code.

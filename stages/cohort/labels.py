@@ -17,16 +17,15 @@ from wsi_pipeline.stages.cohort.records import LabelTable, Record, as_records, r
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample
 from wsi_pipeline.stages.cohort.selection import excluded_slides
 from wsi_pipeline.stages.cohort.settings import LabelSettings
-from wsi_pipeline.stages.cohort.task import CohortTask, Columns
 from wsi_pipeline.stages.common.errors import UsageError, listing
 from wsi_pipeline.stages.common.tables import Table, lines_text
+from wsi_pipeline.stages.common.task import Task
+from wsi_pipeline.stages.common.task.outcome import Columns
 
 _TCGA_NORMAL_TISSUE = re.compile(r"TCGA-\w\w-\w{4}-1\d", re.IGNORECASE)
 
 
-def read_cohort(
-    task: CohortTask, labels: LabelSettings, slide_ids: Sequence[str], fold_column: str | None = None
-) -> Cohort:
+def read_cohort(task: Task, labels: LabelSettings, slide_ids: Sequence[str], fold_column: str | None = None) -> Cohort:
     """Match a table of slides or of patients to the slides at hand. The order of neither matters."""
     warnings: list[str] = []
     source = read_records(task, labels, fold_column, warnings)
@@ -46,13 +45,15 @@ def read_cohort(
     known = _patients(source, labelled, warnings)
     _check_complete(task, source, labelled)
     # With no patient known, a patient's bag would only be a slide's bag that has lost its slide id.
-    level = (labels.level or task.level) if known else "slide"
+    level = (labels.level or task.outcome.level) if known else "slide"
     samples = _samples(task, source, labelled, known, by_patient=level == "patient")
     return Cohort(
         task=task.name,
         level=level,
         samples=tuple(samples),
-        classes=tuple(task.in_order(sorted({each.label for each in samples if each.label is not None}), labels)),
+        classes=tuple(
+            task.outcome.in_order(sorted({each.label for each in samples if each.label is not None}), labels)
+        ),
         patients_known=bool(known),
         without_features=tuple(without_features),
         without_label=tuple(slide for slide in slides if slide not in labelled and slide not in excluded),
@@ -73,12 +74,12 @@ def slide_values(
     return [merged[sample.id].values for sample in samples]
 
 
-def describe_cohort(task: CohortTask, cohort: Cohort) -> str:
+def describe_cohort(task: Task, cohort: Cohort) -> str:
     """Say in one line what was read, so that a wrong column or a reversed event flag shows."""
     slides = sum(len(sample.slides) for sample in cohort.samples)
     patients = len({sample.patient for sample in cohort.samples})
     size = f"{slides} slides of {patients} patients" if cohort.patients_known else f"{slides} slides"
-    return f"{size}: {task.describe_outcomes(cohort)}"
+    return f"{size}: {task.outcome.describe_outcomes(cohort)}"
 
 
 def _match(source: LabelTable, slides: list[str], warnings: list[str]) -> tuple[dict[str, Record], list[str]]:
@@ -182,7 +183,7 @@ def _patients(source: LabelTable, records: dict[str, Record], warnings: list[str
     return known
 
 
-def _check_complete(task: CohortTask, source: LabelTable, records: dict[str, Record]) -> None:
+def _check_complete(task: Task, source: LabelTable, records: dict[str, Record]) -> None:
     for field in ("site", "fold"):
         blank = [line for record in records.values() if field not in record.values for line in record.lines]
         if field in source.columns and blank:
@@ -192,14 +193,14 @@ def _check_complete(task: CohortTask, source: LabelTable, records: dict[str, Rec
             )
     faults: dict[tuple[str, str], list[int]] = defaultdict(list)
     for record in records.values():
-        if fault := task.fault(record.values):
+        if fault := task.outcome.fault(record.values):
             faults[fault] += record.lines
     for (field, message), lines in faults.items():
         raise UsageError(f"{source.table.path}, column '{source.columns[field]}', {lines_text(lines)}: {message}")
 
 
 def _samples(
-    task: CohortTask, source: LabelTable, records: dict[str, Record], known: dict[str, str], by_patient: bool
+    task: Task, source: LabelTable, records: dict[str, Record], known: dict[str, str], by_patient: bool
 ) -> list[Sample]:
     slides_of = defaultdict(list)
     for slide in records:
@@ -208,7 +209,7 @@ def _samples(
 
     outcome = source.outcome
     source.merge(groups, ["site"], "patient", "--site-column needs one site for each patient.")
-    if remedy := task.one_outcome_a_patient:
+    if remedy := task.outcome.one_outcome_a_patient:
         source.merge(groups, outcome, "patient", remedy)
     if by_patient:
         source.merge(groups, outcome, "patient", "A patient's bag needs one label: correct them, or use --level slide.")

@@ -8,23 +8,23 @@ from wsi_pipeline.stages.cohort.identifiers import match_slides, tcga_patient
 from wsi_pipeline.stages.cohort.labels import read_cohort
 from wsi_pipeline.stages.cohort.samples import Cohort, Level, Sample
 from wsi_pipeline.stages.cohort.settings import LabelSettings
-from wsi_pipeline.stages.cohort.task import CohortTask
 from wsi_pipeline.stages.common.errors import UsageError, listing
 from wsi_pipeline.stages.common.tables import read_table
+from wsi_pipeline.stages.common.task import Task
 
 
 @dataclass(frozen=True)
 class TrainedOn:
     """How a model's training cohort was read."""
 
-    task: CohortTask
+    task: Task
     labels: LabelSettings
     level: Level
     classes: tuple[str, ...]
 
 
 def new_cohort(
-    trained: TrainedOn, given: LabelSettings, slides: list[str], task_for: Callable[[LabelSettings], CohortTask]
+    trained: TrainedOn, given: LabelSettings, slides: list[str], task_for: Callable[[LabelSettings], Task]
 ) -> Cohort:
     """`task_for` tells which task some label settings describe, which must be the model's."""
     labels = _label_settings(given, trained.labels, trained.level)
@@ -65,7 +65,7 @@ def new_cohort(
     return replace(cohort, samples=tuple(samples[n] for n in sorted(samples)), patients_known=known, listed=listed)
 
 
-def any_cohort(labels: LabelSettings, slides: list[str], task_for: Callable[[LabelSettings], CohortTask]) -> Cohort:
+def any_cohort(labels: LabelSettings, slides: list[str], task_for: Callable[[LabelSettings], Task]) -> Cohort:
     """Return every slide's bag where there is no model. A table may add outcomes, sites or both."""
     if not labels.file:
         if labels.level == "patient" or labels.target or labels.time or labels.site_column:

@@ -7,9 +7,10 @@ from typing import Any
 from wsi_pipeline.stages.cohort import columns
 from wsi_pipeline.stages.cohort.selection import select_rows
 from wsi_pipeline.stages.cohort.settings import LabelSettings
-from wsi_pipeline.stages.cohort.task import CohortTask, Columns
 from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.common.tables import Table, lines_text, read_table
+from wsi_pipeline.stages.common.task import Task
+from wsi_pipeline.stages.common.task.outcome import Columns
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +58,7 @@ class LabelTable:
         return merged
 
 
-def read_records(task: CohortTask, labels: LabelSettings, fold_column: str | None, warnings: list[str]) -> LabelTable:
+def read_records(task: Task, labels: LabelSettings, fold_column: str | None, warnings: list[str]) -> LabelTable:
     """Read the columns that the settings name, in the rows that --where keeps."""
     named = {
         labels.target: "--target",
@@ -69,11 +70,11 @@ def read_records(task: CohortTask, labels: LabelSettings, fold_column: str | Non
     table = select_rows(
         read_label_table(labels, {name: flag for name, flag in named.items() if name}), labels, warnings
     )
-    fields = task.read_outcome(table, labels, warnings)
+    fields = task.outcome.read_outcome(table, labels, warnings)
     for field, name in (("site", labels.site_column), ("fold", fold_column)):
         if name:
             fields[field] = name, columns.read_groups(table, name)
-    return as_records(table, labels, fields, task.fields)
+    return as_records(table, labels, fields, task.outcome.fields)
 
 
 def read_label_table(labels: LabelSettings, flags: Mapping[str, str]) -> Table:

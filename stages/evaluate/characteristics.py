@@ -7,17 +7,20 @@ from typing import Any
 import numpy as np
 
 from wsi_pipeline.stages.cohort.covariates import one_each
+from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.evaluate.predictions import Predictions, Row
-from wsi_pipeline.stages.evaluate.task import EvaluationTask
 
 
-def characteristics(task: EvaluationTask, predictions: Predictions) -> list[Row]:
+def characteristics(task: Task, predictions: Predictions) -> list[Row]:
     """Count patients. One whose slides differ in outcome counts under each."""
     samples = list({sample.id: sample for part in predictions.parts for sample in part.samples}.values())
     patients, slides = one_each(samples), sum(len(sample.slides) for sample in samples)
     rows = [_row("Patients", "", len(patients))] * predictions.patients_known + [_row("Slides", "", slides)]
-    truths = {(each.patient, *task.truth_columns(each).values()): task.truth_columns(each) for each in samples}
-    for name in task.truth_columns(samples[0]):
+    truths = {
+        (each.patient, *task.presenting.truth_columns(each).values()): task.presenting.truth_columns(each)
+        for each in samples
+    }
+    for name in task.presenting.truth_columns(samples[0]):
         rows += _summary(name, [truth[name] for truth in truths.values()])
     for number, each in enumerate(predictions.covariates):
         values = [sample.covariates[number] for sample in patients]

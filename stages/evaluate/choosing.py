@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from wsi_pipeline.stages.common.task import Task
+from wsi_pipeline.stages.common.task.scoring import Scored
 from wsi_pipeline.stages.evaluate.parts import Outputs, output_scale
 from wsi_pipeline.stages.evaluate.predictions import Row
-from wsi_pipeline.stages.evaluate.scores.metrics import Scored, resampled
-from wsi_pipeline.stages.evaluate.task import EvaluationTask
+from wsi_pipeline.stages.evaluate.scores.metrics import resampled
 
 CLEARLY_BEHIND, SURE, DRAWS = 0.05, 0.95, 200
 
@@ -18,19 +19,19 @@ def best_candidate(scores: Sequence[float | None], losses: Sequence[float | None
     return ranks.index(min(ranks))
 
 
-def worth_averaging(task: EvaluationTask, candidates: Sequence[Scored]) -> list[int]:
+def worth_averaging(task: Task, candidates: Sequence[Scored]) -> list[int]:
     """Keep all but those that are clearly behind the best, and surely so when the patients are resampled.
 
     Weights that are fitted to a small validation part do worse than none. Yet a model that has missed a small lesion
     would only add noise to those that found it.
     """
-    scores = np.stack([resampled(task, [each], 0, DRAWS)[task.headline][0] for each in candidates])
+    scores = np.stack([resampled(task.scoring, [each], 0, DRAWS)[task.scoring.headline][0] for each in candidates])
     gaps = scores[np.nan_to_num(scores[:, 0], nan=-np.inf).argmax()] - scores
     behind = (gaps[:, 0] > CLEARLY_BEHIND) & ((gaps[:, 1:] <= 0).mean(1) <= 1 - SURE)
     return np.flatnonzero(~behind).tolist()
 
 
-def averaged(task: EvaluationTask, members: Sequence[Outputs]) -> tuple[Outputs, list[tuple[float, float]]]:
+def averaged(task: Task, members: Sequence[Outputs]) -> tuple[Outputs, list[tuple[float, float]]]:
     """Return the mean of the parts that all members have, and the mean and scale that were taken off each."""
     moves = [output_scale(task, member) for member in members]
 

@@ -9,7 +9,7 @@ import numpy as np
 from wsi_pipeline.stages.aggregate.ridge import fit_ridge
 from wsi_pipeline.stages.cohort.covariates import one_each
 from wsi_pipeline.stages.cohort.samples import Cohort, Covariate, Sample, Value
-from wsi_pipeline.stages.evaluate.task import EvaluationTask
+from wsi_pipeline.stages.common.task import Task
 
 COVARIATES_DOUBT, SLIDES_DOUBT = 0.5, 1.0  # prior deviations of the two shares
 FARTHEST, GIVES_AWAY, LEAST_SHARE = 6.0, 0.95, 0.01
@@ -86,7 +86,7 @@ class Combiner:
     @classmethod
     def fit(
         cls,
-        task: EvaluationTask,
+        task: Task,
         cohort: Cohort,
         fitting: Sequence[int],
         honest: Mapping[int, np.ndarray],
@@ -98,7 +98,7 @@ class Combiner:
 
         samples, rows = [cohort.samples[index] for index in fitting], np.searchsorted(fitting, list(honest)).tolist()
         family, terms = (
-            task.fit_family(cohort.classes, samples, balanced),
+            task.objective.fit_family(cohort.classes, samples, balanced),
             fit_terms(samples, dict(enumerate(cohort.covariates))),
         )
         ridge = fit_ridge(task, family, design(terms, samples), samples)
@@ -125,11 +125,9 @@ class Combiner:
         fitted = cls(asdict(family), terms, ridge.weights.tolist(), ridge.bias.tolist(), *moved, blend(None), blend(0))
         return fitted, family.predict(_blended(fitted.both, sources))
 
-    def outputs(
-        self, task: EvaluationTask, samples: Sequence[Sample], slides: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def outputs(self, task: Task, samples: Sequence[Sample], slides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the combined output, and that of the covariates alone."""
-        family = task.family()(**self.family)
+        family = task.objective.family()(**self.family)
         clinical = design(self.terms, samples) @ np.array(self.weights) + self.bias
         sources = np.stack([clinical, family.link((slides - self.centre) / self.scale)])
         return family.predict(_blended(self.both, sources)), family.predict(_blended(self.alone, sources))
@@ -139,18 +137,18 @@ def _blended(blend: Blend, sources: np.ndarray) -> np.ndarray:
     return np.tensordot(blend[0], sources, 1) + blend[1]
 
 
-def giveaways(task: EvaluationTask, cohort: Cohort) -> list[str]:
+def giveaways(task: Task, cohort: Cohort) -> list[str]:
     """Warn of each covariate that alone all but fixes the outcome, or whether a patient had the event."""
     found, samples = [], one_each(cohort.samples)
     for number, covariate in enumerate(cohort.covariates):
         rows, family = (
             design(fit_terms(samples, {number: covariate}), samples),
-            task.fit_family(cohort.classes, samples, True),
+            task.objective.fit_family(cohort.classes, samples, True),
         )
-        score = task.headline_score(
+        score = task.scoring.headline_score(
             cohort.classes, samples, family.predict(fit_ridge(task, family, rows, samples).held_out)
         )
-        strata, basis = task.strata(samples, 2), np.c_[rows, np.ones(len(rows))]
+        strata, basis = task.outcome.strata(samples, 2), np.c_[rows, np.ones(len(rows))]
         members = (strata[:, None] == np.unique(strata)).astype(float)
         unexplained = (members - basis @ np.linalg.lstsq(basis, members)[0]).var(0).sum()
         if (score or 0) >= GIVES_AWAY or unexplained < 0.15 * members.var(0).sum():

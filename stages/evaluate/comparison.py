@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
+from wsi_pipeline.stages.common.task.scoring import Scored, Scorer
 from wsi_pipeline.stages.evaluate.predictions import Row
 from wsi_pipeline.stages.evaluate.scores.intervals import adjusted, paired_difference, summarise
-from wsi_pipeline.stages.evaluate.scores.metrics import Scored, ScoringTask
 
 
-def comparison_rows(task: ScoringTask, folds: Mapping[str, Sequence[Scored]], inflation: float) -> list[Row]:
+def comparison_rows(task: Scorer, folds: Mapping[str, Sequence[Scored]], inflation: float) -> list[Row]:
     """The first model is the reference. It is fixed before any score is seen, which keeps the intervals valid."""
     reference, rows = next(iter(folds)), list[Row]()
     for model, scored in folds.items():

@@ -7,21 +7,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from wsi_pipeline.stages.cohort.samples import Covariate, Sample
+from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.evaluate.combining import Term
 from wsi_pipeline.stages.evaluate.predictions import Part, Predictions, Row
 from wsi_pipeline.stages.evaluate.scores.intervals import Z, upper_tail
-from wsi_pipeline.stages.evaluate.task import EvaluationTask
 
 LARGEST_ERROR = 20  # in log ratio for each standard deviation. Beyond it a term separates the outcomes.
 
 
-def slide_scores(task: EvaluationTask, part: Part, classes: Sequence[str]) -> dict[str, np.ndarray]:
+def slide_scores(task: Task, part: Part, classes: Sequence[str]) -> dict[str, np.ndarray]:
     """Return the slides' output as one number for each contrast, standardised within its fold."""
-    scores = task.contrasts(part.alone["slides"], classes, part.extras)
+    scores = task.scoring.contrasts(part.alone["slides"], classes, part.extras)
     return {name: (score - score.mean()) / (score.std() or 1.0) for name, score in scores.items()}
 
 
-def effect_rows(task: EvaluationTask, predictions: Predictions) -> list[Row]:
+def effect_rows(task: Task, predictions: Predictions) -> list[Row]:
     """A patient counts once, with their mean slide score. That score is cross-validated, so its error is widened."""
     scores: dict[str, dict[tuple[object, ...], list[float]]] = defaultdict(lambda: defaultdict(list))
     patients: dict[tuple[object, ...], Sample] = {}
@@ -29,7 +29,7 @@ def effect_rows(task: EvaluationTask, predictions: Predictions) -> list[Row]:
         for contrast, values in slide_scores(task, part, predictions.classes).items():
             for row in part.scored_rows:
                 sample = part.samples[row]
-                patients.setdefault(key := (sample.patient, *task.truth_columns(sample).values()), sample)
+                patients.setdefault(key := (sample.patient, *task.presenting.truth_columns(sample).values()), sample)
                 scores[contrast][key].append(values[row])
     samples, rows = list(patients.values()), []
     for contrast, by_patient in scores.items():
@@ -38,8 +38,10 @@ def effect_rows(task: EvaluationTask, predictions: Predictions) -> list[Row]:
         for term, (value, error) in found.items():
             error *= predictions.inflation**0.5 if term == "slides" else 1
             ends = np.array([value, value - Z * error, value + Z * error])
-            shown = (np.exp(ends) if task.effect_is_ratio else ends).tolist() if np.isfinite(error) else [None] * 3
-            names = ("ratio" if task.effect_is_ratio else "difference", "ci_low", "ci_high")
+            shown = (
+                (np.exp(ends) if task.scoring.effect_is_ratio else ends).tolist() if np.isfinite(error) else [None] * 3
+            )
+            names = ("ratio" if task.scoring.effect_is_ratio else "difference", "ci_low", "ci_high")
             p = 2 * upper_tail(abs(value) / error) if np.isfinite(error) else None
             rows.append({"term": term, "ratio": None, **dict(zip(names, shown, strict=True)), "p": p})
             rows[-1] |= {"patients": len(samples)} | ({"class": contrast} if contrast else {})
@@ -66,7 +68,7 @@ def _columns(covariates: Sequence[Covariate], samples: Sequence[Sample]) -> dict
 
 
 def _regress(
-    task: EvaluationTask,
+    task: Task,
     columns: dict[str, np.ndarray],
     samples: Sequence[Sample],
     predictions: Predictions,
@@ -81,10 +83,12 @@ def _regress(
     if 0 < len(kept) < len(samples) - 1:
         with warnings.catch_warnings(action="ignore"):
             try:
-                values, errors = task.regress(np.stack(list(kept.values()), 1), samples, predictions.classes, contrast)
+                values, errors = task.scoring.regress(
+                    np.stack(list(kept.values()), 1), samples, predictions.classes, contrast
+                )
             except np.linalg.LinAlgError:
                 return found
         for name, value, error in zip(kept, values, errors, strict=False):
-            if error > 0 and (error < LARGEST_ERROR or not task.effect_is_ratio):
+            if error > 0 and (error < LARGEST_ERROR or not task.scoring.effect_is_ratio):
                 found[name] = (float(value / columns[name].std()), float(error / columns[name].std()))
     return found

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from wsi_pipeline.stages.aggregate.bags import Bags
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
 from wsi_pipeline.stages.common.errors import PipelineError, UsageError
+from wsi_pipeline.stages.common.task import Task
+from wsi_pipeline.stages.common.task.scoring import Scored
 from wsi_pipeline.stages.evaluate.combining import Combiner
 from wsi_pipeline.stages.evaluate.predictions import Confidence, Part
-from wsi_pipeline.stages.evaluate.scores.metrics import Scored
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
-from wsi_pipeline.stages.evaluate.task import EvaluationTask
 
 if TYPE_CHECKING:
     from wsi_pipeline.stages.aggregate.model import Model
@@ -23,14 +23,18 @@ Outputs = Mapping[str, np.ndarray | list[Any]]
 """A fold's outputs for `test`, `validation` and `train`. `inner` ones are for `train` too, but held out."""
 
 
-def fold_outputs(task: EvaluationTask, model: "Model", split: Split, bags: Bags) -> dict[str, np.ndarray]:
-    rows = {"test": split.test, "validation": split.validation, "train": split.train * task.confidence_needs_training}
+def fold_outputs(task: Task, model: "Model", split: Split, bags: Bags) -> dict[str, np.ndarray]:
+    rows = {
+        "test": split.test,
+        "validation": split.validation,
+        "train": split.train * task.scoring.confidence_needs_training,
+    }
     return {name: model.predict(bags.stream(indices)) for name, indices in rows.items()}
 
 
-def output_scale(task: EvaluationTask, outputs: Outputs) -> tuple[float, float]:
+def output_scale(task: Task, outputs: Outputs) -> tuple[float, float]:
     """Risks have no scale of their own. That of a model's training patients is taken off before models are pooled."""
-    if not task.confidence_needs_training:
+    if not task.scoring.confidence_needs_training:
         return 0.0, 1.0
     return float(np.mean(outputs["train"])), float(np.std(outputs["train"])) or 1.0
 
@@ -39,7 +43,7 @@ def output_scale(task: EvaluationTask, outputs: Outputs) -> tuple[float, float]:
 class CrossValidated:
     """The folds' outputs. `balanced` says whether their training weighted the classes."""
 
-    task: EvaluationTask
+    task: Task
     cohort: Cohort
     splits: Sequence[Split]
     outputs: Sequence[Outputs]
@@ -57,7 +61,7 @@ class CrossValidated:
             if combiner:
                 both, clinical = combiner.outputs(task, samples, output)
                 alone, output = {"slides": output, "covariates": clinical}, both
-            extras, rows = task.fit_extras(judged, cohort.classes, self.evidence), list(range(len(samples)))
+            extras, rows = task.scoring.fit_extras(judged, cohort.classes, self.evidence), list(range(len(samples)))
             kept = asdict(combiner) if combiner else None
             parts.append(
                 Part(split.name, fold, samples, output, rows, confidence, extras=extras, alone=alone, combiner=kept)
@@ -82,19 +86,21 @@ class CrossValidated:
         """Return a model's confidence, its combiner if there are covariates, and its `honest` rows as it gives them."""
         task, coverage = self.task, self.evidence.coverage
         if not self.cohort.covariates:
-            training = self._scored(split.train, own["train"]) if task.confidence_needs_training else None
-            confidence = task.fit_confidence(training, self._scored(split.validation, own["validation"]), coverage)
+            training = self._scored(split.train, own["train"]) if task.scoring.confidence_needs_training else None
+            confidence = task.scoring.fit_confidence(
+                training, self._scored(split.validation, own["validation"]), coverage
+            )
             return confidence, None, self._scored(list(honest), list(honest.values()))
         if not honest:
             raise UsageError("With one test set, --covariates needs validation patients. Raise split.validation_share.")
         fitting = sorted({*split.train, *split.validation})
         combiner, combined = Combiner.fit(task, self.cohort, fitting, honest, output_scale(task, own), self.balanced)
         judged = self._scored(list(honest), combined)
-        return task.fit_confidence(judged, judged, coverage), combiner, judged
+        return task.scoring.fit_confidence(judged, judged, coverage), combiner, judged
 
     def _scored(self, indices: Sequence[int], output: ArrayLike) -> Scored:
         shaped = np.reshape(output, (len(indices), *np.shape(self.outputs[0]["test"])[1:]))
-        return self.task.scored(self.cohort.classes, [self.cohort.samples[index] for index in indices], shaped)
+        return self.task.scoring.scored(self.cohort.classes, [self.cohort.samples[index] for index in indices], shaped)
 
 
 def _honest_outputs(
@@ -114,7 +120,7 @@ def _honest_outputs(
 
 
 def ensemble_part(
-    task: EvaluationTask,
+    task: Task,
     samples: Sequence[Sample],
     outputs: np.ndarray,
     confidence: Confidence,
@@ -135,7 +141,7 @@ def ensemble_part(
         ]
         alone = {"slides": outputs.mean(0), "covariates": np.mean([clinical for _, clinical in pairs], axis=0)}
         outputs = np.array([both for both, _ in pairs])
-    scored_rows = [row for row, sample in enumerate(samples) if task.is_labelled(sample) and not seen[row]]
+    scored_rows = [row for row, sample in enumerate(samples) if task.outcome.is_labelled(sample) and not seen[row]]
     columns = {
         "distance": distances.round(4).tolist(),
         "unfamiliar": (distances > 1).astype(int).tolist(),

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from wsi_pipeline.stages.cohort.samples import Covariate, Level, Sample
+from wsi_pipeline.stages.common.task.scoring import Scored, Scorer
 from wsi_pipeline.stages.evaluate.scores.intervals import inflation_of
-from wsi_pipeline.stages.evaluate.scores.metrics import Scored, ScoringTask
 
 Row = dict[str, Any]
 Confidence = list[dict[str, Any]]
@@ -36,7 +36,7 @@ class Part:
     alone: Mapping[str, np.ndarray] = field(default_factory=dict)
     combiner: dict[str, Any] | None = None
 
-    def scored(self, task: ScoringTask, classes: Sequence[str]) -> Scored:
+    def scored(self, task: Scorer, classes: Sequence[str]) -> Scored:
         return task.scored(classes, [self.samples[row] for row in self.scored_rows], self.output[self.scored_rows])
 
 
@@ -64,7 +64,7 @@ class Predictions:
     def scored_parts(self) -> list[Part]:
         return [part for part in self.parts if part.scored_rows]
 
-    def scored(self, task: ScoringTask) -> list[Scored]:
+    def scored(self, task: Scorer) -> list[Scored]:
         return [part.scored(task, self.classes) for part in self.scored_parts]
 
     def names(self, part: Part, sample: Sample) -> Row:

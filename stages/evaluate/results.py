@@ -3,31 +3,31 @@
 from dataclasses import replace
 from typing import Any
 
+from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.evaluate.effects import effect_rows, slide_scores
 from wsi_pipeline.stages.evaluate.predictions import Predictions, Row
 from wsi_pipeline.stages.evaluate.scores.intervals import inflation_of, paired_difference, summarise
-from wsi_pipeline.stages.evaluate.task import EvaluationTask
 
 
-def result_tables(task: EvaluationTask, predictions: Predictions) -> dict[str, list[Row]]:
+def result_tables(task: Task, predictions: Predictions) -> dict[str, list[Row]]:
     effects = effect_rows(task, predictions) if predictions.covariates else []
-    tables = {"predictions": prediction_rows(task, predictions)} | task.extra_tables(predictions)
+    tables = {"predictions": prediction_rows(task, predictions)} | task.presenting.extra_tables(predictions)
     return tables | ({"effects": effects} if effects else {})
 
 
-def prediction_rows(task: EvaluationTask, predictions: Predictions) -> list[Row]:
+def prediction_rows(task: Task, predictions: Predictions) -> list[Row]:
     """Return a row for each prediction, in order of id and then of fold."""
     rows = []
     for part in predictions.parts:
-        outputs = task.output_columns(part, predictions.classes)
+        outputs = task.presenting.output_columns(part, predictions.classes)
         for source, output in part.alone.items():
-            for row, raw in zip(outputs, task.raw_columns(output, predictions.classes), strict=True):
+            for row, raw in zip(outputs, task.presenting.raw_columns(output, predictions.classes), strict=True):
                 row |= {f"{source}_{name}": value for name, value in raw.items()}
         for contrast, scores in slide_scores(task, part, predictions.classes).items() if part.alone else ():
             for row, score in zip(outputs, scores.tolist(), strict=True):
                 row[f"slides_score_{contrast}".rstrip("_")] = score
         for index, sample in enumerate(part.samples):
-            truth = task.truth_columns(sample) if predictions.labelled else {}
+            truth = task.presenting.truth_columns(sample) if predictions.labelled else {}
             row = predictions.names(part, sample) | truth | outputs[index]
             row |= {"site": sample.site} if sample.site else {}
             row |= {"subgroup": sample.group} if sample.group else {}
@@ -38,20 +38,20 @@ def prediction_rows(task: EvaluationTask, predictions: Predictions) -> list[Row]
     return [row for _, row in sorted(rows, key=lambda pair: pair[0])]
 
 
-def all_scores(task: EvaluationTask, predictions: Predictions) -> dict[str, Any]:
+def all_scores(task: Task, predictions: Predictions) -> dict[str, Any]:
     """Return the metrics over folds, how well the confidence held, and the metrics by site."""
     if not (parts := predictions.scored_parts):
         return {"task": task.name, "metrics": {}}
-    folds, inflation = predictions.scored(task), predictions.inflation
-    metrics = summarise(task, folds, inflation=inflation) | task.extra_metrics(predictions)
+    folds, inflation = predictions.scored(task.scoring), predictions.inflation
+    metrics = summarise(task.scoring, folds, inflation=inflation) | task.scoring.extra_metrics(predictions)
     scores: dict[str, Any] = {"task": task.name, "folds": [part.name for part in parts], "metrics": metrics}
     if predictions.covariates:
-        alone = {source: predictions.alone(source).scored(task) for source in ("slides", "covariates")}
-        scores["parts"] = {source: summarise(task, each, inflation=inflation) for source, each in alone.items()}
+        alone = {source: predictions.alone(source).scored(task.scoring) for source in ("slides", "covariates")}
+        scores["parts"] = {source: summarise(task.scoring, each, inflation=inflation) for source, each in alone.items()}
         scores["gain"] = {
-            f"over_{s}": paired_difference(task, folds, each, inflation=inflation) for s, each in alone.items()
+            f"over_{s}": paired_difference(task.scoring, folds, each, inflation=inflation) for s, each in alone.items()
         }
-    if confidence := task.confidence_scores(predictions):
+    if confidence := task.scoring.confidence_scores(predictions):
         scores["confidence"] = confidence
     for section, field in (("sites", "site"), ("subgroups", "group")):
         names = {getattr(part.samples[row], field) for part in parts for row in part.scored_rows} - {None}
@@ -60,11 +60,11 @@ def all_scores(task: EvaluationTask, predictions: Predictions) -> dict[str, Any]
     return scores
 
 
-def _group_scores(task: EvaluationTask, predictions: Predictions, field: str, name: str) -> dict[str, Any]:
+def _group_scores(task: Task, predictions: Predictions, field: str, name: str) -> dict[str, Any]:
     folds = []
     for part in predictions.parts:
         if rows := [row for row in part.scored_rows if getattr(part.samples[row], field) == name]:
-            folds.append(replace(part, scored_rows=rows).scored(task, predictions.classes))
-    scores = summarise(task, folds, draws=200, inflation=inflation_of(len(folds)))
+            folds.append(replace(part, scored_rows=rows).scored(task.scoring, predictions.classes))
+    scores = summarise(task.scoring, folds, draws=200, inflation=inflation_of(len(folds)))
     patients = {patient for fold in folds for patient in fold.patients}
-    return {"patients": len(patients)} | {metric: scores[metric] for metric in task.site_metrics}
+    return {"patients": len(patients)} | {metric: scores[metric] for metric in task.scoring.site_metrics}

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from wsi_pipeline.stages.cohort.samples import Sample
-from wsi_pipeline.stages.evaluate.task import EvaluationTask
+from wsi_pipeline.stages.common.task import Task
 
 SHUFFLES, SIGNIFICANT = 999, 0.01
 
 
-def site_dependence(task: EvaluationTask, samples: Sequence[Sample]) -> float | None:
+def site_dependence(task: Task, samples: Sequence[Sample]) -> float | None:
     """Return the p-value that patients' labels are unrelated to their sites, or None with under two sites."""
     patients = list({sample.patient: sample for sample in samples if sample.site}.values())
     names, sites = np.unique([sample.site or "" for sample in patients], return_inverse=True)
     if len(names) < 2:
         return None
-    return task.site_dependence(patients, sites)
+    return task.scoring.site_dependence(patients, sites)
 
 
 def shuffle_test(targets: np.ndarray, sites: np.ndarray) -> float:

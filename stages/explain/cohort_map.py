@@ -8,13 +8,13 @@ import numpy as np
 
 from wsi_pipeline.stages.cohort.identifiers import tcga_patient
 from wsi_pipeline.stages.cohort.samples import Sample
+from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.evaluate.drawing import Chart, figure_of, new_axes, with_legend
-from wsi_pipeline.stages.evaluate.task import EvaluationTask
 
 MOST_COLOURS, UNKNOWN = 10, "0.8"
 
 
-def cohort_maps(vectors: np.ndarray, samples: Sequence[Sample], task: EvaluationTask | None) -> list[Chart]:
+def cohort_maps(vectors: np.ndarray, samples: Sequence[Sample], task: Task | None) -> list[Chart]:
     """Draw the first two principal components. A TCGA barcode names its site where the table does not."""
     from sklearn.decomposition import PCA
 
@@ -24,7 +24,7 @@ def cohort_maps(vectors: np.ndarray, samples: Sequence[Sample], task: Evaluation
     labels = [
         f"Component {n}, {share:.0%} of the variance" for n, share in enumerate(plane.explained_variance_ratio_, 1)
     ]
-    truths: list[Mapping[str, Any]] = [task.truth_columns(sample) if task else {} for sample in samples]
+    truths: list[Mapping[str, Any]] = [task.presenting.truth_columns(sample) if task else {} for sample in samples]
     colourings = {name: [truth[name] for truth in truths] for name in truths[0]}
     colourings["site"] = [sample.site or (tcga_patient(sample.patient) or "")[5:7] or None for sample in samples]
     known = {name: values for name, values in colourings.items() if any(value is not None for value in values)}

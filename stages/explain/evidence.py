@@ -15,14 +15,14 @@ from torch import Tensor
 from wsi_pipeline.stages.aggregate.bags import Bag
 from wsi_pipeline.stages.aggregate.grid import square_cells
 from wsi_pipeline.stages.aggregate.model import Model
-from wsi_pipeline.stages.explain.task import ExplanationTask
+from wsi_pipeline.stages.common.task import Task
 
 FAINTEST = 0.25  # Not zero, since some aggregators use tiles that their attention does not show.
 AT_ONCE = 256
 COPIES = 23  # A user's aggregator may need several tiles. Every one has been tried on this many.
 
 
-def tile_evidence(task: ExplanationTask, models: Sequence[Model], bag: Bag, attention: np.ndarray) -> np.ndarray | None:
+def tile_evidence(task: Task, models: Sequence[Model], bag: Bag, attention: np.ndarray) -> np.ndarray | None:
     """Return [tiles, the task's `evidence_names`], or None if the models have no answer for a bag of one tile."""
     for copies in (1, COPIES):
         with suppress(RuntimeError, IndexError, ValueError, ZeroDivisionError, AssertionError):
@@ -39,7 +39,7 @@ def fading(attention: np.ndarray) -> np.ndarray:
 
 
 @torch.no_grad()
-def _alone(task: ExplanationTask, model: Model, bag: Bag, copies: int) -> np.ndarray:
+def _alone(task: Task, model: Model, bag: Bag, copies: int) -> np.ndarray:
     features, cells = model.eval().inputs(Bag(bag.features[:1], None if bag.cells is None else square_cells(copies)))
 
     def logits(tile: Tensor) -> Tensor:
@@ -55,4 +55,6 @@ def _alone(task: ExplanationTask, model: Model, bag: Bag, copies: int) -> np.nda
 
     pieces = np.split(bag.features, range(AT_ONCE, len(bag.features), AT_ONCE))
     each = np.concatenate([outputs(model.inputs(Bag(piece))[0]) for piece in pieces])
-    return task.evidence(each, outputs(torch.zeros_like(features))[0])  # Once scaled, zero is the average tile.
+    return task.presenting.evidence(
+        each, outputs(torch.zeros_like(features))[0]
+    )  # Once scaled, zero is the average tile.

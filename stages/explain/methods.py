@@ -9,7 +9,7 @@ from wsi_pipeline.stages.aggregate.networks.settings import MEMBERS, NetworkSett
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.cohort.samples import Level
 from wsi_pipeline.stages.cohort.settings import SplitSettings
-from wsi_pipeline.stages.explain.task import ExplanationTask
+from wsi_pipeline.stages.common.task import Task
 
 LINEAR = (
     "a generalised linear model of the bag's mean feature, with a ridge penalty chosen by four-fold cross-validation "
@@ -42,7 +42,7 @@ class CrossValidation:
 
 
 def methods_paragraph(
-    task: ExplanationTask,
+    task: Task,
     features: str,
     methods: Sequence[Method],
     design: CrossValidation | None,
@@ -96,7 +96,7 @@ def _model(method: Method) -> str:
     return (name or aggregator) + (f" ({', '.join(details)})" if details else "")
 
 
-def _aggregation(task: ExplanationTask, methods: Sequence[Method], level: Level) -> list[str]:
+def _aggregation(task: Task, methods: Sequence[Method], level: Level) -> list[str]:
     models_by_training = defaultdict(list)
     for method in methods:
         models_by_training[LINEAR if method.network.is_linear else _training(task, method.train)].append(_model(method))
@@ -114,8 +114,8 @@ def _search(tune: Mapping[str, Any]) -> str:
     )
 
 
-def _training(task: ExplanationTask, train: TrainSettings) -> str:
-    loss, penalty, gain = task.loss_text(train), task.penalty_text(train), train.branch_gain
+def _training(task: Task, train: TrainSettings) -> str:
+    loss, penalty, gain = task.presenting.loss_text(train), task.presenting.penalty_text(train), train.branch_gain
     measures = {
         "standardised features": train.standardise,
         "balanced sampling": train.balance == "sampling",

@@ -10,9 +10,9 @@ import numpy as np
 
 from wsi_pipeline.stages.aggregate.bags import Bag
 from wsi_pipeline.stages.cohort.samples import Sample
+from wsi_pipeline.stages.common.task.scoring import Scorer
 from wsi_pipeline.stages.evaluate.predictions import Part, Predictions, Row
 from wsi_pipeline.stages.evaluate.scores.intervals import summarise
-from wsi_pipeline.stages.evaluate.scores.metrics import ScoringTask
 from wsi_pipeline.stages.explain.attending import attend
 from wsi_pipeline.stages.explain.attention import SHARES, STRATEGIES, retained
 from wsi_pipeline.stages.extract.store import SlideFeatures
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def retention_rows(
-    task: ScoringTask,
+    task: Scorer,
     predictions: Predictions,
     models_of: "Callable[[Part], Sequence[Model]]",
     slides_of: Callable[[Sample], Mapping[str, SlideFeatures]],

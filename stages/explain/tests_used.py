@@ -1,12 +1,12 @@
 """The sentences of the methods paragraph that name the statistics."""
 
 from wsi_pipeline.stages.cohort.samples import Covariate
+from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
-from wsi_pipeline.stages.explain.task import ExplanationTask
 
 
 def statistics_text(
-    task: ExplanationTask, evidence: EvidenceSettings, covariates: list[Covariate], corrected: bool, compared: bool
+    task: Task, evidence: EvidenceSettings, covariates: list[Covariate], corrected: bool, compared: bool
 ) -> list[str]:
     sentences = ["Intervals are 95% percentile intervals from 1,000 bootstrap resamples of patients."]
     if corrected:
@@ -20,8 +20,8 @@ def statistics_text(
             f"A ridge model of {', '.join(each.name for each in covariates)} was fitted in each fold, with missing "
             "values imputed there, and was stacked with the slide score on held-out predictions for that fold's "
             "training patients. The gain over each part was tested by a paired t-test on the bootstrap variance. "
-            f"The adjusted {task.effect_name.lower()} of each term is from one regression on the held-out slide score "
-            "and the covariates, with Wald tests"
+            f"The adjusted {task.scoring.effect_name.lower()} of each term is from one regression "
+            "on the held-out slide score and the covariates, with Wald tests"
             + "; the slide score's variance was corrected likewise" * corrected
             + "."
         )
@@ -29,4 +29,4 @@ def statistics_text(
         sentences.append(
             "Each model was compared with the first by a paired t-test on that variance, with Holm's correction."
         )
-    return sentences + task.evidence_text(evidence, corrected)
+    return sentences + task.presenting.evidence_text(evidence, corrected)

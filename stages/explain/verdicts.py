@@ -4,17 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from wsi_pipeline.stages.common.task import Task
+from wsi_pipeline.stages.common.task.presenting import Mistake
 from wsi_pipeline.stages.evaluate.predictions import Part, Predictions
-from wsi_pipeline.stages.explain.task import ExplanationTask, Mistake
 
 MOST_MISTAKES = 6
 
 
-def verdict(task: ExplanationTask, part: Part, output: np.ndarray, classes: Sequence[str]) -> str:
+def verdict(task: Task, part: Part, output: np.ndarray, classes: Sequence[str]) -> str:
     by = "the ensemble" if part.fold is None else f"fold {part.name}, which held it out"
-    return f"{task.verdict(output, classes)}, by {by}"
+    return f"{task.presenting.verdict(output, classes)}, by {by}"
 
 
-def worst_mistakes(task: ExplanationTask, predictions: Predictions) -> list[Mistake]:
-    found = (mistake for part in predictions.parts for mistake in task.mistakes(part, predictions.classes))
+def worst_mistakes(task: Task, predictions: Predictions) -> list[Mistake]:
+    found = (mistake for part in predictions.parts for mistake in task.presenting.mistakes(part, predictions.classes))
     return sorted(found, key=lambda mistake: -mistake.size)[:MOST_MISTAKES]

@@ -1,1 +1,1 @@
-"""What can be predicted. Each task answers the `task.py` of every stage, and nothing else knows one from another."""
+"""What can be predicted. Each task answers the four parts of `common/task`; no other code tells them apart."""

@@ -2,17 +2,55 @@
 
 from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.common.errors import UsageError
-from wsi_pipeline.stages.explain.task import ExplanationTask
-from wsi_pipeline.stages.tasks.classification.task import Classification
-from wsi_pipeline.stages.tasks.ordinal.task import Ordinal
-from wsi_pipeline.stages.tasks.regression.task import Regression
-from wsi_pipeline.stages.tasks.survival.task import Survival
+from wsi_pipeline.stages.common.task import Task
+from wsi_pipeline.stages.tasks.classification.objective import ClassificationObjective
+from wsi_pipeline.stages.tasks.classification.outcome import ClassificationOutcome
+from wsi_pipeline.stages.tasks.classification.presenting import ClassificationPresenting
+from wsi_pipeline.stages.tasks.classification.scoring import ClassificationScoring
+from wsi_pipeline.stages.tasks.ordinal.objective import OrdinalObjective
+from wsi_pipeline.stages.tasks.ordinal.outcome import OrdinalOutcome
+from wsi_pipeline.stages.tasks.ordinal.presenting import OrdinalPresenting
+from wsi_pipeline.stages.tasks.ordinal.scoring import OrdinalScoring
+from wsi_pipeline.stages.tasks.regression.objective import RegressionObjective
+from wsi_pipeline.stages.tasks.regression.outcome import RegressionOutcome
+from wsi_pipeline.stages.tasks.regression.presenting import RegressionPresenting
+from wsi_pipeline.stages.tasks.regression.scoring import RegressionScoring
+from wsi_pipeline.stages.tasks.survival.objective import SurvivalObjective
+from wsi_pipeline.stages.tasks.survival.outcome import SurvivalOutcome
+from wsi_pipeline.stages.tasks.survival.presenting import SurvivalPresenting
+from wsi_pipeline.stages.tasks.survival.scoring import SurvivalScoring
 
-Task = ExplanationTask
-"""The last stage's interface includes those of all before it."""
+CLASSIFICATION = Task(
+    name="classification",
+    outcome=ClassificationOutcome(),
+    objective=ClassificationObjective(),
+    scoring=ClassificationScoring(),
+    presenting=ClassificationPresenting(ClassificationScoring()),
+)
+ORDINAL = Task(
+    name="ordinal",
+    outcome=OrdinalOutcome(),
+    objective=OrdinalObjective(),
+    scoring=OrdinalScoring(),
+    presenting=OrdinalPresenting(OrdinalScoring()),
+)
+REGRESSION = Task(
+    name="regression",
+    outcome=RegressionOutcome(),
+    objective=RegressionObjective(),
+    scoring=RegressionScoring(),
+    presenting=RegressionPresenting(RegressionScoring()),
+)
+SURVIVAL = Task(
+    name="survival",
+    outcome=SurvivalOutcome(),
+    objective=SurvivalObjective(),
+    scoring=SurvivalScoring(),
+    presenting=SurvivalPresenting(SurvivalScoring()),
+)
 
-OF_A_TARGET: tuple[Task, ...] = (Classification(), Regression(), Ordinal())  # The first is the default.
-TASKS: dict[str, Task] = {task.name: task for task in (*OF_A_TARGET, Survival())}
+OF_A_TARGET = (CLASSIFICATION, REGRESSION, ORDINAL)  # The first is the default.
+TASKS = {task.name: task for task in (*OF_A_TARGET, SURVIVAL)}
 
 
 def task_for(labels: LabelSettings) -> Task:
@@ -35,4 +73,4 @@ def task_for(labels: LabelSettings) -> Task:
             "--time needs exactly one of --event COLUMN (1 means the event happened) "
             "and --censored COLUMN (1 means it did not)."
         )
-    return TASKS[Survival.name]
+    return SURVIVAL

@@ -16,7 +16,7 @@ from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
 from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.extract.store import SlideFeatures
 from wsi_pipeline.stages.tasks.catalogue import TASKS
-from wsi_pipeline.stages.tasks.survival.objective import Cox, DiscreteSurvival, fit_objective
+from wsi_pipeline.stages.tasks.survival.loss import Cox, DiscreteSurvival, fit_objective
 
 SPLIT = Split("0", tuple(range(48)), tuple(range(48, 60)), tuple(range(60, 90)))
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -86,7 +86,7 @@ def test_every_task_learns_a_planted_signal_and_reloads_on_the_cpu(task, setting
     )
     output = reloaded.predict(bags[60:])
     np.testing.assert_allclose(output, model.predict(bags[60:]), atol=0 if device == "cpu" else 1e-2)
-    assert TASKS[task].headline_score(cohort.classes, cohort.samples[60:], output) > least
+    assert TASKS[task].scoring.headline_score(cohort.classes, cohort.samples[60:], output) > least
 
 
 @pytest.mark.parametrize("task", ["classification", "regression", "survival"])

@@ -98,14 +98,14 @@ def test_training_finds_the_lesion_from_the_training_bags_alone(task, least, dev
         fold.run_epoch()
     assert fold.witness_auc > 0.9
     output = fold.best.predict(alternating[TRAINING:])
-    assert TASKS[task].headline_score(("a", "b"), fold.cohort.samples[TRAINING:], output) > least
+    assert TASKS[task].scoring.headline_score(("a", "b"), fold.cohort.samples[TRAINING:], output) > least
 
 
 def test_without_witnesses_one_epoch_misses_it(alternating):
     fold = trainer("classification", Bags(alternating.__getitem__), witnesses=False)
     fold.run_epoch()
     output = fold.best.predict(alternating[TRAINING:])
-    assert TASKS["classification"].headline_score(("a", "b"), fold.cohort.samples[TRAINING:], output) < 0.9
+    assert TASKS["classification"].scoring.headline_score(("a", "b"), fold.cohort.samples[TRAINING:], output) < 0.9
 
 
 def test_aggregators_share_a_search_and_a_resumed_fold_needs_none(alternating, monkeypatch):

@@ -65,7 +65,7 @@ def test_validation_never_takes_the_last_of_a_class_or_the_last_event(cohort, op
 @given(cohorts(most_slides=1, most_sites=0), split_settings, seeds)
 def test_single_slides_are_dealt_evenly_within_each_stratum(cohort, options, seed):
     folds = folds_of(cohort, options, seed)
-    strata = TASKS[cohort.task].strata(cohort.samples, len(cohort.samples) // options.folds)
+    strata = TASKS[cohort.task].outcome.strata(cohort.samples, len(cohort.samples) // options.folds)
     counts = [Counter(strata[list(fold.test)]) for fold in folds]
     for stratum in set(strata):
         assert max(each[stratum] for each in counts) - min(each[stratum] for each in counts) <= 1

@@ -9,7 +9,7 @@ def scored(patients, signal, seed):
     truth = np.arange(patients) % 2
     p = 1 / (1 + np.exp(-signal * (truth - 0.5) - np.random.default_rng(seed).normal(size=patients)))
     samples = [Sample(str(i), (), str(i), "ab"[each]) for i, each in enumerate(truth)]
-    return TASKS["classification"].scored("ab", samples, np.c_[1 - p, p])
+    return TASKS["classification"].scoring.scored("ab", samples, np.c_[1 - p, p])
 
 
 def test_only_a_member_that_is_clearly_behind_is_left_out():

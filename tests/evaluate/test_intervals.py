@@ -9,9 +9,9 @@ from sklearn.linear_model import LogisticRegression
 from wsi_pipeline.stages.aggregate import ridge
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.cohort.samples import Cohort, Covariate, Sample, Split
+from wsi_pipeline.stages.common.task.scoring import Scored
 from wsi_pipeline.stages.evaluate.parts import CrossValidated
 from wsi_pipeline.stages.evaluate.scores.intervals import adjusted, inflation_of, summarise
-from wsi_pipeline.stages.evaluate.scores.metrics import Scored
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 
@@ -28,7 +28,7 @@ def test_cross_validated_noise_escapes_the_plain_interval_but_not_the_corrected_
             score = feature[test] * np.sign(feature[~test] @ (truth[~test] - 0.5))
             folds.append(Scored(patients[test], truth[test], np.c_[-score, score]))
         for inflation in misses:
-            low, high = summarise(CLASSES, folds, draws=100, inflation=inflation)["auc"]["ci95"]
+            low, high = summarise(CLASSES.scoring, folds, draws=100, inflation=inflation)["auc"]["ci95"]
             misses[inflation] += not low <= 0.5 <= high
     assert misses[CROSS_VALIDATED] <= 0.05 * 300 < misses[1.0]
 
@@ -36,10 +36,12 @@ def test_cross_validated_noise_escapes_the_plain_interval_but_not_the_corrected_
 def test_many_small_classes_and_perfect_scores_get_wide_intervals():
     rng, truth = np.random.default_rng(0), np.arange(45) % 30
     folds = [Scored(np.arange(45) + 45 * fold, truth, rng.dirichlet(np.ones(30), 45)) for fold in range(5)]
-    auc = summarise(CLASSES, folds, inflation=CROSS_VALIDATED)["auc"]
+    auc = summarise(CLASSES.scoring, folds, inflation=CROSS_VALIDATED)["auc"]
     assert auc["ci95"][0] < 0.4 < auc["mean"] < 0.6 < auc["ci95"][1]
     perfect = Scored(np.arange(20), np.arange(20) % 2, np.eye(2)[np.arange(20) % 2])
-    assert summarise(CLASSES, [perfect])["auc"]["ci95"] == pytest.approx([0.722, 1], abs=1e-3)  # Wilson, 10 of 10
+    assert summarise(CLASSES.scoring, [perfect])["auc"]["ci95"] == pytest.approx(
+        [0.722, 1], abs=1e-3
+    )  # Wilson, 10 of 10
 
 
 def test_corrections_count_only_what_was_tested():
@@ -68,8 +70,8 @@ def samples_of(count, seed=0):
 def test_a_tasks_linear_model_has_its_networks_loss_and_the_right_gradient(task):
     samples, classes = samples_of(20), ["a", "b", "c"]
     family, objective = (
-        task.fit_family(classes, samples, True),
-        task.fit_objective(classes, samples, TrainSettings(survival_loss="cox")),
+        task.objective.fit_family(classes, samples, True),
+        task.objective.fit_objective(classes, samples, TrainSettings(survival_loss="cox")),
     )
     loss, logits = family.loss(samples), np.random.default_rng(1).normal(size=(20, family.outputs))
     assert (
@@ -117,7 +119,7 @@ def test_nothing_is_fitted_on_a_folds_own_outcomes_or_on_overfitted_scores():
 @pytest.mark.parametrize("misses", [0, 1])
 def test_a_widened_interval_stays_within_its_metrics_range_and_never_collapses(misses):
     truth, calls = np.arange(30) % 3, np.r_[[2] * misses, np.arange(30)[misses:] % 3].astype(int)
-    interval = summarise(TASKS["ordinal"], [Scored(np.arange(30), truth, np.eye(3)[calls])], inflation=3)["kappa"][
-        "ci95"
-    ]
+    interval = summarise(TASKS["ordinal"].scoring, [Scored(np.arange(30), truth, np.eye(3)[calls])], inflation=3)[
+        "kappa"
+    ]["ci95"]
     assert interval[0] < interval[1] == 1 if misses else interval is None

@@ -6,8 +6,8 @@ import pytest
 from lifelines.utils import concordance_index
 from sklearn import metrics as reference
 
+from wsi_pipeline.stages.common.task.scoring import Scored, score
 from wsi_pipeline.stages.evaluate.scores.intervals import paired_difference, summarise
-from wsi_pipeline.stages.evaluate.scores.metrics import Scored, score
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 from wsi_pipeline.stages.tasks.survival import metrics
 
@@ -53,47 +53,49 @@ def test_scores_match_scikit_learn_and_lifelines(task, monkeypatch):
     monkeypatch.setattr(metrics, "EVENTS_PER_BLOCK", 16)
     for seed in range(6):
         fold = random_fold(task, seed, classes=2 + seed % 3)
-        assert score(TASKS[task], fold) == pytest.approx(expected(task, fold))
+        assert score(TASKS[task].scoring, fold) == pytest.approx(expected(task, fold))
 
 
 @pytest.mark.parametrize("task", TASKS)
 def test_weights_equal_an_actual_resample(task):
     fold = random_fold(task, classes=3)
     resample = take(fold, np.random.default_rng(5).integers(80, size=80))
-    drawn = {name: values["ci95"][0] for name, values in summarise(TASKS[task], [fold], seed=5, draws=1).items()}
+    drawn = {
+        name: values["ci95"][0] for name, values in summarise(TASKS[task].scoring, [fold], seed=5, draws=1).items()
+    }
     assert drawn == pytest.approx(expected(task, resample))
 
 
 def test_survival_is_scored_by_patient_within_each_fold():
     fold = Scored(np.array(list("aab")), np.array([1.5, 1.5, 1.6]), np.array([0, 4, 1.0]), np.ones(3))
-    assert score(TASKS["survival"], fold) == {"c_index": 1}
-    assert score(TASKS["survival"], replace(fold, output=np.array([0, 2, 1 + 1e-9]))) == {"c_index": 0.5}
+    assert score(TASKS["survival"].scoring, fold) == {"c_index": 1}
+    assert score(TASKS["survival"].scoring, replace(fold, output=np.array([0, 2, 1 + 1e-9]))) == {"c_index": 0.5}
     later = Scored(np.array(list("ccd")), fold.truth + 10, fold.output + 10, fold.events)
-    assert summarise(TASKS["survival"], [fold, later])["c_index"]["mean"] == 1
+    assert summarise(TASKS["survival"].scoring, [fold, later])["c_index"]["mean"] == 1
 
 
 def test_undefined_scores_are_none_and_left_out_of_the_mean():
     fold = random_fold("classification", classes=3)
     lacking = take(fold, fold.truth < 2)
-    assert [name for name, value in score(TASKS["classification"], lacking).items() if value is not None] == [
+    assert [name for name, value in score(TASKS["classification"].scoring, lacking).items() if value is not None] == [
         "accuracy"
     ]
-    auc = json.loads(json.dumps(summarise(TASKS["classification"], [fold, lacking]), allow_nan=False))["auc"]
+    auc = json.loads(json.dumps(summarise(TASKS["classification"].scoring, [fold, lacking]), allow_nan=False))["auc"]
     assert (auc["folds"], auc["std"]) == ([auc["mean"], None], None)
     censored = replace(random_fold("survival"), events=np.zeros(80))
-    assert summarise(TASKS["survival"], [censored])["c_index"] == {
+    assert summarise(TASKS["survival"].scoring, [censored])["c_index"] == {
         "mean": None,
         "std": None,
         "folds": [None],
         "ci95": None,
     }
-    assert score(TASKS["regression"], replace(random_fold("regression"), truth=np.full(80, 0.1)))["r2"] is None
+    assert score(TASKS["regression"].scoring, replace(random_fold("regression"), truth=np.full(80, 0.1)))["r2"] is None
 
 
 def test_the_interval_has_the_textbook_width():
-    accuracy = summarise(TASKS["classification"], [random_fold("classification", seed, 200) for seed in range(5)])[
-        "accuracy"
-    ]
+    accuracy = summarise(
+        TASKS["classification"].scoring, [random_fold("classification", seed, 200) for seed in range(5)]
+    )["accuracy"]
     mean = accuracy["mean"]
     margin = 1.96 * np.sqrt(mean * (1 - mean) / 1000)
     assert accuracy["ci95"] == pytest.approx([mean - margin, mean + margin], abs=0.005)
@@ -103,7 +105,7 @@ def test_the_interval_has_the_textbook_width():
 def test_repeating_patients_never_narrows_the_interval(task):
     fold = random_fold(task)
     once, in_many_folds, with_many_slides = (
-        summarise(TASKS[task], folds)[TASKS[task].headline]["ci95"]
+        summarise(TASKS[task].scoring, folds)[TASKS[task].scoring.headline]["ci95"]
         for folds in ([fold], [fold] * 5, [take(fold, np.tile(np.arange(80), 3))])
     )
     assert in_many_folds == pytest.approx(once)
@@ -113,17 +115,17 @@ def test_repeating_patients_never_narrows_the_interval(task):
 @pytest.mark.parametrize("task", TASKS)
 def test_paired_difference(task):
     good, chance = ([random_fold(task, seed, signal=signal) for seed in range(3)] for signal in (1, 0))
-    name = TASKS[task].headline
-    gain = paired_difference(TASKS[task], good, chance)[name]
+    name = TASKS[task].scoring.headline
+    gain = paired_difference(TASKS[task].scoring, good, chance)[name]
     assert gain["mean"] == pytest.approx(
-        summarise(TASKS[task], good)[name]["mean"] - summarise(TASKS[task], chance)[name]["mean"]
+        summarise(TASKS[task].scoring, good)[name]["mean"] - summarise(TASKS[task].scoring, chance)[name]["mean"]
     )
     assert 0 < gain["ci95"][0] < gain["mean"] < gain["ci95"][1] and gain["p"] < 0.01
-    assert paired_difference(TASKS[task], good, good)[name] == {"mean": 0, "ci95": [0, 0], "p": 1}
+    assert paired_difference(TASKS[task].scoring, good, good)[name] == {"mean": 0, "ci95": [0, 0], "p": 1}
     with pytest.raises(ValueError, match="same patients"):
-        paired_difference(TASKS[task], good, chance[::-1])
+        paired_difference(TASKS[task].scoring, good, chance[::-1])
 
 
 def test_a_diverged_model_gets_no_score():
     with pytest.raises(ValueError, match="not finite"):
-        score(TASKS["survival"], replace(random_fold("survival"), output=np.full(80, np.nan)))
+        score(TASKS["survival"].scoring, replace(random_fold("survival"), output=np.full(80, np.nan)))

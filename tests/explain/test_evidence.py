@@ -9,9 +9,9 @@ from PIL import Image
 from sklearn.metrics import precision_recall_curve, roc_auc_score
 
 from wsi_pipeline.stages.cohort.samples import Sample
+from wsi_pipeline.stages.common.task.scoring import Scored
 from wsi_pipeline.stages.evaluate.confidence.familiarity import Reference
 from wsi_pipeline.stages.evaluate.drawing import picture
-from wsi_pipeline.stages.evaluate.scores.metrics import Scored
 from wsi_pipeline.stages.evaluate.sites import site_dependence
 from wsi_pipeline.stages.explain.attention import attention_geojson, percentiles, retained, tiles_in
 from wsi_pipeline.stages.explain.heatmap import Backdrop, TileMap, single_heatmap

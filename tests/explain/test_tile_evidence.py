@@ -14,7 +14,7 @@ from wsi_pipeline.stages.aggregate.model import Model
 from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS, NetworkSettings
 from wsi_pipeline.stages.explain.evidence import fading, tile_evidence
 from wsi_pipeline.stages.tasks.catalogue import TASKS
-from wsi_pipeline.stages.tasks.classification.objective import CrossEntropy
+from wsi_pipeline.stages.tasks.classification.loss import CrossEntropy
 
 CLASSES = TASKS["classification"]
 

@@ -21,7 +21,7 @@ from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS, Network
 if (Path(wsi_pipeline.stages.__file__).parent / "tasks").is_dir():
     from wsi_pipeline.settings.config import FIELDS, SHORT_NAMES, recipes
     from wsi_pipeline.stages.tasks.catalogue import TASKS
-    from wsi_pipeline.stages.tasks.classification.objective import CrossEntropy
+    from wsi_pipeline.stages.tasks.classification.loss import CrossEntropy
 
     restore = partial(Model.restore, TASKS["classification"])
 else:  # a release from before the tasks had a package

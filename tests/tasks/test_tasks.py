@@ -31,7 +31,7 @@ def named_in(source):
 
 
 @pytest.mark.parametrize(
-    "source", ['task == "survival"', '{"survival": 1}[task]', "from wsi_pipeline.stages.tasks.survival.task import x"]
+    "source", ['task == "survival"', '{"survival": 1}[task]', "from wsi_pipeline.stages.tasks.survival.loss import x"]
 )
 def test_the_search_finds_a_named_task(source):
     assert named_in(source) == {"survival"}

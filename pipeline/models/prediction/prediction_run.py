@@ -70,7 +70,7 @@ class PredictionStep(RunStep):
             "predict",
             account,
             **model.described() | own | {"versions": versions()},
-            labelled=any(map(task.is_labelled, samples)),
+            labelled=any(map(task.outcome.is_labelled, samples)),
             patients_known=self.cohort.patients_known,
             unseen=self.unseen,
             stamps=dict(source.stamps),

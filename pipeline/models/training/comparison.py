@@ -13,7 +13,7 @@ from wsi_pipeline.stages.evaluate.comparison import comparison_rows
 class ComparisonStep(RunStep):
     def fill(self, partial: Path, members: Members, account: Account) -> RunRecord:
         first = next(iter(members.values()))[0]
-        table = comparison_rows(first.task, folds_by_model(members), first.predictions.inflation)
+        table = comparison_rows(first.task.scoring, folds_by_model(members), first.predictions.inflation)
         write_atomic(partial / "comparison.csv", write_csv(table))
         return self.record(
             "compare",

@@ -19,10 +19,11 @@ from wsi_pipeline.stages.cohort.labels import describe_cohort, read_cohort
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
 from wsi_pipeline.stages.cohort.splits.folds import make_splits
 from wsi_pipeline.stages.common.errors import UsageError, listing
+from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.evaluate.combining import giveaways
 from wsi_pipeline.stages.evaluate.parts import CrossValidated, Outputs
 from wsi_pipeline.stages.evaluate.sites import SIGNIFICANT, site_dependence
-from wsi_pipeline.stages.tasks.catalogue import TASKS, Task, task_for
+from wsi_pipeline.stages.tasks.catalogue import TASKS, task_for
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def load_cohort(settings: Modelling, slides: Sequence[str]) -> Cohort:
     if settings.labels.file is None:
         raise UsageError("Training needs a label table. Give --labels FILE with --target, or with --time and --event.")
     cohort = read_cohort(task := task_for(settings.labels), settings.labels, slides, settings.split.fold_column)
-    task.check_evidence(settings.evidence, cohort)
+    task.scoring.check_evidence(settings.evidence, cohort)
     return with_covariates(cohort, settings.labels, settings.evidence.subgroups)
 
 

@@ -71,7 +71,9 @@ class MergedFold(FoldStep):
         fold, cohort, samples = step.record(), self.experiment.cohort, self.experiment.validation(self.fold)
         output = np.array(fold.outputs.get("validation", []))
         return _Candidate(
-            step, fold, self.experiment.task.headline_score(cohort.classes, samples, output) if output.size else None
+            step,
+            fold,
+            self.experiment.task.scoring.headline_score(cohort.classes, samples, output) if output.size else None,
         )
 
     def _choose(self, candidates: list[_Candidate]) -> list[int]:
@@ -82,7 +84,9 @@ class MergedFold(FoldStep):
         if not (samples := experiment.validation(self.fold)):
             return list(range(len(candidates)))
         task, classes = experiment.task, experiment.cohort.classes
-        return worth_averaging(task, [task.scored(classes, samples, np.array(f.outputs["validation"])) for f in folds])
+        return worth_averaging(
+            task, [task.scoring.scored(classes, samples, np.array(f.outputs["validation"])) for f in folds]
+        )
 
     def _row(self, candidate: _Candidate, used: bool) -> Row:
         """A member that was tuned also shows the settings that it took."""

@@ -71,7 +71,7 @@ class TrainingStep(RunStep):
             corrected=len(parts) > 1,
         )
         self._write_signatures(partial / "model", np.load(partial / SIGNATURES))
-        kept = task.kept_for_new_slides(record.predictions().scored(task))
+        kept = task.scoring.kept_for_new_slides(record.predictions().scored(task.scoring))
         model = ModelRecord(
             **dict(described),
             folds=[
@@ -81,7 +81,7 @@ class TrainingStep(RunStep):
             trained_on=sorted(features.stores[slide].fingerprint for slide in experiment.stamps),
             members=Members.of(cohort.samples, cohort.patients_known),
             held_out=kept,
-            extras=task.fit_extras(task.kept_rows(kept), cohort.classes, settings.evidence),
+            extras=task.scoring.fit_extras(task.scoring.kept_rows(kept), cohort.classes, settings.evidence),
         )
         seal(partial / "model", "model.json", model)
         if rows := [{"fold": part.name} | row for part in parts for row in part.candidates]:

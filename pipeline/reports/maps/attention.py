@@ -51,7 +51,7 @@ class AttentionStep(MapsStep):
         found, record, task, classes = ensure(step, attender), self._blank(), self.run.task, self.run.record.classes
         output = np.array(found.record.output)
         said = verdict(task, self.part, output, classes) + ", from the slides alone" * bool(self.part.alone)
-        shown = task.evidence_to_show(output, classes, self.part.extras)
+        shown = task.presenting.evidence_to_show(output, classes, self.part.extras)
         for attention in step.slides(found).values():
             scene, regions = self.scenes[attention.id], self.regions.get(attention.id)
             notes = [self._draw(partial, attention, f"{scene.id}: {said}", shown)]
@@ -72,8 +72,8 @@ class AttentionStep(MapsStep):
             return "No tile positions, so only the table is written"
         task, evidence = self.run.task, None
         if (values := attention.evidence.get(shown)) is not None:
-            strong = task.strong_evidence(self.run.predictions) or float(np.abs(values).max()) or 1
-            evidence = EvidenceMap(shown, task.evidence_unit, values, strong)
+            strong = task.presenting.strong_evidence(self.run.predictions) or float(np.abs(values).max()) or 1
+            evidence = EvidenceMap(shown, task.presenting.evidence_unit, values, strong)
         figure = heatmap_figure(tiles, title, self.regions.get(scene.id), evidence)
         write_atomic(partial / "attention" / f"{scene.id}.png", picture(figure))
         if scene.in_slide_pixels:

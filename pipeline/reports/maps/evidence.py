@@ -44,7 +44,7 @@ class EvidenceStep(DerivedStep[Evidence]):
         evidence = tile_evidence(task, attender.models(self.part), whole.bag, whole.weights)
         columns = np.c_[whole.weights] if evidence is None else np.c_[whole.weights, evidence]
         write_array(partial / RECORDS / f"{self.name}.npy", columns)
-        names = [] if evidence is None else task.evidence_names(self.run.record.classes)
+        names = [] if evidence is None else task.presenting.evidence_names(self.run.record.classes)
         return Evidence(key=self.key, model=attender.saved.key, output=whole.output.tolist(), names=names)
 
     def slides(self, stored: Stored[Evidence]) -> Mapping[str, SlideAttention]:

@@ -22,11 +22,11 @@ class RetentionStep(DerivedStep[Derived]):
         rows, bags = [], sum(len(part.scored_rows) for each in attenders.values() for part in each.run.record.parts)
         with ProgressDisplay("Retention", bags, quiet=True) as display:
             for model, each in attenders.items():
-                inputs = (each.run.task, each.run.predictions, each.models, each.slides)
+                inputs = (each.run.task.scoring, each.run.predictions, each.models, each.slides)
                 found = retention_rows(*inputs, lambda sample: display.finish(sample.id, "predicted again"))
                 rows += [{"model": model} | row for row in found]
         write_atomic(partial / "retention.csv", write_csv(rows))
-        write_atomic(partial / "retention.png", picture(retention_chart(rows, self.run.task.headline)))
+        write_atomic(partial / "retention.png", picture(retention_chart(rows, self.run.task.scoring.headline)))
         return Derived(key=self.key)
 
 

@@ -14,21 +14,25 @@ def run_charts(run: Run) -> dict[str, list[Chart]]:
     if record.kind == "embed":
         vectors = run.stored.array(EMBEDDINGS)["embeddings"]
         return {"maps": cohort_maps(vectors, record.samples, TASKS.get(record.task))}
-    task, axis = run.task, f"{run.task.headline_title} (95% CI)"
+    task, axis = run.task, f"{run.task.scoring.headline_title} (95% CI)"
     if record.kind == "screen":
         rows = sorted(record.table, key=lambda row: (row["score"] is None, -(row["score"] or 0)))
         return {
-            "charts": [forest_chart("screen", "Screen", axis, rows, [r["target"] for r in rows], "score", task.chance)]
+            "charts": [
+                forest_chart("screen", "Screen", axis, rows, [r["target"] for r in rows], "score", task.scoring.chance)
+            ]
         }
     if members := run.members():
-        charts = task.comparison_charts(folds_by_model(members), record.classes)
+        charts = task.presenting.comparison_charts(folds_by_model(members), record.classes)
         rows = [
             {n: row[n] for n in ("model", "mean", "ci_low", "ci_high")}
             for row in record.table
-            if row["metric"] == task.headline
+            if row["metric"] == task.scoring.headline
         ]
         estimates = [
-            forest_chart("comparison", "Models", axis, rows, [row["model"] for row in rows], "mean", task.chance)
+            forest_chart(
+                "comparison", "Models", axis, rows, [row["model"] for row in rows], "mean", task.scoring.chance
+            )
         ]
     else:
         charts = result_charts(task, run.predictions)
@@ -37,7 +41,7 @@ def run_charts(run: Run) -> dict[str, list[Chart]]:
         [p.history for p in record.parts if p.history],
         [p.best_epoch for p in record.parts if p.best_epoch],
     )
-    learning = learning_charts(task.headline, histories, kept) if histories else []
+    learning = learning_charts(task.scoring.headline, histories, kept) if histories else []
     return {"estimates": estimates, "charts": charts, "learning": learning, "maps": _mean_feature_maps(run)}
 
 

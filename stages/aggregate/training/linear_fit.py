@@ -8,18 +8,20 @@ from wsi_pipeline.stages.aggregate.model import Model
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 from wsi_pipeline.stages.aggregate.ridge import fit_ridge
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
-from wsi_pipeline.stages.aggregate.task import TrainingTask
 from wsi_pipeline.stages.cohort.samples import Cohort, Split
+from wsi_pipeline.stages.common.task import Task
 
 
 def fit_linear(
-    task: TrainingTask, cohort: Cohort, split: Split, bags: Bags, network: NetworkSettings, settings: TrainSettings
+    task: Task, cohort: Cohort, split: Split, bags: Bags, network: NetworkSettings, settings: TrainSettings
 ) -> tuple[Model, dict[str, np.ndarray]]:
     """Return the model, and held-out outputs of its inner models: `validation`, and `inner` for the rest."""
     indices = [*split.train, *split.validation]
     samples = [cohort.samples[index] for index in indices]
     means = np.stack([bag.features.mean(0, dtype=np.float32) for bag in bags.stream(indices)])
-    objective = task.fit_objective(cohort.classes, samples, settings.model_copy(update={"survival_loss": "cox"}))
+    objective = task.objective.fit_objective(
+        cohort.classes, samples, settings.model_copy(update={"survival_loss": "cox"})
+    )
     model = Model(network, objective, means.shape[1])
     model.scaler.fit(Bag(mean[None]) for mean in means)
     if not settings.standardise:
@@ -28,7 +30,7 @@ def fit_linear(
         rows = np.stack([model.embed(bag) for bag in bags.stream(indices)])
     else:
         rows = model.scaler(torch.from_numpy(means)).numpy()
-    family = task.fit_family(cohort.classes, samples, settings.balance != "none")
+    family = task.objective.fit_family(cohort.classes, samples, settings.balance != "none")
     ridge = fit_ridge(task, family, rows.astype(np.float64), samples, settings.seed)
     for parameter, values in zip(model.network.head_parameters(), (ridge.weights.T, ridge.bias), strict=True):
         parameter.data.copy_(torch.from_numpy(values))

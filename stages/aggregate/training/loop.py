@@ -18,12 +18,12 @@ from wsi_pipeline.stages.aggregate.model import Model
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.aggregate.stopping import Epoch, best_epoch, should_stop
-from wsi_pipeline.stages.aggregate.task import TrainingTask
 from wsi_pipeline.stages.aggregate.training.gradients import accumulate_gradients, validation_logits
 from wsi_pipeline.stages.aggregate.training.optimiser import branch_gains, make_optimiser
 from wsi_pipeline.stages.aggregate.training.witnesses import find_witnesses, small_bag
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
 from wsi_pipeline.stages.common.errors import Diverged
+from wsi_pipeline.stages.common.task import Task
 
 UPDATES_PER_EPOCH = 40
 LARGEST_WINDOW = 16
@@ -39,7 +39,7 @@ class FoldTrainer:
 
     def __init__(
         self,
-        task: TrainingTask,
+        task: Task,
         cohort: Cohort,
         split: Split,
         bags: Bags,
@@ -54,7 +54,9 @@ class FoldTrainer:
         self.updates = 0
         self.witness_auc: float | None = None  # Set if training started from witnesses.
 
-        objective = task.fit_objective(cohort.classes, [cohort.samples[index] for index in self.training], settings)
+        objective = task.objective.fit_objective(
+            cohort.classes, [cohort.samples[index] for index in self.training], settings
+        )
         first = next(bags.stream(self.training[:1]))
         torch.manual_seed(int(np.random.default_rng(self.seed).integers(2**62)))
         self.model = Model(network, objective, first.features.shape[1]).to(device)
@@ -81,7 +83,7 @@ class FoldTrainer:
     def finished(self) -> bool:
         # The warm-up has given a small cohort the many passes that it would otherwise be waiting for.
         bags = len(self.training) * (len(WARM_UP) if self._warmed else 1)
-        return should_stop(self.history, self.settings, self.task.near_chance, bags, self.chance_loss)
+        return should_stop(self.history, self.settings, self.task.objective.near_chance, bags, self.chance_loss)
 
     def run_epoch(self) -> None:
         if self.settings.witnesses and not self.history:
@@ -203,7 +205,9 @@ class FoldTrainer:
         loss = float(objective.loss(logits, samples))
         if not math.isfinite(loss):
             return loss, None
-        return loss, self.task.headline_score(self.cohort.classes, samples, objective.predict(logits).double().numpy())
+        return loss, self.task.scoring.headline_score(
+            self.cohort.classes, samples, objective.predict(logits).double().numpy()
+        )
 
 
 def _on_device(bags: Bags, device: torch.device, memory_share: float) -> Bags:

@@ -12,17 +12,17 @@ from wsi_pipeline.stages.cohort.settings import LabelSettings, SplitSettings
 from wsi_pipeline.stages.cohort.splits.files import read_splits
 from wsi_pipeline.stages.cohort.splits.folders import PART_NAMES
 from wsi_pipeline.stages.cohort.splits.stratify import draw_folds, draw_validation
-from wsi_pipeline.stages.cohort.task import CohortTask
 from wsi_pipeline.stages.common.errors import UsageError, listing
+from wsi_pipeline.stages.common.task import Task
 
 
 def make_splits(
-    task: CohortTask, cohort: Cohort, settings: SplitSettings, seed: int, labels: LabelSettings | None = None
+    task: Task, cohort: Cohort, settings: SplitSettings, seed: int, labels: LabelSettings | None = None
 ) -> tuple[list[Split], list[str]]:
     """Return the folds and the warnings about them, refusing a cohort or a split that cannot give honest scores."""
     if settings.file and settings.fold_column:
         raise UsageError("--splits and --fold-column both set the folds. Give one of them.")
-    task.check_cohort(cohort)
+    task.outcome.check_cohort(cohort)
     warnings: list[str] = []
     if settings.file:
         source = str(settings.file)
@@ -47,14 +47,14 @@ def _random(seed: int, purpose: str) -> np.random.Generator:
     return np.random.default_rng(zlib.crc32(f"{seed} {purpose}".encode()))
 
 
-def _drawn(task: CohortTask, cohort: Cohort, folds: int, seed: int) -> list[Split]:
+def _drawn(task: Task, cohort: Cohort, folds: int, seed: int) -> list[Split]:
     unit = "site" if any(sample.site for sample in cohort.samples) else "patient"
     groups = [sample.site or sample.patient for sample in cohort.samples]
     if len(set(groups)) < folds:
         remedy = "Lower --folds" + (", or leave out --site-column." if unit == "site" else ", or add patients.")
         raise UsageError(f"{folds} folds need at least {folds} {unit}s, and there are {len(set(groups))}. {remedy}")
 
-    task.check_groups(cohort, groups, unit)
+    task.outcome.check_groups(cohort, groups, unit)
     fold_of = draw_folds(task, cohort.samples, groups, folds, _random(seed, "folds"))
     return [_holding_out(str(fold), fold_of == fold) for fold in range(folds)]
 
@@ -83,7 +83,7 @@ def _holding_out(name: str, tested: np.ndarray) -> Split:
     return Split(name, _indices(~tested), (), _indices(tested))
 
 
-def _with_validation(task: CohortTask, cohort: Cohort, split: Split, share: float, seed: int) -> Split:
+def _with_validation(task: Task, cohort: Cohort, split: Split, share: float, seed: int) -> Split:
     if split.validation:
         return split
     training = [cohort.samples[index] for index in split.train]
@@ -128,9 +128,9 @@ def _check_sites_apart(cohort: Cohort, splits: list[Split], source: str) -> None
             )
 
 
-def _check_fold(task: CohortTask, cohort: Cohort, split: Split, source: str, warnings: list[str]) -> None:
+def _check_fold(task: Task, cohort: Cohort, split: Split, source: str, warnings: list[str]) -> None:
     train, test = ([cohort.samples[index] for index in part] for part in (split.train, split.test))
     where = f"{source}: fold {split.name}"
     if not train or not test:
         raise UsageError(f"{where} has no labelled slide to {'test' if train else 'train'} on. Correct the split.")
-    warnings += task.check_fold(cohort, train, test, where)
+    warnings += task.outcome.check_fold(cohort, train, test, where)

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from wsi_pipeline.stages.cohort.samples import Sample
-from wsi_pipeline.stages.cohort.task import CohortTask
+from wsi_pipeline.stages.common.task import Task
 
 ATTEMPTS = 20
 
 
 def draw_folds(
-    task: CohortTask, samples: Sequence[Sample], groups: Sequence[str], folds: int, random: np.random.Generator
+    task: Task, samples: Sequence[Sample], groups: Sequence[str], folds: int, random: np.random.Generator
 ) -> np.ndarray:
     """Return a fold for each sample, the same one throughout a group."""
     strata = _strata(task, samples, bins=len(set(groups)) // folds)
@@ -34,9 +34,7 @@ def draw_folds(
     return best[group_of]
 
 
-def draw_validation(
-    task: CohortTask, samples: Sequence[Sample], share: float, random: np.random.Generator
-) -> np.ndarray:
+def draw_validation(task: Task, samples: Sequence[Sample], share: float, random: np.random.Generator) -> np.ndarray:
     """Mark a share of each stratum's patients, at least one, but never the last to hold a stratum."""
     patients = [sample.patient for sample in samples]
     if share == 0:
@@ -57,9 +55,9 @@ def draw_validation(
     return chosen[patient_of]
 
 
-def _strata(task: CohortTask, samples: Sequence[Sample], bins: int) -> np.ndarray:
+def _strata(task: Task, samples: Sequence[Sample], bins: int) -> np.ndarray:
     """Number the task's strata among these samples alone."""
-    return np.unique(task.strata(samples, bins), return_inverse=True)[1]
+    return np.unique(task.outcome.strata(samples, bins), return_inverse=True)[1]
 
 
 def _count(groups: Sequence[str], strata: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

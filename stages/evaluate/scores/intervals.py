@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wsi_pipeline.stages.evaluate.scores.metrics import Scored, ScoringTask, mean_over_folds, resampled
+from wsi_pipeline.stages.common.task.scoring import Scored, Scorer
+from wsi_pipeline.stages.evaluate.scores.metrics import mean_over_folds, resampled
 
 Z = NormalDist().inv_cdf(0.975)
 MOST_UNDEFINED = 0.2  # of the resamples of folds; beyond it, those that are left say too little
@@ -67,7 +68,7 @@ def inflation_of(folds: int) -> float:
 
 
 def summarise(
-    task: ScoringTask, folds: Sequence[Scored], seed: int = 0, draws: int = 1000, inflation: float = 1.0
+    task: Scorer, folds: Sequence[Scored], seed: int = 0, draws: int = 1000, inflation: float = 1.0
 ) -> dict[str, dict[str, Any]]:
     """Return each metric's value by fold, their mean and sample deviation, and the mean's 95% interval."""
     summary = {}
@@ -88,7 +89,7 @@ def summarise(
     return summary
 
 
-def above_chance(task: ScoringTask, folds: Sequence[Scored], inflation: float) -> float | None:
+def above_chance(task: Scorer, folds: Sequence[Scored], inflation: float) -> float | None:
     """Return the one-sided p-value that the headline score is no better than chance."""
     estimate, chance = Estimate.of(resampled(task, folds, 0, 1000)[task.headline], inflation), task.chance
     variance = estimate.variance
@@ -98,7 +99,7 @@ def above_chance(task: ScoringTask, folds: Sequence[Scored], inflation: float) -
 
 
 def paired_difference(
-    task: ScoringTask,
+    task: Scorer,
     a: Sequence[Scored],
     b: Sequence[Scored],
     seed: int = 0,

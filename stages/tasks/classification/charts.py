@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.metrics import confusion_matrix, precision_recall_curve, roc_curve
 
+from wsi_pipeline.stages.common.task.scoring import Scored
 from wsi_pipeline.stages.evaluate.drawing import Chart, figure_of, new_axes, short, with_legend
-from wsi_pipeline.stages.evaluate.scores.metrics import Scored
 from wsi_pipeline.stages.tasks.classification.calibration import reliability
 
 MOST_CLASSES = 10

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from wsi_pipeline.stages.evaluate.scores.metrics import Scored, ratio, weighted_auc
+from wsi_pipeline.stages.common.task.scoring import Scored
+from wsi_pipeline.stages.evaluate.scores.metrics import ratio, weighted_auc
 
 
 def mean_auc(fold: Scored, weights: np.ndarray) -> np.ndarray:

@@ -1,41 +1,32 @@
-"""A logit a class, under cross-entropy."""
+"""What models of classification minimise. The networks' loss needs torch, so it is imported on use."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import torch
-from torch import Tensor
-from torch.nn import functional as F
-
-from wsi_pipeline.stages.aggregate.objective import Objective
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.cohort.samples import Sample
-from wsi_pipeline.stages.tasks.classification.family import class_weights
+from wsi_pipeline.stages.common.task.objective import ObjectivePart
+from wsi_pipeline.stages.tasks.classification.family import Multinomial, class_weights
+
+if TYPE_CHECKING:
+    from wsi_pipeline.stages.aggregate.objective import Objective
 
 
-@dataclass(frozen=True)
-class CrossEntropy(Objective):
-    kind = "classification"
-    classes: Sequence[str]
-    weights: Sequence[float]
+class ClassificationObjective(ObjectivePart):
+    near_chance = 0.65
 
-    @classmethod
-    def fit(cls, classes: Sequence[str], training: Sequence[Sample], settings: TrainSettings) -> "CrossEntropy":
-        return cls(classes, class_weights(classes, training, settings.balance == "loss"))
+    def fit_objective(self, classes: Sequence[str], training: Sequence[Sample], settings: TrainSettings) -> "Objective":
+        from wsi_pipeline.stages.tasks.classification.loss import CrossEntropy
 
-    @property
-    def outputs(self) -> int:
-        return len(self.classes)
+        return CrossEntropy.fit(classes, training, settings)
 
-    def class_index(self, sample: Sample) -> int:
-        return self.classes.index(sample.label)
+    def objectives(self) -> "Sequence[type[Objective]]":
+        from wsi_pipeline.stages.tasks.classification.loss import CrossEntropy
 
-    def stratum(self, sample: Sample) -> object:
-        return sample.label
+        return [CrossEntropy]
 
-    def loss(self, logits: Tensor, samples: Sequence[Sample]) -> Tensor:
-        truth = torch.tensor([self.class_index(sample) for sample in samples], device=logits.device)
-        return F.cross_entropy(logits, truth, logits.new_tensor(self.weights), reduction="sum") / len(samples)
+    def family(self) -> type[Multinomial]:
+        return Multinomial
 
-    def predict(self, logits: Tensor) -> Tensor:
-        return logits.softmax(1)
+    def fit_family(self, classes: Sequence[str], training: Sequence[Sample], balanced: bool) -> Multinomial:
+        return self.family()(list(classes), class_weights(classes, training, balanced))

@@ -8,9 +8,10 @@ import numpy as np
 
 from wsi_pipeline.stages.cohort.identifiers import folded
 from wsi_pipeline.stages.common.errors import UsageError, listing
+from wsi_pipeline.stages.common.task.scoring import Scored, Scorer, score
 from wsi_pipeline.stages.evaluate.predictions import Part, Predictions
 from wsi_pipeline.stages.evaluate.scores.intervals import summarise
-from wsi_pipeline.stages.evaluate.scores.metrics import Scored, ScoringTask, ratio, score
+from wsi_pipeline.stages.evaluate.scores.metrics import ratio
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 
 # For each metric: the column that says whom it is about (0 truth, 1 flag), and that column's value.
@@ -40,7 +41,7 @@ def flags(part: Part, classes: Sequence[str]) -> np.ndarray:
     return part.output[:, classes.index(part.extras["positive"])] >= part.extras["threshold"]
 
 
-class Flagging(ScoringTask):
+class Flagging(Scorer):
     shares = frozenset(AMONG)
 
     def metrics(self, fold: Scored, weights: np.ndarray) -> dict[str, np.ndarray]:

@@ -1,34 +1,33 @@
-"""One standardised value, under squared error."""
+"""What models of regression minimise. The networks' loss needs torch, so it is imported on use."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional as F
-
-from wsi_pipeline.stages.aggregate.objective import Objective
+from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.cohort.samples import Sample
+from wsi_pipeline.stages.common.task.objective import ObjectivePart
+from wsi_pipeline.stages.tasks.regression.family import Gaussian
+from wsi_pipeline.stages.tasks.regression.outcome import values_of
+
+if TYPE_CHECKING:
+    from wsi_pipeline.stages.aggregate.objective import Objective
 
 
-@dataclass(frozen=True)
-class SquaredError(Objective):
-    kind = "regression"
-    centre: float
-    spread: float
+class RegressionObjective(ObjectivePart):
+    near_chance = 0.05
 
-    @classmethod
-    def fit(cls, training: Sequence[Sample]) -> "SquaredError":
-        values = np.array([sample.value for sample in training], float)
-        return cls(float(values.mean()), float(values.std()) or 1.0)
+    def fit_objective(self, classes: Sequence[str], training: Sequence[Sample], settings: TrainSettings) -> "Objective":
+        from wsi_pipeline.stages.tasks.regression.loss import SquaredError
 
-    def loss(self, logits: Tensor, samples: Sequence[Sample]) -> Tensor:
-        values = torch.tensor([sample.value for sample in samples], dtype=torch.float64)
-        return F.mse_loss(logits[:, 0], ((values - self.centre) / self.spread).to(logits))
+        return SquaredError.fit(training)
 
-    def groups(self, samples: Sequence[Sample]) -> list[int | None]:
-        return [int((sample.value or 0) > self.centre) for sample in samples]
+    def objectives(self) -> "Sequence[type[Objective]]":
+        from wsi_pipeline.stages.tasks.regression.loss import SquaredError
 
-    def predict(self, logits: Tensor) -> Tensor:
-        return logits[:, 0].double() * self.spread + self.centre
+        return [SquaredError]
+
+    def family(self) -> type[Gaussian]:
+        return Gaussian
+
+    def fit_family(self, classes: Sequence[str], training: Sequence[Sample], balanced: bool) -> Gaussian:
+        return Gaussian(float(values_of(training).mean()), float(values_of(training).std()) or 1.0)

@@ -6,11 +6,12 @@ from types import MappingProxyType
 
 import numpy as np
 
-from wsi_pipeline.stages.evaluate.scores.metrics import Scored, ScoringTask, ratio, weighted_auc
+from wsi_pipeline.stages.common.task.scoring import Scored, Scorer
+from wsi_pipeline.stages.evaluate.scores.metrics import ratio, weighted_auc
 
 
 @dataclass
-class AtHorizon(ScoringTask):
+class AtHorizon(Scorer):
     """Uno's cumulative AUC and Graf's Brier score. The output's columns are the risk and the chance of no event."""
 
     horizon: float

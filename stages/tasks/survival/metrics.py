@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from wsi_pipeline.stages.evaluate.scores.metrics import Scored, ratio
+from wsi_pipeline.stages.common.task.scoring import Scored
+from wsi_pipeline.stages.evaluate.scores.metrics import ratio
 
 RISK_TIE = 1e-8
 EVENTS_PER_BLOCK = 512  # bounds the memory of the C-index's table of pairs

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from wsi_pipeline.stages.common.task.scoring import Scored
 from wsi_pipeline.stages.evaluate.predictions import Part
-from wsi_pipeline.stages.evaluate.scores.metrics import Scored
 
 CURVE_POINTS = 24
 

@@ -1,30 +1,72 @@
-"""What confidence, tables and charts ask of a task."""
+"""The third part of a task: its metrics, and how sure its predictions are."""
 
-from abc import abstractmethod
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from wsi_pipeline.stages.aggregate.task import TrainingTask
-from wsi_pipeline.stages.cohort.samples import Cohort, Sample
 from wsi_pipeline.stages.common.errors import UsageError
-from wsi_pipeline.stages.evaluate.predictions import Confidence, Part, Predictions, Row
-from wsi_pipeline.stages.evaluate.scores.metrics import Scored, ScoringTask, score
-from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 
 if TYPE_CHECKING:
-    from wsi_pipeline.stages.evaluate.drawing import Chart
+    from wsi_pipeline.stages.cohort.samples import Cohort, Sample
+    from wsi_pipeline.stages.evaluate.predictions import Confidence, Predictions
+    from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 
 
-class EvaluationTask(TrainingTask, ScoringTask):
+@dataclass(frozen=True)
+class Scored:
+    """One fold's held-out rows.
+
+    `truth` is a class index, a value or a time; `output` is [n, classes] probabilities, [n] values or [n] risks.
+    """
+
+    patients: np.ndarray
+    truth: np.ndarray
+    output: np.ndarray
+    events: np.ndarray | None = None
+
+
+class Scorer(ABC):
+    """A set of metrics over held-out rows."""
+
+    headline: ClassVar[str]
+    """The metric that models are ranked by. Higher is better."""
+    headline_title: ClassVar[str]
+    chance: ClassVar[float] = 0.5
+    shares: ClassVar[frozenset[str]] = frozenset()
+    """The metrics that are a share of patients, or of pairs of them."""
+    limits: ClassVar[Mapping[str, tuple[float, float]]] = {}
+    """The least and greatest value of each other metric."""
+    output_ndim: ClassVar[int] = 1
+
+    def scored(self, classes: Sequence[str], samples: Sequence[Sample], output: np.ndarray) -> Scored:
+        """Pair each sample's truth with its row of `output`. A scorer of rows that are paired already has no need."""
+        raise NotImplementedError
+
+    def fewest(self, folds: Sequence[Scored], metric: str) -> int:
+        """Return the number of patients that limits how well a metric is known."""
+        return len({patient for fold in folds for patient in fold.patients})
+
+    def scoring_units(self, fold: Scored) -> Scored:
+        """Return the rows that the metrics count, refusing any that make no sense."""
+        return fold
+
+    @abstractmethod
+    def metrics(self, fold: Scored, weights: np.ndarray) -> dict[str, np.ndarray]:
+        """Return each metric for each row of `weights` [resamples, rows]."""
+
+
+class ScoringPart(Scorer):
+    """What evaluation asks of a task."""
+
     site_metrics: ClassVar[tuple[str, ...]]
     """The metrics that are given for each site."""
-    output_label: ClassVar[str]
-    """What the histogram of new slides' predictions shows."""
     confidence_needs_training: ClassVar[bool] = False
     """Whether `fit_confidence` needs the outputs for the fold's own training samples."""
-
     effect_name: ClassVar[str]
     effect_is_ratio: ClassVar[bool] = True
 
@@ -77,27 +119,32 @@ class EvaluationTask(TrainingTask, ScoringTask):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return unpenalised coefficients and their standard errors, those of the design's columns first."""
 
-    @abstractmethod
-    def raw_columns(self, output: np.ndarray, classes: Sequence[str]) -> list[Row]:
-        """Return an output as columns, with nothing that was fitted to it."""
-
     def confidence_scores(self, predictions: Predictions) -> dict[str, Any] | None:
         """Return how well the confidence held on the scored rows."""
         return None
 
-    @abstractmethod
-    def truth_columns(self, sample: Sample) -> Row: ...
 
-    @abstractmethod
-    def output_columns(self, part: Part, classes: Sequence[str]) -> list[Row]: ...
+def score(task: Scorer, fold: Scored) -> dict[str, float | None]:
+    """Score one fold."""
+    fold = checked_rows(task, fold)
+    scores = task.metrics(fold, np.ones((1, len(fold.truth))))
+    return {name: _defined(values[0]) for name, values in scores.items()}
 
-    def extra_tables(self, predictions: Predictions) -> dict[str, list[Row]]:
-        """Return any tables that go beside the predictions, by name."""
-        return {}
 
-    @abstractmethod
-    def charts(self, predictions: Predictions) -> "list[Chart]":
-        """Draw the scored rows, of which there are some."""
+def checked_rows(task: Scorer, fold: Scored) -> Scored:
+    patients = np.asarray(fold.patients, dtype=str)
+    truth, output = np.asarray(fold.truth, dtype=float), np.asarray(fold.output, dtype=float)
+    if (
+        not len(patients)
+        or truth.shape != patients.shape
+        or len(output) != len(truth)
+        or output.ndim != task.output_ndim
+    ):
+        raise ValueError(f"Cannot score {len(patients)} rows with truth {truth.shape} and output {output.shape}.")
+    if not (np.isfinite(truth).all() and np.isfinite(output).all()):
+        raise ValueError("Cannot score values that are not finite.")
+    return task.scoring_units(Scored(patients, truth, output, fold.events))
 
-    def comparison_charts(self, models: Mapping[str, Sequence[Scored]], classes: Sequence[str]) -> "list[Chart]":
-        return []
+
+def _defined(value: float) -> float | None:
+    return None if np.isnan(value) else float(value)

@@ -1,15 +1,20 @@
-"""What explanations ask of a task: its words, and the scale of its evidence."""
+"""The fourth part of a task: its columns, charts and words."""
 
-from abc import abstractmethod
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from wsi_pipeline.stages.aggregate.settings import TrainSettings
-from wsi_pipeline.stages.evaluate.predictions import Part, Predictions, Row
-from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
-from wsi_pipeline.stages.evaluate.task import EvaluationTask
+if TYPE_CHECKING:
+    from wsi_pipeline.stages.aggregate.settings import TrainSettings
+    from wsi_pipeline.stages.cohort.samples import Sample
+    from wsi_pipeline.stages.common.task.scoring import Scored, ScoringPart
+    from wsi_pipeline.stages.evaluate.drawing import Chart
+    from wsi_pipeline.stages.evaluate.predictions import Part, Predictions, Row
+    from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 
 
 class Mistake(NamedTuple):
@@ -32,7 +37,36 @@ class Call(NamedTuple):
     chances: Mapping[str, float] | None = None
 
 
-class ExplanationTask(EvaluationTask):
+class PresentingPart(ABC):
+    """What tables, reports, maps and the viewer ask of a task."""
+
+    def __init__(self, scoring: ScoringPart) -> None:
+        self.scoring = scoring
+
+    output_label: ClassVar[str]
+    """What the histogram of new slides' predictions shows."""
+
+    @abstractmethod
+    def raw_columns(self, output: np.ndarray, classes: Sequence[str]) -> list[Row]:
+        """Return an output as columns, with nothing that was fitted to it."""
+
+    @abstractmethod
+    def truth_columns(self, sample: Sample) -> Row: ...
+
+    @abstractmethod
+    def output_columns(self, part: Part, classes: Sequence[str]) -> list[Row]: ...
+
+    def extra_tables(self, predictions: Predictions) -> dict[str, list[Row]]:
+        """Return any tables that go beside the predictions, by name."""
+        return {}
+
+    @abstractmethod
+    def charts(self, predictions: Predictions) -> list[Chart]:
+        """Draw the scored rows, of which there are some."""
+
+    def comparison_charts(self, models: Mapping[str, Sequence[Scored]], classes: Sequence[str]) -> list[Chart]:
+        return []
+
     evidence_unit: ClassVar[str] = "difference from an average tile"
 
     def evidence_names(self, classes: Sequence[str]) -> list[str]:

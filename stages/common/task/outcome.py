@@ -1,23 +1,27 @@
-"""What reading labels and drawing folds ask of a task."""
+"""The first part of a task: reading its outcome from a table, and checking cohorts and folds."""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from wsi_pipeline.stages.cohort.identifiers import natural_order
-from wsi_pipeline.stages.cohort.samples import Cohort, Level, Sample
-from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.common.tables import Table
+
+if TYPE_CHECKING:
+    from wsi_pipeline.stages.cohort.samples import Cohort, Level, Sample
+    from wsi_pipeline.stages.cohort.settings import LabelSettings
 
 Columns = dict[str, tuple[str, Sequence[Any]]]
 """For some of `Sample`'s fields: the column's name, and each row's value or None."""
 
 
-class CohortTask(ABC):
-    name: ClassVar[str]
+class OutcomePart(ABC):
+    """What reading labels and drawing folds ask of a task."""
+
     fields: ClassVar[tuple[str, ...]]
     """The fields of `Sample` that hold the outcome."""
     level: ClassVar[Level] = "slide"
@@ -39,7 +43,7 @@ class CohortTask(ABC):
     def in_order(self, classes: Sequence[str], labels: LabelSettings) -> Sequence[str]:
         if labels.order:
             raise UsageError("--order is for grades. Add --task ordinal, or leave it out.")
-        return sorted(classes, key=natural_order)
+        return classes
 
     def too_rare(self, cohort: Cohort, fewest: int) -> list[str]:
         """Return the outcomes that too few patients have for a screen to test."""

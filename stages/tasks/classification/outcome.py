@@ -1,0 +1,86 @@
+"""Reading and checking the outcomes of classification."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from wsi_pipeline.stages.cohort.columns import read_classes
+from wsi_pipeline.stages.cohort.identifiers import natural_order
+from wsi_pipeline.stages.cohort.samples import Cohort, Sample
+from wsi_pipeline.stages.cohort.settings import LabelSettings
+from wsi_pipeline.stages.common.errors import UsageError, listing
+from wsi_pipeline.stages.common.tables import Table
+from wsi_pipeline.stages.common.task.outcome import Columns, OutcomePart
+
+if TYPE_CHECKING:
+    pass
+
+MOST_WHOLE_NUMBER_CLASSES = 10
+MOST_FRACTIONAL_CLASSES = 5
+
+
+class ClassificationOutcome(OutcomePart):
+    fields = ("label",)
+
+    def read_outcome(self, table: Table, labels: LabelSettings, warnings: list[str]) -> Columns:
+        assert labels.target
+        return {"label": (labels.target, read_classes(table, labels.target, warnings))}
+
+    def describe_outcomes(self, cohort: Cohort) -> str:
+        counts = Counter(sample.label for sample in cohort.samples)
+        return ", ".join(f"{name} ({counts[name]})" for name in cohort.classes)
+
+    def strata(self, samples: Sequence[Sample], bins: int) -> np.ndarray:
+        return np.array([sample.label for sample in samples])
+
+    def check_cohort(self, cohort: Cohort) -> None:
+        if len(cohort.classes) < 2:
+            raise UsageError(
+                f"Training needs two classes, and every labelled slide is '{cohort.classes[0]}'. "
+                "Check --target, and that the other classes' slides have features."
+            )
+        if not cohort.task_declared and _all_numbers(cohort.classes):
+            whole = all(name.lstrip("+-").isdigit() for name in cohort.classes)
+            if len(cohort.classes) > (MOST_WHOLE_NUMBER_CLASSES if whole else MOST_FRACTIONAL_CLASSES):
+                raise UsageError(
+                    f"The target has {len(cohort.classes)} different numbers ({listing(list(cohort.classes), 4)}). "
+                    "Add --task regression, or --task classification if each is a class."
+                )
+
+    def check_groups(self, cohort: Cohort, groups: Sequence[str], unit: str) -> None:
+        holders = defaultdict(set)
+        for sample, group in zip(cohort.samples, groups, strict=True):
+            holders[sample.label].add(group)
+        if lonely := [f"'{name}' ({min(holders[name])})" for name in cohort.classes if len(holders[name]) == 1]:
+            numeric = " If the target is a measurement, add --task regression." if _all_numbers(cohort.classes) else ""
+            raise UsageError(
+                f"A class needs two {unit}s, one to train on while the other is tested. These have one: "
+                f"{listing(lonely)}. Check the spelling, join the class to another, or empty those labels.{numeric}"
+            )
+
+    def check_fold(self, cohort: Cohort, train: Sequence[Sample], test: Sequence[Sample], where: str) -> list[str]:
+        trained, tested = ({sample.label for sample in part} for part in (train, test))
+        if len(trained) < 2:
+            raise UsageError(f"{where} trains on class '{train[0].label}' alone. Spread the classes over the folds.")
+        warnings = []
+        if unseen := [name for name in cohort.classes if name not in trained]:
+            warnings.append(f"{where} has no {listing(unseen)} to train on, so its model cannot predict that class.")
+        if untested := [name for name in cohort.classes if name not in tested]:
+            warnings.append(
+                f"{where} has no {listing(untested)} to test on, so its AUC, balanced accuracy and F1 are undefined."
+            )
+        return warnings
+
+    def too_rare(self, cohort: Cohort, fewest: int) -> list[str]:
+        counts = Counter(label for label, _ in {(sample.label, sample.patient) for sample in cohort.samples})
+        return [name for name in cohort.classes if counts[name] < fewest]
+
+    def in_order(self, classes: Sequence[str], labels: LabelSettings) -> Sequence[str]:
+        return sorted(super().in_order(classes, labels), key=natural_order)
+
+
+def _all_numbers(names: tuple[str, ...]) -> bool:
+    return all(re.fullmatch(r"[+-]?[\d.,]+(e[+-]?\d+)?", name, re.IGNORECASE) for name in names)

@@ -1,0 +1,23 @@
+"""A logit a class, under the cross-entropy of every cut between two grades: a far miss crosses more of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from wsi_pipeline.stages.cohort.samples import Sample
+from wsi_pipeline.stages.tasks.classification.loss import CrossEntropy
+
+
+@dataclass(frozen=True)
+class CumulativeEntropy(CrossEntropy):
+    kind = "ordinal"
+
+    def loss(self, logits: Tensor, samples: Sequence[Sample]) -> Tensor:
+        truth = torch.tensor([self.class_index(sample) for sample in samples], device=logits.device)
+        logs, cuts = logits.log_softmax(1), torch.arange(self.outputs - 1, device=logits.device)
+        below, above = logs.logcumsumexp(1)[:, :-1], logs.flip(1).logcumsumexp(1).flip(1)[:, 1:]
+        return -(
+            torch.where(truth[:, None] <= cuts, below, above).sum(1) * logits.new_tensor(self.weights)[truth]
+        ).mean()

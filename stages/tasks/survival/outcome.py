@@ -1,0 +1,60 @@
+"""Reading and checking the outcomes of survival."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from wsi_pipeline.stages.cohort.columns import read_events, read_times
+from wsi_pipeline.stages.cohort.samples import Cohort, Sample
+from wsi_pipeline.stages.cohort.settings import LabelSettings
+from wsi_pipeline.stages.common.errors import UsageError
+from wsi_pipeline.stages.common.tables import Table
+from wsi_pipeline.stages.common.task.outcome import Columns, OutcomePart
+
+if TYPE_CHECKING:
+    pass
+
+
+class SurvivalOutcome(OutcomePart):
+    fields = ("time", "event")
+    level = "patient"
+    one_outcome_a_patient = "A patient has one survival time and status: correct the rows."
+
+    def read_outcome(self, table: Table, labels: LabelSettings, warnings: list[str]) -> Columns:
+        column = labels.event or labels.censored
+        assert labels.time and column
+        events = read_events(table, column, bool(labels.censored), warnings)
+        return {"event": (column, events), "time": (labels.time, read_times(table, labels.time, events, warnings))}
+
+    def fault(self, values: Mapping[str, Any]) -> tuple[str, str] | None:
+        if values["time"] < 0:
+            return "time", "a negative time. Correct it, or empty the cell to leave the patient out."
+        return None
+
+    def describe_outcomes(self, cohort: Cohort) -> str:
+        patients, events = len({sample.patient for sample in cohort.samples}), _count_events(cohort.samples)
+        return f"{events} events, {patients - events} censored"
+
+    def strata(self, samples: Sequence[Sample], bins: int) -> np.ndarray:
+        return np.array([sample.event for sample in samples])
+
+    def check_cohort(self, cohort: Cohort) -> None:
+        if (events := _count_events(cohort.samples)) < 2:
+            raise UsageError(
+                f"Survival training needs at least 2 events, and the cohort has {events}. "
+                "Check the flag: 1 means an event under --event, and no event under --censored."
+            )
+
+    def check_fold(self, cohort: Cohort, train: Sequence[Sample], test: Sequence[Sample], where: str) -> list[str]:
+        if not _count_events(train):
+            raise UsageError(f"{where} has no event to train on. Spread the events over the folds.")
+        return [] if _count_events(test) else [f"{where} has no event to test on, so its C-index is undefined."]
+
+
+def times_and_events(samples: Sequence[Sample]) -> tuple[np.ndarray, np.ndarray]:
+    return np.array([sample.time for sample in samples], float), np.array([sample.event for sample in samples], bool)
+
+
+def _count_events(samples: Sequence[Sample]) -> int:
+    return len({sample.patient for sample in samples if sample.event})
