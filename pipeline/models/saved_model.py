@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from wsi_pipeline.features.importing import UNNAMED
 from wsi_pipeline.features.ink_rule import BETTER_RULE
 from wsi_pipeline.features.records import Features, Identity, Import
 from wsi_pipeline.models.model_records import ModelRecord
@@ -44,7 +45,6 @@ OF_THE_COHORT = (
     "extract.stain", "evidence.positive", "evidence.sensitivity", "evidence.specificity", "evidence.horizons",
     "evidence.subgroups", "tune", "final",
 )  # fmt: skip
-UNNAMED = "unnamed, imported as "
 
 
 @dataclass(frozen=True)

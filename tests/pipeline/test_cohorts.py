@@ -10,7 +10,7 @@ from fixtures import tissue_pixels, write_svs
 from support import cli, full_disk, rot, rows, stores, write_bag, write_bags
 
 import wsi_pipeline
-from wsi_pipeline.commands import import_features
+from wsi_pipeline.features import importing
 from wsi_pipeline.reports.maps.attention import AttentionStep
 
 pytestmark = pytest.mark.usefixtures("here", "inline", "uncharted")
@@ -58,10 +58,8 @@ def test_a_second_import_withdraws_empty_and_broken_bags_and_names_the_rest(trai
 
 def test_half_of_an_import_is_not_trained_on(trained, monkeypatch):
     write_bags("bags", 12, seed=1)
-    read = import_features.read_bag
-    monkeypatch.setattr(
-        import_features, "read_bag", lambda slide, *more: read(slide, *more) if slide < "s06" else 1 / 0
-    )
+    read = importing.read_bag
+    monkeypatch.setattr(importing, "read_bag", lambda slide, *more: read(slide, *more) if slide < "s06" else 1 / 0)
     with pytest.raises(ZeroDivisionError):
         wsi_pipeline.import_features("bags", "f")
     with pytest.raises(wsi_pipeline.UsageError, match="has not finished"):
