@@ -1,4 +1,7 @@
-"""Write reference.md from the commands and the settings classes: `python docs/make_reference.py`."""
+"""Write what is generated from the commands and the settings: `python docs/make_reference.py`.
+
+That is reference.md, and the types of the Python functions' keywords.
+"""
 
 import json
 from collections import defaultdict
@@ -9,9 +12,22 @@ import typer
 from pydantic.fields import FieldInfo
 
 from wsi_pipeline.cli.commands import app
-from wsi_pipeline.settings.config import FIELDS, recipes
+from wsi_pipeline.settings.config import recipes
+from wsi_pipeline.settings.flags import COMMAND_FLAGS, SettingFlag, flags_of
+from wsi_pipeline.settings.sections import FIELDS
 
 PAGE = Path(__file__).with_name("reference.md")
+KEYWORD_TYPES = Path(__file__).parents[1] / "pipeline/settings/keyword_types.py"
+KEYWORDS_OPENING = '''"""The keywords of each public function, for editors and type checkers.
+
+`python docs/make_reference.py` writes this file from the settings that are marked with `Flag`. Do not edit it.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, TypedDict
+
+from wsi_pipeline.settings.config import PathLike
+'''
 OPENING = """# Reference
 
 This page lists every [command](#commands), [flag](#shared-flags) and [setting](#settings).
@@ -32,13 +48,15 @@ def reference() -> str:
     parts = [OPENING, "## Commands\n"]
     for name, command in commands.items():
         flags = defaultdict(dict)
-        for each in command.params:
-            if not getattr(each, "hidden", False):
-                flags[each.rich_help_panel][f"`{_usage(each)}`"] = each.help or ""
+        for parameter in command.params:
+            flags[parameter.rich_help_panel][f"`{_usage(parameter)}`"] = parameter.help or ""
         own = flags.pop(None, {})
         shared = ", ".join(f"[{group}](#{group.lower().replace(' ', '-')}-flags)" for group in flags)
-        parts.append(f"### `{name}`\n\n{command.help}\n" + f"\nIt takes these shared flags: {shared}.\n" * bool(shared))
-        parts += [_table(["Argument", "Meaning"], own.items())] * bool(own)
+        parts.append(f"### `{name}`\n\n{command.help}\n")
+        if shared:
+            parts.append(f"It takes these shared flags: {shared}.\n")
+        if own:
+            parts.append(_table(["Argument", "Meaning"], own.items()))
         for group, rows in flags.items():
             groups[group] |= rows
     parts.append("## Shared flags\n")
@@ -53,6 +71,31 @@ def reference() -> str:
         parts.append(f"### {title}\n\n{_table(['Setting', 'Default', 'Allowed', 'Meaning'], settings)}")
     names = ", ".join(f"`{name}`" for name in recipes())
     return "\n".join([*parts, f"## Recipes\n\n`--config` takes these [recipes](training.md) by name: {names}.\n"])
+
+
+def keyword_types() -> str:
+    """Return the source of a TypedDict for each public function."""
+    source = KEYWORDS_OPENING
+    for command in COMMAND_FLAGS:
+        source += f"\n\nclass {command.title().replace('_', '')}Flags(TypedDict, total=False):\n"
+        source += "".join(f"    {flag.name}: {_keyword_type(flag)} | None\n" for flag in flags_of(command))
+    return source
+
+
+def _keyword_type(flag: SettingFlag) -> str:
+    single = _type_name(flag.field.annotation)
+    if flag.is_comma_separated:
+        return f"str | Sequence[{single}]"
+    return f"{single} | Sequence[{single}]" if flag.repeats else single
+
+
+def _type_name(kind: Any) -> str:
+    """Name the type of one value, looking inside an optional, a tuple or a constrained type."""
+    if get_origin(kind) is Literal:
+        return f"Literal[{', '.join(map(json.dumps, get_args(kind)))}]"
+    if get_args(kind):
+        return _type_name(get_args(kind)[0])
+    return {Path: "PathLike", Any: "str | type"}.get(kind) or kind.__name__
 
 
 def _usage(parameter: Any) -> str:
@@ -87,3 +130,4 @@ def _cell(text: str | None) -> str:
 
 if __name__ == "__main__":
     PAGE.write_text(reference(), encoding="utf-8")
+    KEYWORD_TYPES.write_text(keyword_types(), encoding="utf-8")

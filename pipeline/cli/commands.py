@@ -3,6 +3,7 @@
 import json
 import signal
 from dataclasses import asdict
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,19 +13,18 @@ from typer import Argument, Option
 
 import wsi_pipeline
 from wsi_pipeline.cli import listings
-from wsi_pipeline.cli.flags import with_flags
+from wsi_pipeline.cli.flags import StrictCommand, with_flags
 from wsi_pipeline.runner.console import table
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.settings.config import load_settings
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+command = partial(app.command, cls=StrictCommand)
 
 SLIDES = Argument(metavar="SLIDES...", help="Files, folders, a quoted glob, or a table with a path column.")
 Slides = Annotated[list[str], SLIDES]
 MODEL = Option(metavar="FOLDER", help="A saved model, such as wsi-out/runs/deltamil/model.")
-StoredExtractor = Annotated[str | None, Option(metavar="NAME", help="Use this encoder's stored features.")]
 MovedSlides = Annotated[str | None, Option(metavar="FOLDER", help="Where the slides are now, if they have moved.")]
-TRAINING = ("Labels", "Training", "Run", "Confidence", "Jobs")
 
 
 def _exit_with(result: "wsi_pipeline.Result") -> None:
@@ -45,8 +45,8 @@ def _program(
     """Whole-slide images to cross-validated predictions. Every stage is cached and resumable. For research use."""
 
 
-@app.command()
-@with_flags("Slides", "Features", *TRAINING)
+@command()
+@with_flags
 def run(
     slides: Slides,
     model: Annotated[Path | None, MODEL] = None,
@@ -57,55 +57,50 @@ def run(
     _exit_with(wsi_pipeline.run(slides, model=model, dry_run=dry_run, **flags))
 
 
-@app.command()
-@with_flags("Slides", "Jobs")
+@command()
+@with_flags
 def segment(slides: Slides, **flags: Any) -> None:
     """Find the tissue, and write a contact sheet of the outlines."""
     _exit_with(wsi_pipeline.segment(slides, **flags))
 
 
-@app.command()
-@with_flags("Slides", "Jobs")
+@command()
+@with_flags
 def tile(slides: Slides, **flags: Any) -> None:
     """Stop after laying the tile grid."""
     _exit_with(wsi_pipeline.tile(slides, **flags))
 
 
-@app.command()
-@with_flags("Slides", "Features", "Jobs")
+@command()
+@with_flags
 def extract(slides: Slides, **flags: Any) -> None:
     """Stop after storing features."""
     _exit_with(wsi_pipeline.extract(slides, **flags))
 
 
-@app.command()
-@with_flags("Stored features", *TRAINING)
-def train(extractor: StoredExtractor = None, **flags: Any) -> None:
+@command()
+@with_flags
+def train(**flags: Any) -> None:
     """Cross-validate an aggregator on stored features. Needs no slide, encoder or network."""
-    _exit_with(wsi_pipeline.train(extractor=extractor, **flags))
+    _exit_with(wsi_pipeline.train(**flags))
 
 
-@app.command()
-@with_flags("Stored features", *TRAINING)
-def compare(
-    aggregators: Annotated[str | None, Option(metavar="A,B,C", help="Or all. The first is the reference.")] = None,
-    seeds: Annotated[str | None, Option(metavar="0,1,2", help="Repeat the folds and the training.")] = None,
-    extractor: StoredExtractor = None,
-    **flags: Any,
-) -> None:
+@command()
+@with_flags
+def compare(**flags: Any) -> None:
     """Train several aggregators on the same folds, with paired intervals."""
-    _exit_with(wsi_pipeline.compare(aggregators=aggregators, seeds=seeds, extractor=extractor, **flags))
+    _exit_with(wsi_pipeline.compare(**flags))
 
 
-@app.command()
-@with_flags("Slides", "Features", "Stored features", "Labels", "Run", "Own code", "Confidence", "Jobs")
+@command()
+@with_flags
 def predict(model: Annotated[Path, MODEL], slides: Annotated[list[str] | None, SLIDES] = None, **flags: Any) -> None:
     """Apply a saved model to new slides, with the settings it was trained on, or to stored features."""
     _exit_with(wsi_pipeline.predict(slides or [], model=model, **flags))
 
 
-@app.command()
-@with_flags("Slides", "Features", "Stored features", "Labels", "Run", "Own code", "Jobs")
+@command()
+@with_flags
 def embed(
     slides: Annotated[list[str] | None, SLIDES] = None, model: Annotated[Path | None, MODEL] = None, **flags: Any
 ) -> None:
@@ -113,8 +108,8 @@ def embed(
     _exit_with(wsi_pipeline.embed(slides or [], model=model, **flags))
 
 
-@app.command()
-@with_flags("Run", "Own code")
+@command()
+@with_flags
 def explain(
     ids: Annotated[list[str] | None, Argument(metavar="[IDS]...", help="Default: every slide of the run.")] = None,
     annotations: Annotated[
@@ -132,15 +127,15 @@ def explain(
     )
 
 
-@app.command()
-@with_flags("Run", "Own code")
+@command()
+@with_flags
 def report(**flags: Any) -> None:
     """Write a run's report.html again."""
     print(wsi_pipeline.report(**flags))
 
 
-@app.command()
-@with_flags("Run", "Own code")
+@command()
+@with_flags
 def view(
     port: Annotated[
         int | None, Option(metavar="N", help="The port to listen on. Default: 8642, or a free one.")
@@ -156,8 +151,8 @@ def view(
     wsi_pipeline.view(port=port, token=token, slide_folder=slides, **flags)
 
 
-@app.command()
-@with_flags()
+@command()
+@with_flags
 def status(
     as_json: Annotated[bool, Option("--json", help="Print every slide, as JSON.")] = False, **flags: Any
 ) -> None:
@@ -166,73 +161,68 @@ def status(
     if as_json:
         print(json.dumps({"slides": [asdict(state) for state in states]}, indent=1))
     else:
-        out = load_settings(flags.pop("config", None), flags.pop("settings"), flags).out
+        out = load_settings(flags.pop("config"), flags.pop("settings"), flags).out
         print(listings.status_text(OutputFolder(out), states))
 
 
-@app.command("import")
-@with_flags()
+@command("import")
+@with_flags
 def import_features(
     folder: Annotated[Path, Argument(help="The folder of feature files.")],
     name: Annotated[str, Option("--as", metavar="NAME", help="The feature set's name here.")],
     encoder: Annotated[str | None, Option(metavar="NAME", help="What made them, where the files don't say.")] = None,
-    slide_mpp: Annotated[float | None, Option(metavar="X", help="The slides' microns per pixel.")] = None,
     **flags: Any,
 ) -> None:
     """Bring in features from CLAM, TRIDENT or STAMP, or plain .pt bags."""
-    _exit_with(wsi_pipeline.import_features(folder, name, encoder=encoder, slide_mpp=slide_mpp, **flags))
+    _exit_with(wsi_pipeline.import_features(folder, name, encoder=encoder, **flags))
 
 
-@app.command("export")
-@with_flags("Stored features")
+@command("export")
+@with_flags
 def export_features(
     folder: Annotated[Path, Argument(help="The folder to write.")],
     format: Annotated[str, Option(metavar="clam|trident|stamp", help="The tool whose layout to write.")],
-    slide_mpp: Annotated[float | None, Option(metavar="X", help="For imported features that have none.")] = None,
     **flags: Any,
 ) -> None:
     """Write features in another tool's layout."""
-    _exit_with(wsi_pipeline.export_features(folder, format, slide_mpp=slide_mpp, **flags))  # type: ignore[arg-type]
+    _exit_with(wsi_pipeline.export_features(folder, format, **flags))  # type: ignore[arg-type]
 
 
-@app.command()
+@command()
 def extractors() -> None:
     """List the encoders, with width, licence and access."""
     print(listings.extractors_text())
 
 
-@app.command()
-@with_flags()
+@command()
+@with_flags
 def settings(**flags: Any) -> None:
     """List every setting with the value it has here, and the recipes."""
-    print(listings.settings_text(load_settings(flags.pop("config", None), flags.pop("settings"), flags)))
+    print(listings.settings_text(load_settings(flags.pop("config"), flags.pop("settings"), flags)))
 
 
-@app.command()
+@command()
 def download(
     names: Annotated[
         list[str] | None, Argument(metavar="[EXTRACTORS]...", help="The encoders to fetch. Default: resnet50.")
     ] = None,
-    extractor: Annotated[list[str] | None, Option(hidden=True)] = None,
 ) -> None:
     """Fetch encoders' weights now, for compute nodes with no network."""
-    print("\n".join(map(str, wsi_pipeline.download([*(names or []), *(extractor or [])] or None))))
+    print("\n".join(map(str, wsi_pipeline.download(names or None))))
 
 
-@app.command()
-@with_flags()
+@command()
+@with_flags
 def clean(
     yes: Annotated[bool, Option("--yes", help="Remove what is listed.")] = False,
-    features: Annotated[str | None, Option(metavar="NAME", help="This feature set, instead of leftovers.")] = None,
-    name: Annotated[str | None, Option("--name", metavar="NAME", help="This run, instead of leftovers.")] = None,
     **flags: Any,
 ) -> None:
-    """List unfinished and unused work. With --yes, remove it."""
-    wsi_pipeline.clean(yes=yes, features=features, name=name, **flags)
+    """List unfinished and unused work, or the feature set or run that you name. With --yes, remove it."""
+    wsi_pipeline.clean(yes=yes, **flags)
 
 
-@app.command()
-@with_flags("Features")
+@command()
+@with_flags
 def doctor(
     full: Annotated[bool, Option("--full", help="Also check and time models and readers. Takes minutes.")] = False,
     json_file: Annotated[Path | None, Option(metavar="FILE", help="Write the results here too.")] = None,
@@ -244,8 +234,8 @@ def doctor(
     raise typer.Exit(0 if all(check.ok for check in checks) else 1)
 
 
-@app.command()
-@with_flags("Features")
+@command()
+@with_flags
 def demo(**flags: Any) -> None:
     """Run everything on generated slides, in wsi-demo/."""
     _exit_with(wsi_pipeline.demo(**flags))

@@ -13,8 +13,8 @@ from wsi_pipeline.runner.files import read_record
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.job import running_jobs
 from wsi_pipeline.runner.job_records import Pace
-from wsi_pipeline.settings.config import FIELDS, flatten, recipes
-from wsi_pipeline.settings.sections import Settings
+from wsi_pipeline.settings.config import flatten, recipes
+from wsi_pipeline.settings.sections import FIELDS, Settings
 from wsi_pipeline.stages.common.user_code import registered
 from wsi_pipeline.stages.extract.encoders.catalogue import ENCODERS
 

@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Unpack
 
-from wsi_pipeline.commands.keywords import Cleaning, spelled_out
 from wsi_pipeline.features.places import EARLIER, slide_place, store_at
 from wsi_pipeline.features.records import Store, Tiles, Tissue
 from wsi_pipeline.features.roster import read_roster
@@ -20,6 +19,8 @@ from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.job import running_jobs
 from wsi_pipeline.runner.records import Sealed
 from wsi_pipeline.settings.config import Config, Overrides, build_settings, given_values, read_configs
+from wsi_pipeline.settings.keyword_types import CleanFlags
+from wsi_pipeline.settings.keywords import shows_flags
 from wsi_pipeline.settings.sections import Settings
 from wsi_pipeline.stages.common.errors import UsageError
 
@@ -39,9 +40,9 @@ class _AnyResult(Sealed):
     checksummed = False  # Its checksum also covers the fields of its own kind.
 
 
-@spelled_out
+@shows_flags
 def clean(
-    *, yes: bool = False, config: Config = None, settings: Overrides = None, **flags: Unpack[Cleaning]
+    *, yes: bool = False, config: Config = None, settings: Overrides = None, **flags: Unpack[CleanFlags]
 ) -> list[Path]:
     """List the files that can go and, with `yes`, remove them. Features and runs go only when a flag names them."""
     # A config file's `features` and `name` are there for training, and must not choose what is deleted.

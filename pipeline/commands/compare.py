@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, Unpack
 
-from wsi_pipeline.commands.keywords import Comparing, spelled_out
 from wsi_pipeline.commands.result import Result, announce
 from wsi_pipeline.commands.slidework import refuse_shard
 from wsi_pipeline.commands.training import raise_failures, stored_features, train_all
@@ -16,14 +15,16 @@ from wsi_pipeline.runner.job import open_job
 from wsi_pipeline.runner.records import digest
 from wsi_pipeline.runner.step import ensure
 from wsi_pipeline.settings.config import Config, Overrides, changed, flatten, load_settings
+from wsi_pipeline.settings.keyword_types import CompareFlags
+from wsi_pipeline.settings.keywords import shows_flags
 from wsi_pipeline.settings.sections import Settings
 from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS
 from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.common.user_code import folder_safe
 
 
-@spelled_out
-def compare(*, config: Config = None, settings: Overrides = None, **flags: Unpack[Comparing]) -> Result:
+@shows_flags
+def compare(*, config: Config = None, settings: Overrides = None, **flags: Unpack[CompareFlags]) -> Result:
     """Train several aggregators on the same folds, and compare each with the first. `linear` is the floor."""
     chosen = load_settings(config, settings, flags)
     name, asked = checked_name(chosen.name or "compare", "--name"), plan_comparison(chosen)

@@ -6,21 +6,22 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from wsi_pipeline.commands.explain import explain
-from wsi_pipeline.commands.keywords import Encoder, spelled_out
 from wsi_pipeline.commands.result import Result
 from wsi_pipeline.commands.run import run
 from wsi_pipeline.runner.console import say, shown
 from wsi_pipeline.runner.files import unfinished, write_atomic
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.settings.config import Config, Overrides
+from wsi_pipeline.settings.keyword_types import DemoFlags
+from wsi_pipeline.settings.keywords import shows_flags
 from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.common.tables import write_csv
 
 SLIDES = 20
 
 
-@spelled_out
-def demo(*, config: Config = None, settings: Overrides = None, **flags: Unpack[Encoder]) -> Result:
+@shows_flags
+def demo(*, config: Config = None, settings: Overrides = None, **flags: Unpack[DemoFlags]) -> Result:
     """Draw a small synthetic cohort in `out` (default wsi-demo), train on it, and explain one slide."""
     folder = Path(flags.pop("out", None) or "wsi-demo").expanduser()
     if (folder / "labels.csv").exists() and not (folder / "slides" / "demo-00.svs").exists():

@@ -9,13 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
-from wsi_pipeline.commands.keywords import Encoder, spelled_out
 from wsi_pipeline.features.plans import find_weights
 from wsi_pipeline.runner.console import say
 from wsi_pipeline.runner.files import locked
 from wsi_pipeline.runner.job_records import versions
 from wsi_pipeline.runner.workers.hardware import choose_device, describe_hardware, usable_cores
 from wsi_pipeline.settings.config import Config, PathLike, load_settings
+from wsi_pipeline.settings.keyword_types import DoctorFlags
+from wsi_pipeline.settings.keywords import shows_flags
 from wsi_pipeline.settings.sections import Settings
 from wsi_pipeline.stages.common.errors import PipelineError, UsageError
 from wsi_pipeline.stages.extract.encoders.catalogue import ENCODERS
@@ -35,14 +36,14 @@ class Check:
     figures: Figures = field(default_factory=dict)
 
 
-@spelled_out
+@shows_flags
 def doctor(
     *,
     full: bool = False,
     json_file: PathLike | None = None,
     config: Config = None,
     settings: dict[str, Any] | None = None,
-    **flags: Unpack[Encoder],
+    **flags: Unpack[DoctorFlags],
 ) -> list[Check]:
     """Try the slide readers, the store, the device, the weights and the output folder.
 

@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Unpack
 
-from wsi_pipeline.commands.keywords import Applying, spelled_out
 from wsi_pipeline.commands.new_bags import on_new_bags
 from wsi_pipeline.commands.result import Result
 from wsi_pipeline.features.feature_set import FeatureSet
@@ -24,20 +23,22 @@ from wsi_pipeline.runner.job import Job
 from wsi_pipeline.runner.records import digest
 from wsi_pipeline.runner.step import ensure
 from wsi_pipeline.settings.config import Config, Overrides, PathLike, build_settings, given_values, read_configs
+from wsi_pipeline.settings.keyword_types import EmbedFlags
+from wsi_pipeline.settings.keywords import shows_flags
 from wsi_pipeline.settings.sections import Settings
 from wsi_pipeline.stages.cohort.new_cohort import any_cohort
 from wsi_pipeline.stages.cohort.samples import Cohort
 from wsi_pipeline.stages.tasks.catalogue import task_for
 
 
-@spelled_out
+@shows_flags
 def embed(
     slides: Slides = (),
     *,
     model: PathLike | None = None,
     config: Config = None,
     settings: Overrides = None,
-    **flags: Unpack[Applying],
+    **flags: Unpack[EmbedFlags],
 ) -> Result:
     """Write a vector for each bag: its embeddings in a model's folds side by side, or else its mean feature."""
     sources, configured, given = listed(slides), read_configs(config), given_values(settings, flags)

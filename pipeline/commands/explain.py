@@ -5,7 +5,6 @@ from pathlib import Path
 from statistics import mean
 from typing import Unpack
 
-from wsi_pipeline.commands.keywords import OfARun, spelled_out
 from wsi_pipeline.commands.result import Result
 from wsi_pipeline.features.plans import VERSIONS
 from wsi_pipeline.features.roster import read_roster
@@ -21,6 +20,8 @@ from wsi_pipeline.runner.records import digest
 from wsi_pipeline.runner.step import ensure
 from wsi_pipeline.runner.stored import Damaged
 from wsi_pipeline.settings.config import Config, Overrides, PathLike, load_settings
+from wsi_pipeline.settings.keyword_types import ExplainFlags, ReportFlags
+from wsi_pipeline.settings.keywords import shows_flags
 from wsi_pipeline.stages.cohort.identifiers import match_slides
 from wsi_pipeline.stages.cohort.samples import Sample
 from wsi_pipeline.stages.common.errors import SlideError, UsageError, listing
@@ -28,8 +29,8 @@ from wsi_pipeline.stages.evaluate.predictions import Part, Row
 from wsi_pipeline.stages.segment.region_files import files_by_slide, only_regions, read_region_file
 
 
-@spelled_out
-def report(*, config: Config = None, settings: Overrides = None, **flags: Unpack[OfARun]) -> Path:
+@shows_flags
+def report(*, config: Config = None, settings: Overrides = None, **flags: Unpack[ReportFlags]) -> Path:
     """Write a run's report.html again, with whatever `explain` has added."""
     chosen = load_settings(config, settings, flags)
     OutputFolder(chosen.out).require()
@@ -39,7 +40,7 @@ def report(*, config: Config = None, settings: Overrides = None, **flags: Unpack
         ).relative_to(job.folder.root)
 
 
-@spelled_out
+@shows_flags
 def explain(
     slides: Slides = (),
     *,
@@ -48,7 +49,7 @@ def explain(
     slide_folder: PathLike | None = None,
     config: Config = None,
     settings: Overrides = None,
-    **flags: Unpack[OfARun],
+    **flags: Unpack[ExplainFlags],
 ) -> Result:
     """Write attention and evidence for these slide ids, or for all of a run's, and test whether attention matters.
 

@@ -3,24 +3,25 @@
 from pathlib import Path
 from typing import Literal, Unpack
 
-from wsi_pipeline.commands.keywords import Exporting, spelled_out
 from wsi_pipeline.commands.result import Result
 from wsi_pipeline.features.exporting import export_set
 from wsi_pipeline.features.feature_set import open_set
 from wsi_pipeline.features.set_choice import choose_set
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.settings.config import Config, Overrides, PathLike, load_settings
+from wsi_pipeline.settings.keyword_types import ExportFeaturesFlags
+from wsi_pipeline.settings.keywords import shows_flags
 from wsi_pipeline.stages.common.errors import UsageError
 
 
-@spelled_out
+@shows_flags
 def export_features(
     folder: PathLike,
     format: Literal["clam", "trident", "stamp"],
     *,
     config: Config = None,
     settings: Overrides = None,
-    **flags: Unpack[Exporting],
+    **flags: Unpack[ExportFeaturesFlags],
 ) -> Result:
     """Write a feature set in another tool's layout."""
     if format not in ("clam", "trident", "stamp"):

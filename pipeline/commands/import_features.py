@@ -3,16 +3,17 @@
 from pathlib import Path
 from typing import Unpack
 
-from wsi_pipeline.commands.keywords import Resolution, spelled_out
 from wsi_pipeline.commands.result import Result
 from wsi_pipeline.features.importing import Importer, ImportOptions
 from wsi_pipeline.runner.folder import checked_name
 from wsi_pipeline.runner.job import open_job
 from wsi_pipeline.settings.config import Config, Overrides, PathLike, load_settings
+from wsi_pipeline.settings.keyword_types import ImportFeaturesFlags
+from wsi_pipeline.settings.keywords import shows_flags
 from wsi_pipeline.stages.extract.interchange.finding import find_bags
 
 
-@spelled_out
+@shows_flags
 def import_features(
     folder: PathLike,
     name: str,
@@ -20,7 +21,7 @@ def import_features(
     encoder: str | None = None,
     config: Config = None,
     settings: Overrides = None,
-    **flags: Unpack[Resolution],
+    **flags: Unpack[ImportFeaturesFlags],
 ) -> Result:
     """Store the features of CLAM, TRIDENT or STAMP, or plain .pt bags, as the feature set `name`."""
     chosen = load_settings(config, settings, flags)

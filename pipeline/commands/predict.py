@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Unpack
 
-from wsi_pipeline.commands.keywords import Applying, spelled_out
 from wsi_pipeline.commands.new_bags import on_new_bags
 from wsi_pipeline.commands.result import Result
 from wsi_pipeline.features.feature_set import FeatureSet
@@ -24,6 +23,8 @@ from wsi_pipeline.runner.job import Job
 from wsi_pipeline.runner.records import digest
 from wsi_pipeline.runner.step import ensure
 from wsi_pipeline.settings.config import Config, Overrides, PathLike, given_values, read_configs
+from wsi_pipeline.settings.keyword_types import PredictFlags
+from wsi_pipeline.settings.keywords import shows_flags
 from wsi_pipeline.settings.sections import Settings
 from wsi_pipeline.stages.cohort.covariates import with_covariates
 from wsi_pipeline.stages.cohort.samples import Cohort
@@ -31,7 +32,7 @@ from wsi_pipeline.stages.common.errors import listing
 from wsi_pipeline.stages.evaluate.confidence.recognition import seen_by_id
 
 
-@spelled_out
+@shows_flags
 def predict(
     slides: Slides = (),
     *,
@@ -39,7 +40,7 @@ def predict(
     dry_run: bool = False,
     config: Config = None,
     settings: Overrides = None,
-    **flags: Unpack[Applying],
+    **flags: Unpack[PredictFlags],
 ) -> Result:
     """Apply a saved model to slides, with the settings it was trained on, or to stored features."""
     saved, given = SavedModel.open(Path(model)), given_values(settings, flags)

@@ -4,7 +4,6 @@ import shlex
 from typing import Unpack, cast
 
 from wsi_pipeline.commands.dry_run import foretell
-from wsi_pipeline.commands.keywords import Applying, Extracting, Running, spelled_out
 from wsi_pipeline.commands.predict import predict
 from wsi_pipeline.commands.result import Result
 from wsi_pipeline.commands.screen import check_screen
@@ -19,13 +18,15 @@ from wsi_pipeline.runner.console import say
 from wsi_pipeline.runner.folder import checked_name
 from wsi_pipeline.runner.job import open_job
 from wsi_pipeline.settings.config import Config, Overrides, PathLike, load_settings
+from wsi_pipeline.settings.keyword_types import ExtractFlags, PredictFlags, RunFlags, SegmentFlags, TileFlags
+from wsi_pipeline.settings.keywords import shows_flags
 from wsi_pipeline.settings.sections import Settings
 from wsi_pipeline.stages.cohort.splits.folds import make_splits
 from wsi_pipeline.stages.common.user_code import folder_safe
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 
 
-@spelled_out
+@shows_flags
 def run(
     slides: Slides,
     *,
@@ -33,11 +34,13 @@ def run(
     dry_run: bool = False,
     config: Config = None,
     settings: Overrides = None,
-    **flags: Unpack[Running],
+    **flags: Unpack[RunFlags],
 ) -> Result:
     """Run every stage that is not cached. With `labels` it trains, and with `model` it predicts."""
     if model is not None:
-        return predict(slides, model=model, dry_run=dry_run, config=config, settings=settings, **cast(Applying, flags))
+        return predict(
+            slides, model=model, dry_run=dry_run, config=config, settings=settings, **cast(PredictFlags, flags)
+        )
     chosen = load_settings(config, settings, flags)
     if not chosen.labels.asks_to_train:
         return _up_to("extract", slides, chosen, "run", dry_run)
@@ -55,23 +58,23 @@ def run(
         return result
 
 
-@spelled_out
+@shows_flags
 def segment(
-    slides: Slides, *, config: Config = None, settings: Overrides = None, **flags: Unpack[Extracting]
+    slides: Slides, *, config: Config = None, settings: Overrides = None, **flags: Unpack[SegmentFlags]
 ) -> Result:
     """Find the tissue, and write outlines, previews and the contact sheet."""
     return _up_to("segment", slides, load_settings(config, settings, flags), "segment")
 
 
-@spelled_out
-def tile(slides: Slides, *, config: Config = None, settings: Overrides = None, **flags: Unpack[Extracting]) -> Result:
+@shows_flags
+def tile(slides: Slides, *, config: Config = None, settings: Overrides = None, **flags: Unpack[TileFlags]) -> Result:
     """Find the tissue and lay the tile grid on it."""
     return _up_to("tile", slides, load_settings(config, settings, flags), "tile")
 
 
-@spelled_out
+@shows_flags
 def extract(
-    slides: Slides, *, config: Config = None, settings: Overrides = None, **flags: Unpack[Extracting]
+    slides: Slides, *, config: Config = None, settings: Overrides = None, **flags: Unpack[ExtractFlags]
 ) -> Result:
     """Take slides as far as feature stores."""
     return _up_to("extract", slides, load_settings(config, settings, flags), "extract")

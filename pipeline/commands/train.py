@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Unpack
 
-from wsi_pipeline.commands.keywords import Training, spelled_out
 from wsi_pipeline.commands.result import Result, announce
 from wsi_pipeline.commands.screen import screen
 from wsi_pipeline.commands.slidework import after_slides, refuse_shard
@@ -14,11 +13,13 @@ from wsi_pipeline.models.training.experiment import plan_experiments
 from wsi_pipeline.runner.folder import OutputFolder, checked_name
 from wsi_pipeline.runner.job import Job, open_job
 from wsi_pipeline.settings.config import Config, Overrides, load_settings
+from wsi_pipeline.settings.keyword_types import TrainFlags
+from wsi_pipeline.settings.keywords import shows_flags
 from wsi_pipeline.settings.sections import Modelling
 
 
-@spelled_out
-def train(*, config: Config = None, settings: Overrides = None, **flags: Unpack[Training]) -> Result:
+@shows_flags
+def train(*, config: Config = None, settings: Overrides = None, **flags: Unpack[TrainFlags]) -> Result:
     """Cross-validate an aggregator on stored features. Needs no slide, encoder or network."""
     chosen = load_settings(config, settings, flags)
     name = checked_name(chosen.name or chosen.network.label, "--name")

@@ -1,4 +1,4 @@
-"""Settings from their sources. Later ones win: config files, a model's own settings, `--set`, flags."""
+"""Gathering a call's settings. Later sources win: config files, a model's own settings, `--set`, flags."""
 
 import difflib
 import os
@@ -10,13 +10,15 @@ from typing import Any, get_args
 
 from pydantic import ValidationError
 
-from wsi_pipeline.settings.sections import ALIASES, Settings, Upstream
+from wsi_pipeline.settings.flags import FLAGS
+from wsi_pipeline.settings.sections import FIELDS, SECTIONS, Settings, Upstream
 from wsi_pipeline.stages.aggregate.networks.settings import BUILT_IN
 from wsi_pipeline.stages.common.errors import UsageError
-from wsi_pipeline.stages.common.settings import StageSettings
 
-DEFAULT_CONFIG = Path("wsi-pipeline.toml")
+PROJECT_FILE = Path("wsi-pipeline.toml")
 LARGEST_CONFIG = 1 << 20
+RECIPE_SECTIONS = {"network", "train", "tune", "compare", "split", "evidence", "final", "name", "jobs", "slurm"}
+"""A config file that sets nothing else says how to work, and not on what. It is a recipe of the user's own."""
 
 PathLike = str | os.PathLike[str]
 Config = PathLike | Sequence[PathLike] | None
@@ -24,74 +26,44 @@ Overrides = Mapping[str, Any] | None
 Values = dict[str, Any]
 """Settings by their full dotted names."""
 
-SECTIONS = {
-    name: type(field.default)
-    for name, field in Settings.model_fields.items()
-    if isinstance(field.default, StageSettings)
+SHORT_NAMES = {name.rpartition(".")[2]: name for name in FIELDS if not name.endswith(".file")} | {
+    flag.name: flag.setting for flag in FLAGS
 }
-FIELDS = {name: field for name, field in Settings.model_fields.items() if name not in SECTIONS} | {
-    f"{section}.{name}": field for section, kind in SECTIONS.items() for name, field in kind.model_fields.items()
-}
-SHORT_NAMES = {name.rpartition(".")[2]: name for name in FIELDS if not name.endswith(".file")} | ALIASES
+"""A setting is also known without its section, and by the name of its flag."""
+
+
+def load_settings(config: Config, settings: Overrides, flags: Mapping[str, Any]) -> Settings:
+    """Return the settings of a call, from the `config`, `settings` and other keywords of a public function."""
+    return build_settings(read_configs(config), given_values(settings, flags))
 
 
 def read_configs(config: Config) -> Values:
-    """Read files and recipes in order; `NAME:PRESET` adds one of a recipe's presets."""
-    if config is None:
-        config = [DEFAULT_CONFIG] if DEFAULT_CONFIG.is_file() else []
-    values: Values = {}
-    for source in [config] if isinstance(config, str | os.PathLike) else config:
-        name, _, preset = (str(source), "", "") if Path(source).is_file() else str(source).partition(":")
-        tree = _read_toml(name)
-        presets = tree.pop("presets", {})
-        if preset and preset not in presets:
-            raise UsageError(f"{name} has no preset {preset!r}. It has: {', '.join(presets) or 'none'}.")
-        values |= flatten(tree, name, bare=False) | flatten(presets.get(preset, {}), name, bare=False)
-    return values
+    """Read the project's file, and then the files and recipes that `config` names, in order.
 
-
-def flatten(tree: Mapping[str, Any], origin: str, bare: bool = True) -> Values:
-    """Turn nested sections, dotted names and flag names into full dotted names.
-
-    An unknown name may be an option of a user's aggregator: as `network.NAME` or, if allowed, `bare`.
+    Recipes are laid over the project's file. A file that describes another project is read in its place. An empty
+    list, or `none` at the head of the list, leaves the project's file out.
     """
-    values: Values = {}
-    for key, value in tree.items():
-        name = key.strip().lower().replace("-", "_")
-        if isinstance(value, Mapping) and name in SECTIONS:
-            found = flatten({f"{name}.{inner}": item for inner, item in value.items()}, origin, bare)
-        else:
-            found = {_full_name(name, origin, bare): value}
-        if repeated := sorted(values.keys() & found.keys()):
-            raise UsageError(f"{origin} sets {repeated[0]} twice, under different names. Keep one.")
-        values |= found
+    if config is None:
+        sources: list[PathLike] = []
+    else:
+        sources = [config] if isinstance(config, str | os.PathLike) else list(config)
+        if not sources or sources[0] == "none":
+            return _merged([_read_config(source) for source in sources[1:]])
+
+    layers = [_read_config(source) for source in sources]
+    values = _merged(layers)
+    if not PROJECT_FILE.is_file():
+        return values
+    project = _read_config(PROJECT_FILE)
+    projects = [source for source, layer in zip(sources, layers, strict=True) if _is_a_project(source, layer)]
+    if not projects:
+        return project | values
+    if project.get("labels.exclude_slides") and "labels.exclude_slides" not in values:
+        raise UsageError(
+            f"--config {projects[0]} takes the place of {PROJECT_FILE}, so the slides that it excludes would be used. "
+            f"To read both, put --config {PROJECT_FILE} first. To do without it, put --config none first."
+        )
     return values
-
-
-def build_settings(*layers: Values) -> Settings:
-    tree: dict[str, Any] = {}
-    for name, value in {name: value for layer in layers for name, value in layer.items()}.items():
-        optional = name in FIELDS and type(None) in get_args(FIELDS[name].annotation)
-        if optional and isinstance(value, str) and value.lower() in ("", "none"):
-            value = None
-        section, _, field = name.partition(".")
-        tree[section] = {**(tree.get(section) or {}), field: value} if field else value
-    try:
-        settings = Settings(**tree)
-    except ValidationError as error:
-        problems = [
-            ("" if isinstance(item["input"], dict) else f"{'.'.join(map(str, item['loc'][:2]))} = {item['input']!r}: ")
-            + item["msg"].removeprefix("Value error, ")
-            for item in error.errors()
-        ]
-        raise UsageError("; ".join(problems)) from None
-    variants = [
-        flatten(each, "a variant").get("network.aggregator", "all") for each in settings.compare.variants.values()
-    ]
-    chosen = {*(layer.get("network.aggregator", "all") for layer in layers), *settings.compare.aggregators, *variants}
-    if settings.network.model_extra and chosen <= {*BUILT_IN, "all"}:
-        raise _unknown(next(iter(settings.network.model_extra)))
-    return settings
 
 
 def given_values(settings: Overrides, flags: Mapping[str, Any]) -> Values:
@@ -100,17 +72,76 @@ def given_values(settings: Overrides, flags: Mapping[str, Any]) -> Values:
     return flatten(settings or {}, "--set") | flatten(present, "The call")
 
 
-def load_settings(config: Config, settings: Overrides, flags: Mapping[str, Any]) -> Settings:
-    return build_settings(read_configs(config), given_values(settings, flags))
+def flatten(tree: Mapping[str, Any], origin: str, bare: bool = True) -> Values:
+    """Turn nested sections, dotted names and flag names into full dotted names.
+
+    An unknown name is taken for an option of a user's aggregator if it is `network.NAME` or, with `bare`, just NAME.
+    """
+    values: Values = {}
+    for key, value in tree.items():
+        name = key.strip().lower().replace("-", "_")
+        if isinstance(value, Mapping) and name in SECTIONS:
+            found = flatten({f"{name}.{inner}": item for inner, item in value.items()}, origin, bare)
+        else:
+            found = {_full_name(name, origin, bare): value}
+        repeated = sorted(values.keys() & found.keys())
+        if repeated:
+            raise UsageError(f"{origin} sets {repeated[0]} twice, under different names. Keep one.")
+        values |= found
+    return values
+
+
+def build_settings(*layers: Values) -> Settings:
+    """Merge and check layers of values. Later ones win, and the last is what the call itself sets."""
+    tree: dict[str, Any] = {}
+    for name, value in _merged(layers).items():
+        optional = name in FIELDS and type(None) in get_args(FIELDS[name].annotation)
+        if optional and isinstance(value, str) and value.lower() in ("", "none"):
+            value = None
+        section, _, field = name.partition(".")
+        tree[section] = {**(tree.get(section) or {}), field: value} if field else value
+    try:
+        settings = Settings(**tree)
+    except ValidationError as error:
+        raise UsageError("; ".join(map(_describe_problem, error.errors()))) from None
+    if settings.network.model_extra and not _names_users_aggregator(settings, layers):
+        raise _unknown(next(iter(settings.network.model_extra)))
+    settings._set_by_call = frozenset(layers[-1])
+    return settings
 
 
 def changed(settings: Settings, overrides: Mapping[str, Any], origin: str) -> Settings:
+    """Return the settings with some of them replaced. `origin` says in an error where the overrides came from."""
     return build_settings(flatten(settings.model_dump(exclude_unset=True), "settings"), flatten(overrides, origin))
 
 
 def recipes() -> list[str]:
+    """Return the names of the recipes that ship with the package."""
     files = resources.files("wsi_pipeline.workflows").iterdir()
     return sorted(file.name.removesuffix(".toml") for file in files if file.name.endswith(".toml"))
+
+
+def _merged(layers: Sequence[Values]) -> Values:
+    return {name: value for layer in layers for name, value in layer.items()}
+
+
+def _is_a_project(source: PathLike, values: Values) -> bool:
+    is_shipped = not Path(source).is_file() and str(source).partition(":")[0] in recipes()
+    return not is_shipped and any(name.partition(".")[0] not in RECIPE_SECTIONS for name in values)
+
+
+def _describe_problem(problem: Mapping[str, Any]) -> str:
+    message = problem["msg"].removeprefix("Value error, ")
+    if isinstance(problem["input"], dict):  # It concerns a whole section.
+        return message
+    return f"{'.'.join(map(str, problem['loc'][:2]))} = {problem['input']!r}: {message}"
+
+
+def _names_users_aggregator(settings: Settings, layers: Sequence[Values]) -> bool:
+    """Tell whether any source names an aggregator of the user's own, to which unknown options may belong."""
+    variants = [flatten(variant, "a variant") for variant in settings.compare.variants.values()]
+    named = [values["network.aggregator"] for values in (*layers, *variants) if "network.aggregator" in values]
+    return any(name not in (*BUILT_IN, "all") for name in (*named, *settings.compare.aggregators))
 
 
 def _full_name(name: str, origin: str, bare: bool) -> str:
@@ -119,19 +150,31 @@ def _full_name(name: str, origin: str, bare: bool) -> str:
     if name in SHORT_NAMES:
         return SHORT_NAMES[name]
     section, _, option = name.rpartition(".")
-    # Extraction never tries an aggregator, so a slip in one of its settings must be caught here.
+    # Extraction never builds an aggregator, so a slip in one of its settings must be caught here.
     upstream = [short for short, full in SHORT_NAMES.items() if full.partition(".")[0] in Upstream.model_fields]
-    slip = difflib.get_close_matches(name, upstream, 1, 0.8)
-    own = section in ("network", "aggregator") or (bare and not section and not slip)
-    if own and option.isidentifier() and option != "code":
+    is_a_slip = bool(difflib.get_close_matches(name, upstream, n=1, cutoff=0.8))
+    is_an_option = section in ("network", "aggregator") or (bare and not section and not is_a_slip)
+    if is_an_option and option.isidentifier() and option != "code":
         return f"network.{option}"
-    raise _unknown(name, f"{origin}: ")
+    raise _unknown(name, origin)
 
 
-def _unknown(name: str, where: str = "The settings: ") -> UsageError:
-    close = difflib.get_close_matches(name.rpartition(".")[2], SHORT_NAMES, 1)
+def _unknown(name: str, origin: str = "The settings") -> UsageError:
+    close = difflib.get_close_matches(name.rpartition(".")[2], SHORT_NAMES, n=1)
     hint = f"Did you mean {SHORT_NAMES[close[0]]}?" if close else "`wsi-pipeline settings` lists them."
-    return UsageError(f"{where}there is no setting {name!r}. {hint}")
+    return UsageError(f"{origin}: there is no setting {name!r}. {hint}")
+
+
+def _read_config(source: PathLike) -> Values:
+    """Read one file or recipe. `NAME:PRESET` adds one of its presets."""
+    name, preset = str(source), ""
+    if not Path(source).is_file():
+        name, _, preset = name.partition(":")
+    tree = _read_toml(name)
+    presets = tree.pop("presets", {})
+    if preset and preset not in presets:
+        raise UsageError(f"{name} has no preset {preset!r}. It has: {', '.join(presets) or 'none'}.")
+    return flatten(tree, name, bare=False) | flatten(presets.get(preset, {}), name, bare=False)
 
 
 def _read_toml(name: str) -> dict[str, Any]:

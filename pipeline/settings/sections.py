@@ -1,15 +1,15 @@
-"""Every setting, by section, and the flag that stands for each common one."""
+"""Every setting, by section. Most sections belong to a stage, and are declared there."""
 
 import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, field_validator
+from pydantic import Field, PrivateAttr, field_validator
 
 from wsi_pipeline.stages.aggregate.networks.settings import Aggregator, NetworkSettings
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.cohort.settings import LabelSettings, SplitSettings
-from wsi_pipeline.stages.common.settings import CommaSeparated, StageSettings
+from wsi_pipeline.stages.common.settings import CommaSeparated, Flag, StageSettings
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.extract.settings import ExtractSettings
 from wsi_pipeline.stages.segment.settings import SegmentSettings
@@ -20,14 +20,18 @@ from wsi_pipeline.stages.tile.settings import TileSettings
 class JobSettings(StageSettings):
     """Where work runs. None of it changes a result."""
 
-    device: str = Field(
+    device: Annotated[str, Flag("General", "DEVICE")] = Field(
         "auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$", description="Where models run: auto, cpu, mps, cuda or cuda:N."
     )
-    workers: int | None = Field(
+    workers: Annotated[int | None, Flag("Jobs", "N")] = Field(
         None, ge=1, description="Local workers. By default, one for each GPU. With no GPU, folds may share the cores."
     )
-    scheduler: str | None = Field(None, description="The address of a dask cluster to run on.")
-    shard: str | None = Field(None, description="I/N takes every Nth slide, starting from the Ith, counted from 0.")
+    scheduler: Annotated[str | None, Flag("Jobs", "ADDRESS")] = Field(
+        None, description="The address of a dask cluster to run on."
+    )
+    shard: Annotated[str | None, Flag("Jobs", "I/N")] = Field(
+        None, description="I/N takes every Nth slide, starting from the Ith, counted from 0."
+    )
     stall_seconds: float = Field(
         900, gt=0, description="A reader that makes no progress for this many seconds is replaced."
     )
@@ -43,16 +47,20 @@ class JobSettings(StageSettings):
 
 
 class CompareSettings(StageSettings):
-    aggregators: Annotated[tuple[Aggregator, ...], CommaSeparated] = Field(
+    """The models that `compare` trains."""
+
+    aggregators: Annotated[tuple[Aggregator, ...], CommaSeparated, Flag("Comparison", "A,B,C")] = Field(
         (), description="The aggregators to compare, or all. The first is the reference."
     )
-    seeds: Annotated[tuple[int, ...], CommaSeparated] = Field((), description="Repeat everything with each seed.")
+    seeds: Annotated[tuple[int, ...], CommaSeparated, Flag("Comparison", "0,1,2")] = Field(
+        (), description="Repeat everything with each seed."
+    )
     variants: dict[str, dict[str, Any]] = Field({}, description="More models by name, each with its own settings.")
     floor: bool = Field(True, description="Also train `linear`, as the score that a network has to beat.")
 
 
 class Upstream(StageSettings):
-    """From a slide to its bag."""
+    """The settings that take a slide to its bag."""
 
     slides: SlideSettings = SlideSettings()
     segment: SegmentSettings = SegmentSettings()
@@ -61,7 +69,7 @@ class Upstream(StageSettings):
 
 
 class Modelling(StageSettings):
-    """From bags to a model and its evidence."""
+    """The settings that take bags to a model and its scores."""
 
     labels: LabelSettings = LabelSettings()
     split: SplitSettings = SplitSettings()
@@ -69,7 +77,16 @@ class Modelling(StageSettings):
     train: TrainSettings = TrainSettings()
     evidence: EvidenceSettings = EvidenceSettings()
     tune: dict[str, Any] = Field({}, description="Values or ranges of settings, to choose among inside each fold.")
-    final: bool = Field(False, description="Also fit one model on all patients.")
+    final: Annotated[bool, Flag("Training")] = Field(
+        False, description="Also fit one model on all patients, in the run's final/ folder."
+    )
+
+    _set_by_call: frozenset[str] = PrivateAttr(frozenset())
+
+    @property
+    def set_by_call(self) -> frozenset[str]:
+        """The dotted names that this very call set. A config file serves many commands, so its own may lie idle."""
+        return self._set_by_call
 
     def recorded(self) -> dict[str, dict[str, Any]]:
         """Return the sections that a run and its model keep."""
@@ -78,10 +95,12 @@ class Modelling(StageSettings):
 
 
 class Naming(StageSettings):
-    out: Path = Field(Path("wsi-out"), description="The output folder.")
-    name: str | None = Field(None, description="The run's folder under runs/. Unset, it is named after the aggregator.")
-    features: str | None = Field(
-        None, description="The stored feature set to use. It is needed only when there are several."
+    """Where results go, and which stored ones are meant."""
+
+    out: Annotated[Path, Flag("General", "FOLDER")] = Field(Path("wsi-out"), description="The output folder.")
+    name: Annotated[str | None, Flag("Run", "NAME")] = Field(None, description="The run's folder under runs/.")
+    features: Annotated[str | None, Flag("Stored features", "NAME")] = Field(
+        None, description="A stored feature set. It may be left out where only one fits."
     )
 
     @field_validator("out")
@@ -91,7 +110,7 @@ class Naming(StageSettings):
 
 
 class Settings(Modelling, Upstream, Naming):
-    """Only a command sees all of them."""
+    """All settings. Only a command sees them all: it hands each step its own sections."""
 
     compare: CompareSettings = CompareSettings()
     jobs: JobSettings = JobSettings()
@@ -101,5 +120,12 @@ class Settings(Modelling, Upstream, Naming):
     )
 
 
-# Any other setting is known by its own field name, as long as no two sections share it.
-ALIASES = {"tile_size": "tile.size", "labels": "labels.file", "splits": "split.file"}
+SECTIONS = {
+    name: type(field.default)
+    for name, field in Settings.model_fields.items()
+    if isinstance(field.default, StageSettings)
+}
+FIELDS = {name: field for name, field in Settings.model_fields.items() if name not in SECTIONS} | {
+    f"{section}.{name}": field for section, kind in SECTIONS.items() for name, field in kind.model_fields.items()
+}
+"""Every setting, by its full dotted name."""

@@ -12,9 +12,10 @@ from typing import NamedTuple, Unpack
 
 from waitress import create_server, wasyncore
 
-from wsi_pipeline.commands.keywords import OfARun, spelled_out
 from wsi_pipeline.runner.console import say, shown, warn
 from wsi_pipeline.settings.config import Config, Overrides, PathLike, load_settings
+from wsi_pipeline.settings.keyword_types import ViewFlags
+from wsi_pipeline.settings.keywords import shows_flags
 from wsi_pipeline.settings.sections import Settings
 from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.viewer.results import Results
@@ -33,7 +34,7 @@ class Address(NamedTuple):
         return f"http://{LOOPBACK}:{self.port}/" + (f"?token={self.token}" if self.token else "")
 
 
-@spelled_out
+@shows_flags
 def view(
     *,
     port: int | None = None,
@@ -41,7 +42,7 @@ def view(
     slide_folder: PathLike | None = None,
     config: Config = None,
     settings: Overrides = None,
-    **flags: Unpack[OfARun],
+    **flags: Unpack[ViewFlags],
 ) -> None:
     """Serve the output folder to a browser on this machine, and print the address. It runs until it is interrupted.
 

@@ -1,10 +1,10 @@
 """How a model is trained."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from wsi_pipeline.stages.common.settings import StageSettings
+from wsi_pipeline.stages.common.settings import Flag, StageSettings
 
 LARGE_BAG_TILES = 100
 LARGE_BAG_AIDS = {"await_fit": True, "witnesses": True, "mixer_gain": 0.5, "bfloat16": True}
@@ -15,8 +15,10 @@ class TrainSettings(StageSettings):
 
     outside_key = frozenset({"memory_share"})
 
-    seed: int = Field(0, ge=0, description="The seed of the folds and of the training.")
-    epochs: int = Field(40, ge=1, description="The most epochs that a fold may take.")
+    seed: Annotated[int, Flag("Training", "N")] = Field(
+        0, ge=0, description="The seed of the folds and of the training."
+    )
+    epochs: Annotated[int, Flag("Training", "N")] = Field(40, ge=1, description="The most epochs that a fold may take.")
     min_epochs: int = Field(4, ge=1, description="The fewest epochs before early stopping may end a fold.")
     earliest_kept: int = Field(3, ge=1, description="The first epoch whose weights may be kept.")
     patience: int | None = Field(

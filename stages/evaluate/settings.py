@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, PositiveFloat
 
-from wsi_pipeline.stages.common.settings import CommaSeparated, StageSettings
+from wsi_pipeline.stages.common.settings import CommaSeparated, Flag, StageSettings
 
 
 class EvidenceSettings(StageSettings):
@@ -13,17 +13,21 @@ class EvidenceSettings(StageSettings):
     match_ids: bool = Field(
         True, description="Have `predict` take a slide or patient with a training id to be that very one."
     )
-    coverage: float = Field(
+    coverage: Annotated[float, Flag("Confidence", "X")] = Field(
         0.9, gt=0, lt=1, description="The share of patients whose prediction set should hold their true class."
     )
-    positive: str | None = Field(None, description="The class to flag, at a chosen sensitivity or specificity.")
-    sensitivity: float | None = Field(
+    positive: Annotated[str | None, Flag("Confidence", "CLASS")] = Field(
+        None, description="The class to flag, at a chosen sensitivity or specificity."
+    )
+    sensitivity: Annotated[float | None, Flag("Confidence", "X")] = Field(
         None, gt=0, lt=1, description="The share of the positive class that should be flagged."
     )
-    specificity: float | None = Field(
+    specificity: Annotated[float | None, Flag("Confidence", "X")] = Field(
         None, gt=0, lt=1, description="The share of the other classes that should not be flagged."
     )
-    horizons: Annotated[tuple[PositiveFloat, ...], CommaSeparated] = Field(
+    horizons: Annotated[tuple[PositiveFloat, ...], CommaSeparated, Flag("Confidence", "12,60")] = Field(
         (), description="The times at which to give survival probabilities and scores, in the time column's unit."
     )
-    subgroups: str | None = Field(None, description="A column for each of whose values the scores are also given.")
+    subgroups: Annotated[str | None, Flag("Confidence", "COLUMN")] = Field(
+        None, description="A column for each of whose values the scores are also given."
+    )

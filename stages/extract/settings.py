@@ -1,28 +1,32 @@
 """Which encoders run, and how."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from wsi_pipeline.stages.common.settings import StageSettings
+from wsi_pipeline.stages.common.settings import Flag, StageSettings
 
 
 class ExtractSettings(StageSettings):
     # An encoder's name and the hash of its weights enter the key of its own feature set.
     outside_key = frozenset({"extractor", "weights", "precision", "compile", "batch_size", "max_damage"})
 
-    extractor: tuple[str, ...] = Field(
-        ("resnet50",), min_length=1, description="The encoders to run: built-in names, timm:NAME or MODULE:FUNCTION."
+    extractor: Annotated[tuple[str, ...], Flag("Features", "NAME")] = Field(
+        ("resnet50",),
+        min_length=1,
+        description="The encoder: one that `extractors` lists, timm:NAME or MODULE:FUNCTION.",
     )
-    weights: tuple[str, ...] = Field((), description="A local file of weights. With several extractors, NAME=FILE.")
-    read: Literal["exact", "fast"] = Field(
+    weights: Annotated[tuple[str, ...], Flag("Features", "FILE")] = Field(
+        (), description="A local file of weights. With several extractors, NAME=FILE."
+    )
+    read: Annotated[Literal["exact", "fast"], Flag("Features", "exact|fast")] = Field(
         "exact", description="`fast` reads a coarser level of the pyramid, which gives a different set of features."
     )
-    stain: Literal["macenko"] | None = Field(
+    stain: Annotated[Literal["macenko"] | None, Flag("Features", "macenko")] = Field(
         None, description="Normalise each slide's stain, which gives a different set of features."
     )
-    precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] = Field(
-        "auto", description="The number type that the encoder runs in. Only int8 gives a different set of features."
+    precision: Annotated[Literal["auto", "float32", "bfloat16", "float16", "int8"], Flag("Features", "TYPE")] = Field(
+        "auto", description="auto, float32, bfloat16, float16 or int8. Only int8 gives a different set of features."
     )
     compile: bool = Field(False, description="Compile the encoder with torch.compile, which pays only on long jobs.")
     batch_size: Literal[1, 2, 4, 8, 16, 32, 64, 128] | None = Field(

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from wsi_pipeline.stages.common.settings import Names, StageSettings
+from wsi_pipeline.stages.common.settings import Flag, Names, StageSettings
 
 # What results that were stored before these settings existed were made with. Keys leave these values out.
 AS_FIRST_RELEASED: dict[str, Any] = {"ink_rule": 1, "include_classes": [], "exclude_classes": []}
@@ -19,10 +19,18 @@ class SegmentSettings(StageSettings):
     # A slide's key covers the content of its own region files, not the names of their folders.
     outside_key: ClassVar[frozenset[str]] = frozenset({"include", "exclude"})
 
-    include: Path | None = Field(None, description="Only tissue inside the regions in this folder's files is kept.")
-    exclude: Path | None = Field(None, description="Tissue inside the regions in this folder's files is dropped.")
-    include_classes: Names = Field((), description="Only regions of these classes count in the `include` folder.")
-    exclude_classes: Names = Field((), description="Only regions of these classes count in the `exclude` folder.")
+    include: Annotated[Path | None, Flag("Slides", "FOLDER")] = Field(
+        None, description="Only tissue inside the regions in this folder's files is kept."
+    )
+    exclude: Annotated[Path | None, Flag("Slides", "FOLDER")] = Field(
+        None, description="Tissue inside the regions in this folder's files is dropped."
+    )
+    include_classes: Annotated[Names, Flag("Slides", "A,B")] = Field(
+        (), description="Only regions of these classes count in the `include` folder."
+    )
+    exclude_classes: Annotated[Names, Flag("Slides", "A,B")] = Field(
+        (), description="Only regions of these classes count in the `exclude` folder."
+    )
     method: Literal["auto", "all"] = Field("auto", description="`all` takes the whole scanned area, glass included.")
     ink_rule: Literal[1, 2] = Field(
         2, description="Rule 2 finds ink better; an output folder or a model that used rule 1 keeps it unless you ask."

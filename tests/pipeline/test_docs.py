@@ -14,7 +14,8 @@ from support import cli, rows, write_bags
 
 import wsi_pipeline
 from wsi_pipeline.cli.commands import app
-from wsi_pipeline.settings.config import FIELDS, load_settings
+from wsi_pipeline.settings.config import load_settings
+from wsi_pipeline.settings.sections import FIELDS
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -58,9 +59,10 @@ def test_the_readme_lists_every_page_and_the_api_page_every_function():
 def test_the_reference_is_complete_and_up_to_date():
     assert [name for name, field in FIELDS.items() if not field.description] == []
     flags = [(name, flag) for name, command in COMMANDS.items() for flag in command.params]
-    assert [(name, flag.name) for name, flag in flags if not flag.help and not flag.hidden] == []
-    fresh = runpy.run_path(str(ROOT / "docs/make_reference.py"))["reference"]()
-    assert (ROOT / "docs/reference.md").read_text() == fresh, "Run python docs/make_reference.py"
+    assert [(name, flag.name) for name, flag in flags if not flag.help] == []
+    maker = runpy.run_path(str(ROOT / "docs/make_reference.py"))
+    assert maker["PAGE"].read_text() == maker["reference"](), "Run python docs/make_reference.py"
+    assert maker["KEYWORD_TYPES"].read_text() == maker["keyword_types"](), "Run python docs/make_reference.py"
 
 
 def write_tcga_stand_in(name):

@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from wsi_pipeline.cli.flags import GROUPS
 from wsi_pipeline.commands.compare import plan_comparison
 from wsi_pipeline.features.plans import make_plan
-from wsi_pipeline.settings.config import FIELDS, SHORT_NAMES, load_settings, recipes
+from wsi_pipeline.settings.config import load_settings, recipes
+from wsi_pipeline.settings.sections import FIELDS
 from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.extract.encoders.catalogue import find_encoder
 from wsi_pipeline.stages.extract.encoders.weights import Weights
@@ -66,8 +66,7 @@ def test_the_default_keys_are_those_of_the_released_format():
     assert keys()[0] == "8865348c0ae2"
 
 
-def test_every_flag_is_a_setting_and_no_short_name_is_ambiguous():
-    assert {flag[0] for group in GROUPS.values() for flag in group} - set(SHORT_NAMES) == {"config", "set", "verbose"}
+def test_no_short_name_is_ambiguous():
     short = [name.rpartition(".")[2] for name in FIELDS if not name.endswith(".file")]
     assert len(short) == len(set(short))
 

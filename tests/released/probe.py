@@ -19,7 +19,8 @@ from wsi_pipeline.stages.aggregate.model import Model
 from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS, NetworkSettings
 
 if (Path(wsi_pipeline.stages.__file__).parent / "tasks").is_dir():
-    from wsi_pipeline.settings.config import FIELDS, SHORT_NAMES, recipes
+    from wsi_pipeline.settings.config import SHORT_NAMES, recipes
+    from wsi_pipeline.settings.sections import FIELDS
     from wsi_pipeline.stages.tasks.catalogue import TASKS
     from wsi_pipeline.stages.tasks.classification.loss import CrossEntropy
 

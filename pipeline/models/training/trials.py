@@ -2,8 +2,8 @@
 
 from typing import TypeVar, get_args
 
-from wsi_pipeline.settings.config import FIELDS, Values, changed, flatten
-from wsi_pipeline.settings.sections import Modelling
+from wsi_pipeline.settings.config import Values, changed, flatten
+from wsi_pipeline.settings.sections import FIELDS, Modelling
 from wsi_pipeline.stages.aggregate.training.search import draw_trials
 from wsi_pipeline.stages.common.errors import UsageError
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 from pydantic import ConfigDict, Field, PlainSerializer, PlainValidator, create_model, model_validator
 
 from wsi_pipeline.stages.aggregate.networks.declarations import read_declaration
-from wsi_pipeline.stages.common.settings import StageSettings
+from wsi_pipeline.stages.common.settings import Flag, StageSettings
 from wsi_pipeline.stages.common.user_code import PassedCode, UserCode, folder_safe, locate_code, registered
 
 # Each lives in the module of its name.
@@ -68,7 +68,9 @@ Aggregator = Annotated[Any, PlainValidator(_name_or_code), PlainSerializer(str, 
 class _Choice(StageSettings):
     model_config = ConfigDict(extra="allow")
 
-    aggregator: Aggregator = Field("deltamil", description="A built-in aggregator, auto, or your own MODULE:CLASS.")
+    aggregator: Annotated[Aggregator, Flag("Training", "NAME")] = Field(
+        "deltamil", description="deltamil, auto, querent, linear, abmil, clam and more, or your own MODULE:CLASS."
+    )
     zscore: bool = Field(False, description="Give each tile's features a mean of 0 and a variance of 1.")
 
 

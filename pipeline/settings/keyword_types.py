@@ -1,0 +1,343 @@
+"""The keywords of each public function, for editors and type checkers.
+
+`python docs/make_reference.py` writes this file from the settings that are marked with `Flag`. Do not edit it.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, TypedDict
+
+from wsi_pipeline.settings.config import PathLike
+
+
+class RunFlags(TypedDict, total=False):
+    slide_mpp: float | None
+    fallback_mpp: float | None
+    include: PathLike | None
+    exclude: PathLike | None
+    include_classes: str | Sequence[str] | None
+    exclude_classes: str | Sequence[str] | None
+    tile_size: int | None
+    mpp: float | None
+    extractor: str | Sequence[str] | None
+    weights: str | Sequence[str] | None
+    read: Literal["exact", "fast"] | None
+    stain: Literal["macenko"] | None
+    precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] | None
+    labels: PathLike | None
+    target: str | Sequence[str] | None
+    task: str | None
+    time: str | None
+    event: str | None
+    censored: str | None
+    slide_column: str | None
+    patient_column: str | None
+    site_column: str | None
+    level: Literal["slide", "patient"] | None
+    order: str | Sequence[str] | None
+    ignore: str | Sequence[str] | None
+    where: str | Sequence[str] | None
+    exclude_slides: PathLike | None
+    final: bool | None
+    covariates: str | Sequence[str] | None
+    folds: int | None
+    fold_column: str | None
+    splits: PathLike | None
+    allow_patient_overlap: bool | None
+    aggregator: str | type | None
+    seed: int | None
+    epochs: int | None
+    name: str | None
+    coverage: float | None
+    positive: str | None
+    sensitivity: float | None
+    specificity: float | None
+    horizons: str | Sequence[float] | None
+    subgroups: str | None
+    workers: int | None
+    scheduler: str | None
+    shard: str | None
+    out: PathLike | None
+    device: str | None
+
+
+class SegmentFlags(TypedDict, total=False):
+    slide_mpp: float | None
+    fallback_mpp: float | None
+    include: PathLike | None
+    exclude: PathLike | None
+    include_classes: str | Sequence[str] | None
+    exclude_classes: str | Sequence[str] | None
+    tile_size: int | None
+    mpp: float | None
+    workers: int | None
+    scheduler: str | None
+    shard: str | None
+    out: PathLike | None
+    device: str | None
+
+
+class TileFlags(TypedDict, total=False):
+    slide_mpp: float | None
+    fallback_mpp: float | None
+    include: PathLike | None
+    exclude: PathLike | None
+    include_classes: str | Sequence[str] | None
+    exclude_classes: str | Sequence[str] | None
+    tile_size: int | None
+    mpp: float | None
+    workers: int | None
+    scheduler: str | None
+    shard: str | None
+    out: PathLike | None
+    device: str | None
+
+
+class ExtractFlags(TypedDict, total=False):
+    slide_mpp: float | None
+    fallback_mpp: float | None
+    include: PathLike | None
+    exclude: PathLike | None
+    include_classes: str | Sequence[str] | None
+    exclude_classes: str | Sequence[str] | None
+    tile_size: int | None
+    mpp: float | None
+    extractor: str | Sequence[str] | None
+    weights: str | Sequence[str] | None
+    read: Literal["exact", "fast"] | None
+    stain: Literal["macenko"] | None
+    precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] | None
+    workers: int | None
+    scheduler: str | None
+    shard: str | None
+    out: PathLike | None
+    device: str | None
+
+
+class TrainFlags(TypedDict, total=False):
+    features: str | None
+    extractor: str | Sequence[str] | None
+    labels: PathLike | None
+    target: str | Sequence[str] | None
+    task: str | None
+    time: str | None
+    event: str | None
+    censored: str | None
+    slide_column: str | None
+    patient_column: str | None
+    site_column: str | None
+    level: Literal["slide", "patient"] | None
+    order: str | Sequence[str] | None
+    ignore: str | Sequence[str] | None
+    where: str | Sequence[str] | None
+    exclude_slides: PathLike | None
+    final: bool | None
+    covariates: str | Sequence[str] | None
+    folds: int | None
+    fold_column: str | None
+    splits: PathLike | None
+    allow_patient_overlap: bool | None
+    aggregator: str | type | None
+    seed: int | None
+    epochs: int | None
+    name: str | None
+    coverage: float | None
+    positive: str | None
+    sensitivity: float | None
+    specificity: float | None
+    horizons: str | Sequence[float] | None
+    subgroups: str | None
+    workers: int | None
+    scheduler: str | None
+    shard: str | None
+    out: PathLike | None
+    device: str | None
+
+
+class CompareFlags(TypedDict, total=False):
+    aggregators: str | Sequence[str | type] | None
+    seeds: str | Sequence[int] | None
+    features: str | None
+    extractor: str | Sequence[str] | None
+    labels: PathLike | None
+    target: str | Sequence[str] | None
+    task: str | None
+    time: str | None
+    event: str | None
+    censored: str | None
+    slide_column: str | None
+    patient_column: str | None
+    site_column: str | None
+    level: Literal["slide", "patient"] | None
+    order: str | Sequence[str] | None
+    ignore: str | Sequence[str] | None
+    where: str | Sequence[str] | None
+    exclude_slides: PathLike | None
+    final: bool | None
+    covariates: str | Sequence[str] | None
+    folds: int | None
+    fold_column: str | None
+    splits: PathLike | None
+    allow_patient_overlap: bool | None
+    aggregator: str | type | None
+    seed: int | None
+    epochs: int | None
+    name: str | None
+    coverage: float | None
+    positive: str | None
+    sensitivity: float | None
+    specificity: float | None
+    horizons: str | Sequence[float] | None
+    subgroups: str | None
+    workers: int | None
+    scheduler: str | None
+    shard: str | None
+    out: PathLike | None
+    device: str | None
+
+
+class PredictFlags(TypedDict, total=False):
+    slide_mpp: float | None
+    fallback_mpp: float | None
+    include: PathLike | None
+    exclude: PathLike | None
+    include_classes: str | Sequence[str] | None
+    exclude_classes: str | Sequence[str] | None
+    tile_size: int | None
+    mpp: float | None
+    extractor: str | Sequence[str] | None
+    weights: str | Sequence[str] | None
+    read: Literal["exact", "fast"] | None
+    stain: Literal["macenko"] | None
+    precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] | None
+    features: str | None
+    labels: PathLike | None
+    target: str | Sequence[str] | None
+    task: str | None
+    time: str | None
+    event: str | None
+    censored: str | None
+    slide_column: str | None
+    patient_column: str | None
+    site_column: str | None
+    level: Literal["slide", "patient"] | None
+    order: str | Sequence[str] | None
+    ignore: str | Sequence[str] | None
+    where: str | Sequence[str] | None
+    exclude_slides: PathLike | None
+    name: str | None
+    aggregator: str | type | None
+    workers: int | None
+    scheduler: str | None
+    shard: str | None
+    coverage: float | None
+    positive: str | None
+    sensitivity: float | None
+    specificity: float | None
+    horizons: str | Sequence[float] | None
+    subgroups: str | None
+    out: PathLike | None
+    device: str | None
+
+
+class EmbedFlags(TypedDict, total=False):
+    slide_mpp: float | None
+    fallback_mpp: float | None
+    include: PathLike | None
+    exclude: PathLike | None
+    include_classes: str | Sequence[str] | None
+    exclude_classes: str | Sequence[str] | None
+    tile_size: int | None
+    mpp: float | None
+    extractor: str | Sequence[str] | None
+    weights: str | Sequence[str] | None
+    read: Literal["exact", "fast"] | None
+    stain: Literal["macenko"] | None
+    precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] | None
+    features: str | None
+    labels: PathLike | None
+    target: str | Sequence[str] | None
+    task: str | None
+    time: str | None
+    event: str | None
+    censored: str | None
+    slide_column: str | None
+    patient_column: str | None
+    site_column: str | None
+    level: Literal["slide", "patient"] | None
+    order: str | Sequence[str] | None
+    ignore: str | Sequence[str] | None
+    where: str | Sequence[str] | None
+    exclude_slides: PathLike | None
+    name: str | None
+    aggregator: str | type | None
+    workers: int | None
+    scheduler: str | None
+    shard: str | None
+    out: PathLike | None
+    device: str | None
+
+
+class ExplainFlags(TypedDict, total=False):
+    name: str | None
+    aggregator: str | type | None
+    out: PathLike | None
+    device: str | None
+
+
+class ReportFlags(TypedDict, total=False):
+    name: str | None
+    aggregator: str | type | None
+    out: PathLike | None
+    device: str | None
+
+
+class ViewFlags(TypedDict, total=False):
+    name: str | None
+    aggregator: str | type | None
+    out: PathLike | None
+    device: str | None
+
+
+class StatusFlags(TypedDict, total=False):
+    out: PathLike | None
+    device: str | None
+
+
+class ImportFeaturesFlags(TypedDict, total=False):
+    slide_mpp: float | None
+    out: PathLike | None
+    device: str | None
+
+
+class ExportFeaturesFlags(TypedDict, total=False):
+    features: str | None
+    slide_mpp: float | None
+    out: PathLike | None
+    device: str | None
+
+
+class CleanFlags(TypedDict, total=False):
+    features: str | None
+    name: str | None
+    out: PathLike | None
+    device: str | None
+
+
+class DoctorFlags(TypedDict, total=False):
+    extractor: str | Sequence[str] | None
+    weights: str | Sequence[str] | None
+    read: Literal["exact", "fast"] | None
+    stain: Literal["macenko"] | None
+    precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] | None
+    out: PathLike | None
+    device: str | None
+
+
+class DemoFlags(TypedDict, total=False):
+    extractor: str | Sequence[str] | None
+    weights: str | Sequence[str] | None
+    read: Literal["exact", "fast"] | None
+    stain: Literal["macenko"] | None
+    precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] | None
+    out: PathLike | None
+    device: str | None
