@@ -1,6 +1,5 @@
 """The records of a slide's results: its tissue, its tiles and its feature stores."""
 
-from pathlib import Path
 from typing import Any, Literal
 
 from wsi_pipeline.runner.records import Fields, Json, Record, Sealed, digest
@@ -34,19 +33,18 @@ class Scan(OfASlide):
 class _Outlined(Sealed, Scan):
     empty: str | None  # why there is no tissue, if so
 
-    @classmethod
-    def _from_format_1(cls, data: Json, path: Path) -> Json:
-        files = {suffix: (size, None) for suffix, size in data["files"].items()}
-        return data | {"files": files, "empty": data["empty"] or None}
-
 
 class Tissue(_Outlined):
+    stored_as = "tissue"
+
     preview_extent: tuple[float, float, float, float]
     tissue_mm2: float
     artefact_fraction: float
 
 
 class Tiles(_Outlined):
+    stored_as = "tiles"
+
     tiles: int
     footprint: int
 
@@ -89,6 +87,8 @@ class Features(Fields):
 class Store(Sealed, OfASlide):
     """The attributes of a Zarr group. `settings` are as they were in the release that made it."""
 
+    stored_as = "store"
+
     identity: Identity
     settings: dict[str, Json] = {}
     tiles: int
@@ -108,16 +108,13 @@ class Store(Sealed, OfASlide):
         return digest(self.source, self.fallback_mpp, self.tiles, getattr(self, "damaged_coords", None))
 
     def vouches_for(self, name: str, content: bytes) -> bool:
-        return super().vouches_for(name, content) and (self.format > 1 or is_intact(name, content))
+        """A file that is listed with no checksum is checked by its own CRC."""
+        _, listed = self.files[name]
+        return super().vouches_for(name, content) and (listed is not None or is_intact(name, content))
 
     @classmethod
     def _kind_of(cls, data: Json) -> Any:
         return ImportedStore if "foreign" in data else ExtractedStore
-
-    @classmethod
-    def _from_format_1(cls, data: Json, path: Path) -> Json:
-        layout = Layout(data["tiles"], data["width"], data["dtype"], data["has_coords"])
-        return data | {"files": {name: (size, None) for name, size in layout.files().items()}}
 
     @classmethod
     def _unwrap(cls, document: Json) -> Json:

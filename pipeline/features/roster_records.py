@@ -1,10 +1,9 @@
 """The folder's notes on which slides and bags it was given, and under which keys."""
 
-from pathlib import Path
 from typing import Literal, Self
 
 from wsi_pipeline.runner.folder import family
-from wsi_pipeline.runner.records import Fields, Json, Record, digest
+from wsi_pipeline.runner.records import Fields, Record, digest
 
 Stage = Literal["segment", "tile", "extract"]
 
@@ -58,20 +57,9 @@ class ImportNote(Fields):
 class Roster(Record):
     """`fingerprints` says which slide each id last stood for, outside `predict`, and `paths` where each was seen."""
 
+    stored_as = "roster"
+
     enrolments: list[Enrolment] = []  # the latest last
     fingerprints: dict[str, str] = {}
     paths: dict[str, str] = {}
     imports: dict[str, ImportNote] = {}
-
-    @classmethod
-    def _from_format_1(cls, data: Json, path: Path) -> Json:
-        slides, enrolments = data["slides"], []
-        for plan in map(Plan.model_validate, data["plans"]):
-            key = plan.key
-            own = {name: (it["fingerprint"], it["plans"][key]) for name, it in slides.items() if key in it["plans"]}
-            enrolments.append(Enrolment(plan=plan, slides=own, latest=list(own)))
-        return data | {
-            "enrolments": enrolments,
-            "fingerprints": {name: it["fingerprint"] for name, it in slides.items() if it["fingerprint"]},
-            "paths": {it["fingerprint"]: it["path"] for it in slides.values()},
-        }

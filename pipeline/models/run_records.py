@@ -1,12 +1,11 @@
 """The records of runs, and of the results that are derived from one."""
 
-from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import ConfigDict
 
-from wsi_pipeline.models.model_records import Described, Learning, format_1_checksums
+from wsi_pipeline.models.model_records import Described, Learning
 from wsi_pipeline.runner.records import Fields, Json, Record, Sealed
 from wsi_pipeline.stages.cohort.samples import Sample
 from wsi_pipeline.stages.evaluate.predictions import Confidence, Part, Predictions, Row
@@ -75,6 +74,8 @@ class RunRecord(Sealed, Described, Account):
     has no task unless a model or a table gave one.
     """
 
+    stored_as = "run"
+
     kind: Literal["train", "predict", "compare", "embed", "screen"]
     key: str
     patients_known: bool
@@ -94,15 +95,11 @@ class RunRecord(Sealed, Described, Account):
             parts, self.classes, self.level, self.patients_known, self.labelled, coverage, self.covariates
         )
 
-    @classmethod
-    def _from_format_1(cls, data: Json, path: Path) -> Json:
-        known = format_1_checksums(path.parent)
-        files = {name: known.get(name, (None, None)) for name in data["files"] if name != "report.html"}
-        return data | {"files": files, "table": data.get("table") or data.get("comparison", [])}
-
 
 class Scores(Record):
     """metrics.json. A task may add sections."""
+
+    stored_as = "scores"
 
     model_config = ConfigDict(extra="allow")
     checksummed = False

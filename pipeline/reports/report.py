@@ -41,5 +41,4 @@ def ensure_report(run: Run, account: Account | None = None, comparison: Sequence
 def _chart(run: Run, name: str) -> bytes | None:
     if stored := derived_place(run, name).open(Derived):
         return stored.read(f"{name}.png") if stored.is_sound(thorough=True) else None
-    path = run.path / f"{name}.png"  # Format 1 kept no record of it.
-    return path.read_bytes() if run.record.format == 1 and path.is_file() else None
+    return None

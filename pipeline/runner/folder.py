@@ -1,14 +1,21 @@
 """The layout of the output folder. No stored path points into it, so it can be moved or copied."""
 
+import errno
 import re
 import tempfile
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
-from wsi_pipeline.runner.files import FULL_DISK, locked
-from wsi_pipeline.runner.records import digest
+from wsi_pipeline.runner.files import FULL_DISK, locked, write_atomic
+from wsi_pipeline.runner.records import record_text, refuse_newer_format
+from wsi_pipeline.stages.common.digests import digest
 from wsi_pipeline.stages.common.errors import UsageError
+from wsi_pipeline.upgrade import FORMAT, upgrade_notes
+
+FORMAT_FILE = ".format"
+CANNOT_WRITE = (errno.EACCES, errno.EPERM, errno.EROFS, *FULL_DISK)
 
 
 def family(key: str) -> str:
@@ -31,8 +38,49 @@ class OutputFolder:
             raise UsageError(f"Cannot write to {self.root}: {error.strerror}. Choose another --out.") from error
 
     def require(self) -> None:
-        if not self.locks.is_dir() and not (self.root / "features").is_dir() and not self.runs.is_dir():
+        """Open a folder that must hold results already."""
+        if not self._holds_results():
             raise UsageError(f"{self.root} holds no results. Give the output folder with --out, or start with `run`.")
+        self._try_upgrade()
+
+    @property
+    def notes(self) -> Path:
+        """The folder that holds the records which may change, such as those of the feature sets.
+
+        It is the root itself, unless that is of an older format and cannot be written. A temporary folder then holds
+        the upgraded notes.
+        """
+        if not self._holds_results() or self._try_upgrade():
+            return self.root
+        return Path(_temporary_notes(self.root.absolute()).name)
+
+    def upgrade(self) -> None:
+        """Give an older folder today's notes, once. No file is replaced, so this can be killed and done again."""
+        if self._is_upgraded():
+            return
+        with self.lock("upgrade"):
+            if not self._is_upgraded():
+                _write_upgraded_notes(self.root, self.root)
+                write_atomic(self.root / FORMAT_FILE, f"{FORMAT}\n")
+
+    def _try_upgrade(self) -> bool:
+        try:
+            self.upgrade()
+        except OSError as error:
+            if error.errno not in CANNOT_WRITE:
+                raise
+            return False
+        return True
+
+    def _is_upgraded(self) -> bool:
+        version = 0
+        with suppress(FileNotFoundError, ValueError):
+            version = int((self.root / FORMAT_FILE).read_bytes())
+        refuse_newer_format(version, self.root / FORMAT_FILE)
+        return version == FORMAT
+
+    def _holds_results(self) -> bool:
+        return any(path.is_dir() for path in (self.locks, self.root / "features", self.runs))
 
     @property
     def locks(self) -> Path:
@@ -69,6 +117,20 @@ class OutputFolder:
 
     def run(self, name: str) -> Path:
         return self.runs / checked_name(name, "--name")
+
+
+def _write_upgraded_notes(root: Path, target: Path) -> None:
+    for name, fields in upgrade_notes(root).items():
+        if not (target / name).exists():
+            write_atomic(target / name, record_text(fields))
+
+
+@cache
+def _temporary_notes(root: Path) -> tempfile.TemporaryDirectory[str]:
+    """Return a folder with the upgraded notes of `root`, which lasts as long as this process."""
+    temporary = tempfile.TemporaryDirectory(prefix="wsi-pipeline-notes-")
+    _write_upgraded_notes(root, Path(temporary.name))
+    return temporary
 
 
 def checked_name(name: str, flag: str) -> str:

@@ -60,6 +60,7 @@ def open_job(settings: Settings, kind: str) -> Iterator[Job]:
     job = Job(folder, Engines(settings.jobs, settings.slurm), record)
     with disk_errors(folder.root), blaming_user_code():
         folder.prepare()
+        folder.upgrade()
         with folder.lock("job", path.stem), ExitStack() as ending:
             ending.callback(clear_scratch)
             ending.callback(job.engines.close)

@@ -1,60 +1,74 @@
-"""What every stored record shares: a format version, a checksum of itself, and a way up from older formats."""
+"""Records: the JSON files that describe what is stored. Each has a format version and a checksum of itself."""
 
-import hashlib
 import json
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
+from wsi_pipeline.stages.common.digests import checksum, digest
 from wsi_pipeline.stages.common.errors import UsageError
-
-FORMAT = 2
-"""The version of every stored format. Raising it takes a migration for what users already have."""
+from wsi_pipeline.upgrade import FORMAT, migrating, upgrade_record
 
 Json = dict[str, Any]
 """A record before it is validated, or a part of one that only a stage interprets."""
 Files = dict[str, tuple[int | None, str | None]]
-"""Each file's size and checksum. Format 1 did not always record them."""
-
-
-def digest(*parts: Any) -> str:
-    """Return a short key of JSON values."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
-
-
-def checksum(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
+"""Each file's size and checksum, where they are known."""
 
 
 class Fields(BaseModel):
+    """A record, or a part of one."""
+
     model_config = ConfigDict(defer_build=True, protected_namespaces=())
 
 
 class Record(Fields):
-    """`format` is the one that the record was read in. Old files are migrated as they are read, never rewritten."""
+    """The content of one JSON file. Once it is parsed it is in today's format, whichever it was written in."""
 
+    stored_as: ClassVar[str] = ""
+    """The name under which the `upgrade` package keeps this kind's migrations. It never changes."""
     checksummed: ClassVar[bool] = True
+
     format: int = FORMAT
 
     @classmethod
     def parse(cls, content: bytes, path: Path) -> Self | None:
-        """Return None if the record is damaged."""
+        """Return the record that `path` holds as `content`, or None if it is damaged."""
         try:
             data = cls._unwrap(json.loads(content))
-            if data["format"] > FORMAT:
-                raise UsageError(f"{path} has format {data['format']}, from a newer wsi-pipeline. Upgrade to open it.")
+            version = data["format"]
+        except (ValueError, LookupError, TypeError):
+            return None
+        if not isinstance(version, int):
+            return None
+        refuse_newer_format(version, path)
+        if version < FORMAT:
+            return cls._parse_older(data, path)
+        try:
             kind = cls._kind_of(data)
-            if data["format"] == 1 and "checksum" not in data:
-                return kind.model_validate(kind._from_format_1(data, path))
-            return None if kind.checksummed and data["checksum"] != kind._checksum(data) else kind.model_validate(data)
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except (LookupError, TypeError):
+            return None
+        if kind.checksummed and data.get("checksum") != kind._checksum(data):
+            return None
+        try:
+            return kind.model_validate(data)
+        except ValidationError:
             return None
 
     def text(self) -> str:
-        data = json.loads(self.model_dump_json()) | {"format": FORMAT}
-        sealed = {"checksum": self._checksum(data)} if self.checksummed else {}
-        return json.dumps(self._wrap(sealed | data))
+        """Return the content of its file."""
+        data = json.loads(self.model_dump_json())
+        if self.checksummed:
+            data = {"checksum": self._checksum(data)} | data
+        return json.dumps(self._wrap(data))
+
+    @classmethod
+    def _parse_older(cls, data: Json, path: Path) -> Self | None:
+        upgraded = upgrade_record(cls.stored_as, data, path)
+        if upgraded is None:
+            return None
+        with migrating(path):
+            return cls._kind_of(upgraded).model_validate(upgraded)
 
     @classmethod
     def _checksum(cls, data: Json) -> str:
@@ -67,11 +81,8 @@ class Record(Fields):
         return cls
 
     @classmethod
-    def _from_format_1(cls, data: Json, path: Path) -> Json:
-        return data
-
-    @classmethod
     def _unwrap(cls, document: Json) -> Json:
+        """Return the record's part of a file that has a layout of its own, as a Zarr group's has."""
         return document
 
     def _wrap(self, data: Json) -> Json:
@@ -92,5 +103,17 @@ class Sealed(Record):
         return files
 
     def vouches_for(self, name: str, content: bytes) -> bool:
+        """Tell whether this is the content that the record lists for the file."""
         size, expected = self.files[name]
         return size in (None, len(content)) and (expected is None or expected == checksum(content))
+
+
+def refuse_newer_format(version: int, path: Path) -> None:
+    if version > FORMAT:
+        raise UsageError(f"{path} has format {version}, from a newer wsi-pipeline. Upgrade to open it.")
+
+
+def record_text(fields: Json) -> str:
+    """Return the file of a record that a migration made, which has no class at hand."""
+    data = json.loads(json.dumps(fields)) | {"format": FORMAT}
+    return json.dumps({"checksum": digest(data)} | data)

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar, TypeVarTuple, cast
 
 from wsi_pipeline.runner.console import say
 from wsi_pipeline.runner.files import PARTIAL, Busy, locked, remove
@@ -15,11 +15,12 @@ from wsi_pipeline.runner.stored import Place, R, Stored, seal
 
 PROGRESS = "progress.json"
 AnyStep = TypeVar("AnyStep", bound="Step[Any]")
+Inputs = TypeVarTuple("Inputs")
 
 
 @dataclass(frozen=True)
 class Step(ABC, Generic[R]):
-    """One result: where it belongs, which record answers for it, and how to make it."""
+    """One result: where it belongs, which record answers for it, and how to make it (see `Fillable`)."""
 
     folder: OutputFolder
 
@@ -29,8 +30,6 @@ class Step(ABC, Generic[R]):
     """Whether one of its `copies` is linked into its place, moved there, or read where it lies."""
     in_runs: ClassVar[bool] = False
     """Runs are renamed, so whatever lies in one is committed under a lock that they all share."""
-    fill: ClassVar[Callable[..., Any]]
-    """`fill(partial, *inputs)` writes the files into a temporary folder, and returns the record."""
 
     @property
     @abstractmethod
@@ -59,6 +58,15 @@ class Step(ABC, Generic[R]):
         return None
 
 
+class Fillable(Protocol[R, *Inputs]):
+    """A `Step` with a `fill` method. Each has inputs of its own, which `ensure` passes on and mypy checks."""
+
+    def accepts(self, record: R) -> bool: ...
+
+    def fill(self, partial: Path, /, *inputs: *Inputs) -> R:
+        """Write the result's files into the temporary folder `partial`, and return its record."""
+
+
 def find(step: Step[R], thorough: bool = False) -> Stored[R] | None:
     """Return the step's result if it lies in its place. Nothing is locked, and no result changes."""
     return _first_sound(step, [step.place], thorough)
@@ -69,9 +77,9 @@ def find_anywhere(step: Step[R]) -> Stored[R] | None:
     return _first_sound(step, [step.place], True) or _first_sound(step, step.copies(), True)
 
 
-def ensure(step: Step[R], *inputs: Any, wait: bool = True) -> Stored[R]:
+def ensure(step: Fillable[R, *Inputs], *inputs: *Inputs, wait: bool = True) -> Stored[R]:
     """Return the step's result, checked in full, and make it first if need be."""
-    return ensure_all([step], lambda todo: [step.fill(todo[0][1], *inputs)], wait)[0]
+    return ensure_all([cast(Step[R], step)], lambda todo: [step.fill(todo[0][1], *inputs)], wait)[0]
 
 
 def ensure_all(

@@ -1,0 +1,13 @@
+"""From format 2 to format 3: folds, runs, models and checkpoints."""
+
+from pathlib import Path
+
+from wsi_pipeline.upgrade.old_records import Json, Migration
+
+
+def notes(root: Path) -> dict[str, Json]:
+    """Return the records that the folder lacks, by their paths inside it."""
+    return {}
+
+
+RECORDS: dict[str, Migration] = {}
