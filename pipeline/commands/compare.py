@@ -6,7 +6,7 @@ from typing import Any, Unpack
 from wsi_pipeline.commands.result import Result, announce
 from wsi_pipeline.commands.slidework import refuse_shard
 from wsi_pipeline.commands.training import raise_failures, stored_features, train_all
-from wsi_pipeline.models.runs import Run
+from wsi_pipeline.models.runs import ComparisonRun
 from wsi_pipeline.models.training.comparison import ComparisonStep
 from wsi_pipeline.models.training.experiment import plan_experiments
 from wsi_pipeline.reports.report import ensure_report
@@ -47,7 +47,7 @@ def compare(*, config: Config = None, settings: Overrides = None, **flags: Unpac
         if members.keys() & asked.keys():
             key = digest([(model, [(run.name, run.key) for run in runs]) for model, runs in members.items()])
             account = next(iter(trained.values())).account
-            comparison = Run(job.folder, ensure(ComparisonStep(job.folder, name, key), members, account))
+            comparison = ComparisonRun(job.folder, ensure(ComparisonStep(job.folder, name, key), members, account))
             ensure_report(comparison, account)
         for each in trained.values():
             ensure_report(*each, comparison.record.table if comparison else ())

@@ -10,7 +10,7 @@ from wsi_pipeline.features.plans import VERSIONS
 from wsi_pipeline.features.roster import read_roster
 from wsi_pipeline.features.sources import Slides, listed
 from wsi_pipeline.features.steps.slide_state import SlideState
-from wsi_pipeline.models.runs import Run, open_run
+from wsi_pipeline.models.runs import ComparisonRun, Run, ScoredRun, open_run
 from wsi_pipeline.reports.maps.attending import Attender
 from wsi_pipeline.reports.report import ensure_report
 from wsi_pipeline.runner.console import ProgressDisplay, say, shown, warn
@@ -86,9 +86,12 @@ class Explainer:
     def __init__(self, run: Run, device: str, annotations: PathLike | None, slide_folder: PathLike | None) -> None:
         from wsi_pipeline.reports.maps.whereabouts import Whereabouts
 
-        if run.record.kind in ("embed", "screen"):
+        if isinstance(run, ComparisonRun):
+            members = {model: runs[0] for model, runs in run.members().items()}
+        elif isinstance(run, ScoredRun):
+            members = {run.name: run}
+        else:
             raise UsageError(f"{run.name} holds no predictions of its own to explain. Choose another --name.")
-        members = {model: runs[0] for model, runs in run.members().items()} or {run.name: run}
         self.run, self.first, self.notes = run, next(iter(members.values())), defaultdict[str, list[str]](list)
         self._attenders = {model: Attender(member, device) for model, member in members.items()}
         self._basis = digest(VERSIONS["explain"], [(each.run.key, each.saved.key) for each in self._attenders.values()])
@@ -123,7 +126,7 @@ class Explainer:
             self._region_rows += [{"model": model} | row for row in maps.region_scores]
             for note, slide in maps.notes:
                 self.notes[note].append(slide)
-        if self.run.record.members:
+        if isinstance(self.run, ComparisonRun):
             ensure(
                 SideBySideStep(folder, self.run, name, digest(self._basis, drawn), part, sample, scenes, regions),
                 self._attenders,
@@ -152,7 +155,7 @@ class Explainer:
             warn("The retention experiment needs labels to score against, and this run has none.")
 
 
-def _chosen(run: Run, ids: list[str]) -> list[tuple[Part, Sample]]:
+def _chosen(run: ScoredRun, ids: list[str]) -> list[tuple[Part, Sample]]:
     """Return the bags of these slides or patients. One that several folds held out takes the first."""
     held_out = {sample.id: (part, sample) for part in reversed(run.predictions.parts) for sample in part.samples}
     slides = {slide: name for name, (_, sample) in held_out.items() for slide in sample.slides}

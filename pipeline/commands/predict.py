@@ -14,7 +14,7 @@ from wsi_pipeline.features.sources import Slides, listed
 from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.models.prediction.prediction_run import PredictionStep
 from wsi_pipeline.models.run_step import account_of
-from wsi_pipeline.models.runs import Run
+from wsi_pipeline.models.runs import ScoredRun
 from wsi_pipeline.models.saved_model import SavedModel
 from wsi_pipeline.models.training.experiment import cohort_warnings
 from wsi_pipeline.reports.report import ensure_report
@@ -61,7 +61,7 @@ def _cohort(model: SavedModel, settings: Settings, slides: list[str]) -> Cohort:
 
 def _predict(
     model: SavedModel, settings: Settings, job: Job, features: FeatureSet, states: Sequence[SlideState]
-) -> Run:
+) -> ScoredRun:
     slides, evidence = list(features.stores), model.evidence(settings.evidence)
     described = features.describe(slides)
     model.check_features(described.identity, features.name)
@@ -84,7 +84,7 @@ def _predict(
     key, name = digest(VERSIONS["predict"], model.key, bags, judged), settings.name or "predict"
     account = account_of(slides, states, cohort, warnings)
     step = PredictionStep(job.folder, name, key, model, features, cohort, evidence, recognised, unseen)
-    run = Run(job.folder, ensure(step, account, job.engines))
+    run = ScoredRun(job.folder, ensure(step, account, job.engines))
     say(f"Predictions: {len(cohort.samples)} {'computed' if run.stored.fresh else 'cached'}.")
 
     def flagged(column: str) -> list[str]:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.models.derived import derived_place
-from wsi_pipeline.models.run_records import Derived
-from wsi_pipeline.models.runs import CANDIDATES, EMBEDDINGS, FINAL, Run
+from wsi_pipeline.models.run_records import ComparisonRecord, Derived, ScreenRecord
+from wsi_pipeline.models.runs import CANDIDATES, EMBEDDINGS, FINAL, Run, ScoredRun
 from wsi_pipeline.runner.console import say, shown, table
 from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.evaluate.choosing import used_text
@@ -33,7 +33,7 @@ class Result:
     metrics: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._predicted: list[Run] = []  # These very runs, whichever has their names later.
+        self._predicted: list[ScoredRun] = []  # These very runs, whichever has their names later.
 
     @property
     def predictions(self) -> "pandas.DataFrame":
@@ -53,38 +53,45 @@ class Result:
         return {slide.id: slide.message for slide in self.slides if slide.status == "failed"}
 
 
-def announce(result: Result, run: Run, members: Sequence[Run] = ()) -> None:
+def announce(result: Result, run: Run, members: Sequence[ScoredRun] = ()) -> None:
     """Add a run, and those that it sums up, to the result. Show its scores and where its files are."""
-    scores, record = run.scores().model_dump(), run.record
-    result.runs += [each.path for each in (run, *members)]
-    result._predicted += members or [run] * bool(record.parts)
-    result.metrics = result.metrics or scores["metrics"]
-    if record.kind == "compare":
-        rows = [comparison_cells(row) for row in record.table if row["metric"] == run.task.scoring.headline]
-        print(
-            table(
-                ["model", f"{run.task.scoring.headline} (95% CI)", f"minus {rows[0][0]} (95% CI)", "p, adjusted"], rows
-            )
-        )
-    elif record.kind == "screen":
+    record = run.record
+    result.runs += [run.path, *(member.path for member in members)]
+    result._predicted += members
+    files = [name for name in LISTED if name in record.files]
+    if isinstance(record, ComparisonRecord):
+        headline = run.task.scoring.headline
+        rows = [comparison_cells(row) for row in record.table if row["metric"] == headline]
+        print(table(["model", f"{headline} (95% CI)", f"minus {rows[0][0]} (95% CI)", "p, adjusted"], rows))
+    elif isinstance(record, ScreenRecord):
         rows = [_screen_cells(row) for row in record.table]
         print(table(["target", "patients", f"{run.task.scoring.headline} (95% CI)", "p", "q", ""], rows))
-    elif scores["metrics"]:
-        say(f"{run.name}, on {record.unseen}:")
-        for name, metric in scores["metrics"].items():
-            say(f"  {name:<18} {_estimate(metric['mean'], metric['ci95'])}")
-        for source, metrics in scores.get("parts", {}).items():
-            alone, gain = (
-                metrics[run.task.scoring.headline],
-                scores["gain"][f"over_{source}"][run.task.scoring.headline],
-            )
-            gained = _estimate(gain["mean"], gain["ci95"]) + ("" if gain["p"] is None else f", p = {gain['p']:.2g}")
-            say(f"  {source + ' alone':<18} {_estimate(alone['mean'], alone['ci95'])}; both gain {gained}")
-    for part in (part for part in record.parts if part.candidates):
-        say(f"Fold {part.name} uses {used_text(part.candidates)}.")
-    models = ["model"] * bool(record.parts) + [FINAL] * bool(derived_place(run, FINAL).read_record(Derived))
-    files = [*(name for name in LISTED if name in record.files), *models, "report.html"]
-    say("Results:" + "".join(f"\n  {shown(run.path / name)}" for name in files))
+    elif isinstance(run, ScoredRun):
+        result._predicted.append(run)
+        result.metrics = result.metrics or run.scores().metrics
+        _say_scores(run)
+        if "model/model.json" in record.files:
+            files.append("model")
+        if derived_place(run, FINAL).read_record(Derived):
+            files.append(FINAL)
+    say("Results:" + "".join(f"\n  {shown(run.path / name)}" for name in (*files, "report.html")))
+
+
+def _say_scores(run: ScoredRun) -> None:
+    scores = run.scores().model_dump()
+    headline = run.task.scoring.headline
+    if scores["metrics"]:
+        say(f"{run.name}, on {run.record.unseen}:")
+    for name, metric in scores["metrics"].items():
+        say(f"  {name:<18} {_estimate(metric['mean'], metric['ci95'])}")
+    for source, metrics in scores.get("parts", {}).items():
+        alone = metrics[headline]
+        gain = scores["gain"][f"over_{source}"][headline]
+        gained = _estimate(gain["mean"], gain["ci95"]) + ("" if gain["p"] is None else f", p = {gain['p']:.2g}")
+        say(f"  {source + ' alone':<18} {_estimate(alone['mean'], alone['ci95'])}; both gain {gained}")
+    for part in run.record.parts:
+        if part.candidates:
+            say(f"Fold {part.name} uses {used_text(part.candidates)}.")
 
 
 def _estimate(mean: float | None, interval: Sequence[float] | None) -> str:

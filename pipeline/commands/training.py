@@ -8,9 +8,9 @@ from wsi_pipeline.features.feature_set import FeatureSet, open_set
 from wsi_pipeline.features.roster import claim_for_training
 from wsi_pipeline.features.set_choice import choose_set
 from wsi_pipeline.features.steps.slide_state import SlideState, left_behind
-from wsi_pipeline.models.run_records import Account, RunRecord
+from wsi_pipeline.models.run_records import Account, RunRecord, TrainingRecord
 from wsi_pipeline.models.run_step import account_of
-from wsi_pipeline.models.runs import FINAL, Run
+from wsi_pipeline.models.runs import FINAL, ScoredRun
 from wsi_pipeline.models.training.experiment import Experiment
 from wsi_pipeline.models.training.final import FinalStep, on_all_patients
 from wsi_pipeline.models.training.fold import FoldStep, OutOfMemory
@@ -28,7 +28,7 @@ from wsi_pipeline.stages.common.errors import PipelineError, listing
 
 
 class Trained(NamedTuple):
-    run: Run
+    run: ScoredRun
     account: Account
 
 
@@ -64,7 +64,7 @@ def train_all(
             continue
         account = account_of(features.stores, states, experiment.cohort, experiment.warnings)
         stored = cached[step.name] or ensure(step, features, account)
-        trained[step.name] = Trained(run := Run(job.folder, stored, experiment.settings.network.code), account)
+        trained[step.name] = Trained(run := ScoredRun(job.folder, stored, experiment.settings.network.code), account)
         _drop_checkpoints(job.folder, [experiment])
         if reports:
             ensure_report(run, account)
@@ -91,7 +91,7 @@ def _train_folds(
     return failures
 
 
-def _fit_final(job: Job, run: Run, experiment: Experiment, features: FeatureSet) -> dict[str, str]:
+def _fit_final(job: Job, run: ScoredRun, experiment: Experiment, features: FeatureSet) -> dict[str, str]:
     if adopt(step := FinalStep(job.folder, run, FINAL, "")):
         return {}
     candidates = experiment.trained  # `clean` may have removed their folds, which know the best epochs.
@@ -126,7 +126,7 @@ def _try_own_aggregator(experiment: Experiment, features: FeatureSet) -> None:
 
 def _tell_changes(step: TrainingStep) -> None:
     """Say which slides differ from those of the run that has this name now."""
-    if (earlier := step.place.read_record(RunRecord)) and earlier.kind == "train":
+    if isinstance(earlier := step.place.read_record(RunRecord), TrainingRecord):
         then, now = earlier.stamps, step.experiment.stamps
         changes = {
             "changed": [slide for slide in now if then.get(slide, now[slide]) != now[slide]],

@@ -5,9 +5,10 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import ConfigDict
 
+from wsi_pipeline.features.records import Features
 from wsi_pipeline.models.model_records import Described, Learning
 from wsi_pipeline.runner.records import Fields, Json, Record, Sealed
-from wsi_pipeline.stages.cohort.samples import Sample
+from wsi_pipeline.stages.cohort.samples import Level, Sample
 from wsi_pipeline.stages.evaluate.predictions import Confidence, Part, Predictions, Row
 
 
@@ -66,34 +67,91 @@ class PartRecord(Learning):
         )
 
 
-class RunRecord(Sealed, Described, Account):
-    """run.json. `stamps` names each bag that was used by its content. `unseen` says whom the scores are about.
-
-    A training run has a `model_key`. A comparison has `members`, each model's runs with their keys, and a `table`,
-    in place of `parts`. `samples` are in the order of the rows of its signatures or embeddings. A run of embeddings
-    has no task unless a model or a table gave one.
-    """
+class RunRecord(Sealed, Account):
+    """What every run.json has. Each kind of run has a subclass, and reading a record gives that subclass."""
 
     stored_as = "run"
 
-    kind: Literal["train", "predict", "compare", "embed", "screen"]
+    kind: str
     key: str
+    task: str
+    features: Features
+    versions: dict[str, str]
+    stamps: dict[str, str] = {}  # for each slide that was used, a key of its bag's content
+
+    @classmethod
+    def _kind_of(cls, data: Json) -> Any:
+        return RECORD_OF_KIND[data["kind"]]
+
+
+class ScoredRecord(RunRecord, Described):
+    """A run that holds predictions, and scores those that have a label."""
+
+    parts: list[PartRecord]
     patients_known: bool
     labelled: bool = True
     corrected: bool = False  # whether its intervals allow for cross-validation
-    unseen: str = "held-out slides"
-    stamps: dict[str, str] = {}
-    parts: list[PartRecord] = []
-    samples: list[Sample] = []
-    model_key: str | None = None
-    members: dict[str, dict[str, str]] = {}
-    table: list[Row] = []
+    unseen: str = "held-out slides"  # whom the scores are about, to follow "on"
 
     def predictions(self) -> Predictions:
-        parts, coverage = [each.part() for each in self.parts], self.settings["evidence"]["coverage"]
         return Predictions(
-            parts, self.classes, self.level, self.patients_known, self.labelled, coverage, self.covariates
+            parts=[part.part() for part in self.parts],
+            classes=self.classes,
+            level=self.level,
+            patients_known=self.patients_known,
+            labelled=self.labelled,
+            coverage=self.settings["evidence"]["coverage"],
+            covariates=self.covariates,
         )
+
+
+class TrainingRecord(ScoredRecord):
+    """A cross-validated training, with a part for each fold."""
+
+    kind: Literal["train"] = "train"
+    model_key: str
+    samples: list[Sample] = []  # in the order of the rows of the run's mean features
+
+
+class PredictionRecord(ScoredRecord):
+    """A saved model's predictions for new bags, in one part."""
+
+    kind: Literal["predict"] = "predict"
+
+
+class ComparisonRecord(RunRecord, Described):
+    """Several models on the same folds. It is described as the first of them is."""
+
+    kind: Literal["compare"] = "compare"
+    patients_known: bool
+    corrected: bool = False
+    members: dict[str, dict[str, str]]  # for each model, the names and keys of its runs
+    table: list[Row]
+
+
+class EmbeddingRecord(RunRecord):
+    """A vector for each bag. `task` is empty unless a model or a table gave one."""
+
+    kind: Literal["embed"] = "embed"
+    level: Level
+    settings: dict[str, Json]  # the model's, if there was one
+    samples: list[Sample]  # in the order of the vectors
+
+
+class ScreenRecord(RunRecord):
+    """Many targets, with a row for each."""
+
+    kind: Literal["screen"] = "screen"
+    table: list[Row]
+
+
+RECORD_OF_KIND: dict[str, type[RunRecord]] = {
+    "train": TrainingRecord,
+    "predict": PredictionRecord,
+    "compare": ComparisonRecord,
+    "embed": EmbeddingRecord,
+    "screen": ScreenRecord,
+}
 
 
 class Scores(Record):

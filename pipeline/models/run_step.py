@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from wsi_pipeline.features.steps.slide_state import SlideState
-from wsi_pipeline.models.run_records import Account, Flow, RunRecord, Scores
+from wsi_pipeline.models.run_records import Account, Flow, RunRecord, ScoredRecord, Scores
 from wsi_pipeline.models.runs import kept_name, kept_places, run_at
 from wsi_pipeline.runner.console import ProgressDisplay
 from wsi_pipeline.runner.files import write_atomic, write_record
@@ -20,6 +20,8 @@ from wsi_pipeline.stages.common.errors import PipelineError
 from wsi_pipeline.stages.common.tables import write_csv
 from wsi_pipeline.stages.evaluate.results import all_scores, result_tables
 from wsi_pipeline.stages.tasks.catalogue import TASKS
+
+R = TypeVar("R", bound=RunRecord)
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,9 @@ class RunStep(Step[RunRecord]):
     def aside(self, other: RunRecord | None) -> Path:
         return self.folder.runs / kept_name(self.name, other.key if other else "earlier")
 
-    def record(self, kind: str, account: Account, **fields: Any) -> RunRecord:
-        return RunRecord(**{"versions": versions()} | dict(account) | fields, kind=kind, key=self.key)
+    def record(self, kind: type[R], account: Account, **fields: Any) -> R:
+        """Return this run's record, of the class `kind`."""
+        return kind(**{"versions": versions()} | dict(account) | fields, key=self.key)
 
 
 def account_of(
@@ -78,7 +81,7 @@ def on_a_worker(task: Task, engines: Engines, title: str) -> Any:
     return result
 
 
-def write_tables(partial: Path, record: RunRecord) -> RunRecord:
+def write_tables(partial: Path, record: ScoredRecord) -> ScoredRecord:
     task, predictions = TASKS[record.task], record.predictions()
     for name, rows in result_tables(task, predictions).items():
         write_atomic(partial / f"{name}.csv", write_csv(rows))

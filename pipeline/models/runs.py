@@ -5,10 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any, Generic, TypeVar
 
 from wsi_pipeline.features.feature_set import BagSource
 from wsi_pipeline.models.model_records import ModelRecord
-from wsi_pipeline.models.run_records import RunRecord, Scores
+from wsi_pipeline.models.run_records import ComparisonRecord, RunRecord, ScoredRecord, Scores
 from wsi_pipeline.models.saved_model import SavedModel
 from wsi_pipeline.runner.files import PARTIAL
 from wsi_pipeline.runner.folder import OutputFolder
@@ -22,21 +23,22 @@ from wsi_pipeline.stages.evaluate.predictions import Predictions
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 
 EMBEDDINGS, CANDIDATES, FINAL = "embeddings.npz", "candidates.csv", "final"
-Members = dict[str, list["Run"]]
+R = TypeVar("R", bound=RunRecord, covariant=True)
+Members = dict[str, list["ScoredRun"]]
 """A comparison's runs by model, one for each seed."""
 
 
 @dataclass
-class Run:
-    """`aggregator` is what the command has named, which a user's aggregator may then be loaded from."""
+class Run(Generic[R]):
+    """A finished run of any kind. `aggregator` is what the command has named, to load a user's aggregator from."""
 
     folder: OutputFolder
-    stored: Stored[RunRecord]
+    stored: Stored[Any]
     aggregator: str | UserCode | None = None
     _seen_as: tuple[int, int] | None = None
 
     @property
-    def record(self) -> RunRecord:
+    def record(self) -> R:
         return self.stored.record
 
     @property
@@ -65,42 +67,62 @@ class Run:
     def task(self) -> Task:
         return TASKS[self.record.task]
 
-    @cached_property
-    def predictions(self) -> Predictions:
-        return self.record.predictions()
-
     @property
     def bags(self) -> BagSource:
         return BagSource(self.folder, self.record.features.name, self.record.stamps)
+
+
+class ScoredRun(Run[ScoredRecord]):
+    """A run that holds predictions, and has the model that made them."""
+
+    @cached_property
+    def predictions(self) -> Predictions:
+        return self.record.predictions()
 
     def scored(self) -> list[Scored]:
         return self.predictions.scored(self.task.scoring)
 
     def scores(self) -> Scores:
-        if not self.record.parts:
-            return Scores()
         path = self.path / "metrics.json"
-        if not (scores := Scores.parse(self.stored.read(path.name), path)):
+        scores = Scores.parse(self.stored.read(path.name), path)
+        if not scores:
             raise Damaged(f"{path} is damaged. Delete it, and repeat the command that made it.")
         return scores
 
     def model(self) -> SavedModel:
         place = Place(self.path / "model", "model.json")
-        if not (record := ModelRecord.parse(self.stored.read("model/model.json"), place.file(place.record))):
+        record = ModelRecord.parse(self.stored.read("model/model.json"), place.file(place.record))
+        if not record:
             raise Damaged(f"{place.root} is damaged. Repeat the command that made it, to rebuild it.")
         return SavedModel(Stored(place, record)).trusting(self.aggregator, by_hash=True)
 
+
+class ComparisonRun(Run[ComparisonRecord]):
+    """A run that compares other runs."""
+
     def members(self) -> Members:
-        """Return a comparison's runs. They are found by key, since a later run may have taken a name."""
+        """Return its runs. They are found by key, since a later run may have taken a name."""
+        return {
+            model: [self._member(name, key) for name, key in runs.items()]
+            for model, runs in self.record.members.items()
+        }
 
-        def find(name: str, key: str) -> Run:
-            for place in (run_at(self.folder.run(name)), *kept_places(self.folder, name, key)):
-                if (stored := place.open(RunRecord)) and stored.record.key == key:
-                    own = stored.record.settings["network"]["aggregator"] == str(self.aggregator)
-                    return Run(self.folder, stored, self.aggregator if own else None)
-            raise UsageError(f"The run {name} of the comparison {self.name} is gone. Repeat the `compare` command.")
+    def _member(self, name: str, key: str) -> ScoredRun:
+        for place in (run_at(self.folder.run(name)), *kept_places(self.folder, name, key)):
+            stored = place.open(RunRecord)
+            if stored and isinstance(stored.record, ScoredRecord) and stored.record.key == key:
+                is_named = stored.record.settings["network"]["aggregator"] == str(self.aggregator)
+                return ScoredRun(self.folder, stored, self.aggregator if is_named else None)
+        raise UsageError(f"The run {name} of the comparison {self.name} is gone. Repeat the `compare` command.")
 
-        return {model: [find(*each) for each in runs.items()] for model, runs in self.record.members.items()}
+
+def run_of(folder: OutputFolder, stored: Stored[Any], aggregator: str | UserCode | None = None) -> Run[RunRecord]:
+    """Return a stored run as the class that fits its record."""
+    if isinstance(stored.record, ScoredRecord):
+        return ScoredRun(folder, stored, aggregator)
+    if isinstance(stored.record, ComparisonRecord):
+        return ComparisonRun(folder, stored, aggregator)
+    return Run(folder, stored, aggregator)
 
 
 def run_at(path: Path) -> Place:
@@ -124,13 +146,13 @@ def folds_by_model(members: Members) -> dict[str, list[Scored]]:
     return {model: [fold for run in runs for fold in run.scored()] for model, runs in members.items()}
 
 
-def open_run(folder: OutputFolder, name: str | None, aggregator: str | UserCode | None = None) -> Run:
+def open_run(folder: OutputFolder, name: str | None, aggregator: str | UserCode | None = None) -> Run[RunRecord]:
     """Open the named run, or else the only one, or else the default aggregator's."""
     names = [place.root.name for place in run_places(folder)]
     predicting = [each for each in names if not (folder.runs / each / EMBEDDINGS).exists()] or names
     name = name or (predicting[0] if len(predicting) == 1 else "deltamil")
     if stored := run_at(folder.run(name)).open(RunRecord):
-        return Run(folder, stored, aggregator)
+        return run_of(folder, stored, aggregator)
     if name in names:
         raise Damaged(f"{folder.run(name) / 'run.json'} is damaged. Repeat the command that made it, to rebuild it.")
     choices = f"Choose one with --name: {listing(names, 30)}" if names else "Train or predict first, or check --out."

@@ -12,7 +12,7 @@ from wsi_pipeline.features.importing import UNNAMED
 from wsi_pipeline.features.ink_rule import BETTER_RULE
 from wsi_pipeline.features.records import Features, Identity, Import
 from wsi_pipeline.models.model_records import ModelRecord
-from wsi_pipeline.models.run_records import RunRecord
+from wsi_pipeline.models.run_records import RunRecord, TrainingRecord
 from wsi_pipeline.runner.console import say, warn
 from wsi_pipeline.runner.files import read_record
 from wsi_pipeline.runner.records import digest
@@ -142,10 +142,12 @@ class SavedModel:
         if self.record.members:
             return self.record.members
         run = read_record(self.stored.place.root.parent / "run.json", RunRecord)
-        if not run or any(run.files.get(f"model/{name}") != facts for name, facts in self.record.files.items()):
+        if not isinstance(run, TrainingRecord) or any(
+            run.files.get(f"model/{name}") != facts for name, facts in self.record.files.items()
+        ):
             return None
         samples = [sample for part in run.parts for sample in part.samples]  # Supplied folds may never test some.
-        complete = run.kind == "train" and {slide for sample in samples for slide in sample.slides} == set(run.stamps)
+        complete = {slide for sample in samples for slide in sample.slides} == set(run.stamps)
         return Members.of(samples, run.patients_known) if complete else None
 
     def settings_for(self, configured: Values, given: Values, from_slides: bool) -> Settings:

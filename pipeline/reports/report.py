@@ -6,7 +6,7 @@ from pathlib import Path
 from wsi_pipeline.features.plans import VERSIONS
 from wsi_pipeline.models.derived import DerivedStep, derived_place
 from wsi_pipeline.models.run_records import Account, Derived, Report
-from wsi_pipeline.models.runs import Run
+from wsi_pipeline.models.runs import ComparisonRun, Run
 from wsi_pipeline.runner.files import write_atomic
 from wsi_pipeline.runner.records import checksum, digest
 from wsi_pipeline.runner.step import ensure, withdraw
@@ -28,7 +28,9 @@ def ensure_report(run: Run, account: Account | None = None, comparison: Sequence
     """What is not given stays as the last report had it."""
     last = derived_place(run, "report").read_record(Report)
     account = account or (last.account if last else Account(flow=run.record.flow, warnings=run.record.warnings))
-    rows = list(comparison) or (last.comparison if last else run.record.table)
+    rows = list(comparison) or (last.comparison if last else [])
+    if isinstance(run, ComparisonRun):
+        rows = run.record.table
     explained = {name: chart for name in ("retention", "annotations") if (chart := _chart(run, name))}
     charts = {name: checksum(chart) for name, chart in explained.items()}
     basis = digest(VERSIONS["report"], run.name, account.model_dump(), rows, charts)

@@ -5,7 +5,7 @@ import time
 from statistics import median
 
 from wsi_pipeline.features.records import Tissue
-from wsi_pipeline.models.runs import Run
+from wsi_pipeline.models.runs import ScoredRun
 from wsi_pipeline.reports.pages.contact_sheet import LITTLE_TISSUE
 from wsi_pipeline.runner.records import Json
 from wsi_pipeline.stages.cohort.identifiers import tcga_patient
@@ -69,7 +69,7 @@ def _slide_row(slide: SlideResults) -> Json:
     }
 
 
-def _calls(run: Run) -> dict[str, Json]:
+def _calls(run: ScoredRun) -> dict[str, Json]:
     """Return what was predicted for each bag, by the first fold that held it out. What was not measured is None."""
     task, predictions, calls = run.task, run.predictions, dict[str, Json]()
     mistakes = {
@@ -90,7 +90,7 @@ def _calls(run: Run) -> dict[str, Json]:
     return calls
 
 
-def _about(run: Run) -> Json:
+def _about(run: ScoredRun) -> Json:
     record, score = run.record, run.scores().metrics.get(run.task.scoring.headline)
     return {
         "name": run.name,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from wsi_pipeline.models.runs import Run
+from wsi_pipeline.models.runs import ScoredRun
 from wsi_pipeline.runner.console import shown
 from wsi_pipeline.runner.files import read_record
 from wsi_pipeline.runner.job_records import JobRecord
@@ -64,7 +64,7 @@ def review_commands(review: Review, selection: Selection) -> list[Json]:
     return [reading.having("--exclude", regions).to(purpose), *[then] * bool(table or (run and not predicting))]
 
 
-def _behind(run: Run, jobs: list[JobRecord]) -> list[JobRecord]:
+def _behind(run: ScoredRun, jobs: list[JobRecord]) -> list[JobRecord]:
     """Return the jobs that could have made a run. One that gave no name had the default."""
     jobs = [job for job in jobs if job.job not in ("explain", "report")]
     name = run.name if any(job.settings.get("name") == run.name for job in jobs) else None

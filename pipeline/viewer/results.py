@@ -11,8 +11,8 @@ from wsi_pipeline.features.places import store_place, stored_slides
 from wsi_pipeline.features.records import Store
 from wsi_pipeline.features.roster import read_roster
 from wsi_pipeline.features.steps.slide_state import SlideState, left_behind, planned_slides
-from wsi_pipeline.models.run_records import RunRecord
-from wsi_pipeline.models.runs import Run, open_run, run_places
+from wsi_pipeline.models.run_records import ComparisonRecord, RunRecord
+from wsi_pipeline.models.runs import ScoredRun, open_run, run_places
 from wsi_pipeline.reports.maps.attending import Attender
 from wsi_pipeline.reports.maps.whereabouts import Whereabouts
 from wsi_pipeline.runner.folder import OutputFolder
@@ -52,7 +52,7 @@ class RunEntry:
 class Selection:
     """The slides of one run or, with no run, those of the latest job and of any imports."""
 
-    def __init__(self, folder: OutputFolder, run: Run | None, device: str) -> None:
+    def __init__(self, folder: OutputFolder, run: ScoredRun | None, device: str) -> None:
         self.folder, self.run, self.roster = folder, run, read_roster(folder)
         self.attender = run and Attender(run, device)
         self._sources = self._of_run(run) if run else self._imported() | self._planned(None)
@@ -86,7 +86,7 @@ class Selection:
                 sources |= {slide: partial(self._in_set, path, slide) for slide in stored}
         return sources
 
-    def _of_run(self, run: Run) -> dict[str, Callable[[], SlideResults]]:
+    def _of_run(self, run: ScoredRun) -> dict[str, Callable[[], SlideResults]]:
         """A training also shows the slides that it could not use, so that it can be seen why."""
         flow, features = run.record.flow, run.record.features.name
         unused = {*flow.failed, *flow.no_tissue, *flow.unfinished, *flow.unlabelled, *flow.excluded}
@@ -99,7 +99,7 @@ class Selection:
             return SlideResults.stored(self.folder, slide, store)
         return SlideResults(self.folder, SlideState(slide, "failed", message="its store is damaged"))
 
-    def _in_run(self, run: Run, slide: str) -> SlideResults:
+    def _in_run(self, run: ScoredRun, slide: str) -> SlideResults:
         try:
             return SlideResults.stored(self.folder, slide, run.bags.store(slide))
         except Damaged as error:
@@ -146,12 +146,13 @@ class Results:
         run = None
         if name and (name := self.with_predictions(name)):
             run = open_run(self.folder, name, self.settings.network.aggregator)
-        return Selection(self.folder, run, self.settings.jobs.device)
+        return Selection(self.folder, run if isinstance(run, ScoredRun) else None, self.settings.jobs.device)
 
     def _read_entry(self, path: Path, changed: int) -> RunEntry | None:
         with suppress(FileNotFoundError):  # A retraining may move it at any time.
             if record := RunRecord.parse(path.read_bytes(), path):
-                members = {name: key for runs in record.members.values() for name, key in runs.items()}
+                compared = record.members if isinstance(record, ComparisonRecord) else {}
+                members = {name: key for runs in compared.values() for name, key in runs.items()}
                 return RunEntry(path.parent.name, record.key, record.kind, changed, members)
         return None
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from wsi_pipeline.features.feature_set import BagSource, FeatureSet
-from wsi_pipeline.models.run_records import Account, RunRecord
+from wsi_pipeline.models.run_records import Account, EmbeddingRecord, RunRecord
 from wsi_pipeline.models.run_step import RunStep, on_a_worker
 from wsi_pipeline.models.runs import EMBEDDINGS
 from wsi_pipeline.models.saved_model import SavedModel
@@ -49,14 +49,12 @@ class EmbeddingStep(RunStep):
         np.savez(content := io.BytesIO(), ids=np.array([sample.id for sample in cohort.samples]), embeddings=vectors)
         (partial / EMBEDDINGS).write_bytes(content.getvalue())
         return self.record(
-            "embed",
+            EmbeddingRecord,
             account,
             task=cohort.task,
-            classes=list(cohort.classes),
             level=cohort.level,
             features=self.features.describe(slides),
             settings=self.model.record.settings if self.model else {},
-            patients_known=cohort.patients_known,
             stamps=dict(source.stamps),
             samples=list(cohort.samples),
         )

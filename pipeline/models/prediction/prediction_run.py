@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wsi_pipeline.features.feature_set import BagSource, FeatureSet
-from wsi_pipeline.models.run_records import Account, PartRecord, RunRecord
+from wsi_pipeline.models.run_records import Account, PartRecord, PredictionRecord, RunRecord
 from wsi_pipeline.models.run_step import RunStep, on_a_worker, write_tables
 from wsi_pipeline.models.saved_model import SavedModel
 from wsi_pipeline.runner.job_records import versions
@@ -67,7 +67,7 @@ class PredictionStep(RunStep):
         settings = model.settings | {"evidence": self.evidence.model_dump(mode="json")}
         own = {"level": self.cohort.level, "features": self.features.describe(slides), "settings": settings}
         record = self.record(
-            "predict",
+            PredictionRecord,
             account,
             **model.described() | own | {"versions": versions()},
             labelled=any(map(task.outcome.is_labelled, samples)),

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from wsi_pipeline.models.run_records import Account, RunRecord
+from wsi_pipeline.models.run_records import Account, ComparisonRecord, RunRecord
 from wsi_pipeline.models.run_step import RunStep
 from wsi_pipeline.models.runs import Members, folds_by_model
 from wsi_pipeline.runner.files import write_atomic
@@ -16,7 +16,7 @@ class ComparisonStep(RunStep):
         table = comparison_rows(first.task.scoring, folds_by_model(members), first.predictions.inflation)
         write_atomic(partial / "comparison.csv", write_csv(table))
         return self.record(
-            "compare",
+            ComparisonRecord,
             account,
             **first.record.described(),
             patients_known=first.record.patients_known,

@@ -7,7 +7,7 @@ from statistics import median
 from wsi_pipeline.models.derived import DerivedStep
 from wsi_pipeline.models.model_records import SavedFold
 from wsi_pipeline.models.run_records import Derived
-from wsi_pipeline.models.runs import FINAL
+from wsi_pipeline.models.runs import FINAL, ScoredRun
 from wsi_pipeline.models.saved_model import REFERENCE_FILE, SLIDES_FILE
 from wsi_pipeline.models.training.experiment import Experiment
 from wsi_pipeline.models.training.merged_fold import fold_steps
@@ -37,6 +37,7 @@ def on_all_patients(folder: OutputFolder, experiment: Experiment) -> Experiment:
 class FinalStep(DerivedStep[Derived]):
     """It is a model folder inside its run, whose held-out predictions calibrate it."""
 
+    run: ScoredRun
     kind = Derived
 
     def fill(self, partial: Path, experiment: Experiment, final: Experiment) -> Derived:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from wsi_pipeline.features.records import Features
-from wsi_pipeline.models.run_records import Account, RunRecord
+from wsi_pipeline.models.run_records import Account, RunRecord, ScreenRecord
 from wsi_pipeline.models.run_step import RunStep
 from wsi_pipeline.runner.files import write_atomic
 from wsi_pipeline.stages.common.tables import write_csv
@@ -13,5 +13,4 @@ from wsi_pipeline.stages.evaluate.predictions import Row
 class ScreenStep(RunStep):
     def fill(self, partial: Path, rows: list[Row], task: str, features: Features, account: Account) -> RunRecord:
         write_atomic(partial / "screen.csv", write_csv(rows))
-        unknown = {"classes": [], "level": "slide", "settings": {}, "patients_known": True}  # Each target has its own.
-        return self.record("screen", account, task=task, features=features, table=rows, **unknown)
+        return self.record(ScreenRecord, account, task=task, features=features, table=rows)

@@ -7,7 +7,7 @@ import numpy as np
 
 from wsi_pipeline.features.feature_set import BagSource, FeatureSet
 from wsi_pipeline.models.model_records import SIGNATURES, Described, Learning, ModelRecord, SavedFold
-from wsi_pipeline.models.run_records import Account, PartRecord, RunRecord
+from wsi_pipeline.models.run_records import Account, PartRecord, RunRecord, TrainingRecord
 from wsi_pipeline.models.run_step import RunStep, write_tables
 from wsi_pipeline.models.runs import CANDIDATES
 from wsi_pipeline.models.saved_model import REFERENCE_FILE, SLIDES_FILE
@@ -57,7 +57,7 @@ class TrainingStep(RunStep):
         )
         apart = cohort.patients_known and not settings.split.allow_patient_overlap
         record = self.record(
-            "train",
+            TrainingRecord,
             account,
             **dict(described),
             model_key=experiment.model_key,

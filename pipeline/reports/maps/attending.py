@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from wsi_pipeline.models.runs import Run
+from wsi_pipeline.models.runs import ScoredRun
 from wsi_pipeline.models.saved_model import SavedModel
 from wsi_pipeline.runner.workers.hardware import choose_device, usable_cores
 from wsi_pipeline.runner.workers.worker import use_threads
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Attender:
-    def __init__(self, run: Run, device: str) -> None:
+    def __init__(self, run: ScoredRun, device: str) -> None:
         self.run, self._device, self._cores = run, device, usable_cores()
 
     @cached_property

@@ -10,7 +10,7 @@ import numpy as np
 from wsi_pipeline.features.plans import VERSIONS
 from wsi_pipeline.models.derived import RECORDS, DerivedStep
 from wsi_pipeline.models.run_records import Evidence
-from wsi_pipeline.models.runs import Run
+from wsi_pipeline.models.runs import ScoredRun
 from wsi_pipeline.reports.maps.attending import Attender
 from wsi_pipeline.reports.maps.scenes import stored_coords
 from wsi_pipeline.runner.files import write_array
@@ -31,7 +31,7 @@ class EvidenceStep(DerivedStep[Evidence]):
     kind = Evidence
 
     @classmethod
-    def of(cls, run: Run, part: Part, sample: Sample, model: str | None) -> Self:
+    def of(cls, run: ScoredRun, part: Part, sample: Sample, model: str | None) -> Self:
         return cls(run.folder, run, f"evidence-{digest(sample.id)}", digest(VERSIONS["explain"]), part, sample, model)
 
     def accepts(self, record: Evidence) -> bool:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from matplotlib.figure import Figure
 
-from wsi_pipeline.models.run_records import Account, Flow
-from wsi_pipeline.models.runs import FINAL, Members, Run
+from wsi_pipeline.models.run_records import Account, Flow, PredictionRecord, ScreenRecord
+from wsi_pipeline.models.runs import FINAL, ComparisonRun, Run, ScoredRun
 from wsi_pipeline.reports.maps.attending import Attender
 from wsi_pipeline.reports.maps.scenes import Scene
 from wsi_pipeline.reports.pages.charts import run_charts
@@ -44,21 +44,29 @@ def report_files(
             f"figures/{chart.name}.svg": picture(chart, "svg"),
             f"figures/{chart.name}.csv": write_csv(chart.numbers()),
         }
-    if record.kind == "embed":
-        return files | {"report.html": render("embeddings.html", **common, **pictures)}
-    if record.kind == "screen":
+    if isinstance(record, ScreenRecord):
         columns = list(dict.fromkeys(name for row in record.table for name in row if name != "note"))
         return files | {"report.html": render("screen.html", **common, **pictures, columns=columns)}
-    if record.parts:
+    if not isinstance(run, ScoredRun | ComparisonRun):
+        return files | {"report.html": render("embeddings.html", **common, **pictures)}
+    if isinstance(run, ScoredRun):
         files["figures/cohort.csv"] = write_csv(characteristics(run.task, run.predictions))
     return files | {"report.html": _page(run, account, comparison, explained, pictures)}
 
 
 def _page(
-    run: Run, account: Account, comparison: list[Row], explained: Mapping[str, bytes], pictures: Mapping[str, object]
+    run: ScoredRun | ComparisonRun,
+    account: Account,
+    comparison: list[Row],
+    explained: Mapping[str, bytes],
+    pictures: Mapping[str, object],
 ) -> str:
-    task, record, metrics, members = run.task, run.record, run.scores().model_dump(), run.members()
-    rows, sections = prediction_rows(task, run.predictions), record.features.settings | record.settings
+    task, record = run.task, run.record
+    scored = run if isinstance(run, ScoredRun) else None
+    metrics = scored.scores().model_dump() if scored else {"metrics": {}}
+    rows = prediction_rows(task, scored.predictions) if scored else []
+    parts = scored.record.parts if scored else []
+    sections = record.features.settings | record.settings
     return render(
         "report.html",
         title=run.name,
@@ -75,13 +83,13 @@ def _page(
         comparison=[comparison_cells(row) for row in comparison if row["metric"] == task.scoring.headline],
         **pictures,
         explained={name: data_uri(chart, "image/png") for name, chart in explained.items()},
-        used={part.name: used_text(part.candidates) for part in record.parts if part.candidates},
-        mistakes=_mistakes(run),
+        used={part.name: used_text(part.candidates) for part in parts if part.candidates},
+        mistakes=_mistakes(scored) if scored else [],
         rows=rows[:MOST_ROWS],
         columns_of_rows=list(dict.fromkeys(name for row in rows for name in row)),
         rows_left_out=max(0, len(rows) - MOST_ROWS),
         unfamiliar=[next(iter(row.values())) for row in rows if row.get("unfamiliar")],
-        methods=_methods(run, members),
+        methods=_methods(run),
         settings={f"{section}.{name}": value for section, values in sections.items() for name, value in values.items()}
         | record.features.identity.model_dump(exclude_none=True)
         | record.versions,
@@ -99,7 +107,7 @@ def _flow(flow: Flow) -> dict[str, int]:
     return {"slides given": flow.given, **counts, "used": flow.used}
 
 
-def _mistakes(run: Run) -> list[dict[str, str]]:
+def _mistakes(run: ScoredRun) -> list[dict[str, str]]:
     """Return a caption for each, and a heatmap on the stored preview where there can be one. No slide is read."""
     cards, attender = [], Attender(run, "cpu")
     for _, part, row, caption in worst_mistakes(run.task, run.predictions):
@@ -116,8 +124,9 @@ def _mistakes(run: Run) -> list[dict[str, str]]:
     return cards
 
 
-def _methods(run: Run, members: Members) -> str:
-    """`members` are a comparison's runs by model: each model has settings of its own."""
+def _methods(run: ScoredRun | ComparisonRun) -> str:
+    """Each model of a comparison has settings of its own."""
+    members = run.members() if isinstance(run, ComparisonRun) else {}
 
     def method(run: Run, name: str | None = None) -> Method:
         settings = run.record.settings
@@ -125,7 +134,7 @@ def _methods(run: Run, members: Members) -> str:
         return Method(network, train, name, settings.get("tune"), FINAL in settings)
 
     record, features, design = run.record, run.record.features, None
-    if record.kind != "predict":
+    if not isinstance(record, PredictionRecord):
         split, by_site = SplitSettings(**record.settings["split"]), bool(record.settings["labels"]["site_column"])
         seeds = max(map(len, members.values()), default=1)
         design = CrossValidation(record.level, split, record.patients_known, by_site, seeds)
@@ -136,6 +145,6 @@ def _methods(run: Run, members: Members) -> str:
         features_text(features.width, features.identity.model_dump(), features.settings),
         [method(runs[0], name) for name, runs in members.items()] or [method(run)],
         design,
-        statistics if members or run.scored() else [],
+        statistics if isinstance(run, ComparisonRun) or run.scored() else [],
         version=record.versions["wsi-pipeline"],
     )
