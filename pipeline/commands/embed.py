@@ -14,7 +14,7 @@ from wsi_pipeline.features.sources import Slides, listed
 from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.models.prediction.embedding import EmbeddingStep
 from wsi_pipeline.models.run_step import account_of
-from wsi_pipeline.models.runs import Run
+from wsi_pipeline.models.runs import Run, run_of
 from wsi_pipeline.models.saved_model import SavedModel
 from wsi_pipeline.models.training.experiment import cohort_warnings
 from wsi_pipeline.reports.report import ensure_report
@@ -78,7 +78,7 @@ def _embed(
         account_of(slides, states, cohort, warnings),
     )
     step = EmbeddingStep(job.folder, settings.name or "embed", key, model, features, cohort)
-    run = Run(job.folder, ensure(step, account, job.engines))
+    run = run_of(job.folder, ensure(step, account, job.engines))
     say(f"Embeddings: {len(cohort.samples)} {'computed' if run.stored.fresh else 'cached'}.")
     ensure_report(run, account)
     return run

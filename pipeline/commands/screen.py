@@ -7,7 +7,7 @@ from wsi_pipeline.commands.training import raise_failures, train_all
 from wsi_pipeline.features.feature_set import FeatureSet
 from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.models.run_step import account_of
-from wsi_pipeline.models.runs import Run
+from wsi_pipeline.models.runs import run_of
 from wsi_pipeline.models.training.experiment import Experiment, load_cohort, plan_experiments
 from wsi_pipeline.models.training.screen import ScreenStep
 from wsi_pipeline.reports.report import ensure_report
@@ -63,7 +63,7 @@ def screen(
     rows, slides = screen_rows(cells), list(features.stores)
     step = ScreenStep(job.folder, name, digest("screen", rows, [each.run.key for each in trained.values()]))
     account = account_of(slides, states, Cohort(task.name, "slide", ()), ())
-    run = Run(job.folder, ensure(step, rows, task.name, features.describe(slides), account))
+    run = run_of(job.folder, ensure(step, rows, task.name, features.describe(slides), account))
     ensure_report(run, account)
     announce(result, run, [each.run for each in trained.values()])
     raise_failures(failures)

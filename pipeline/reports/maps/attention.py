@@ -10,6 +10,7 @@ import shapely
 
 from wsi_pipeline.models.derived import DerivedStep
 from wsi_pipeline.models.run_records import Maps
+from wsi_pipeline.models.runs import ScoredRun
 from wsi_pipeline.reports.maps.attending import Attender
 from wsi_pipeline.reports.maps.evidence import EvidenceStep
 from wsi_pipeline.reports.maps.scenes import Scene
@@ -45,7 +46,10 @@ class MapsStep(DerivedStep[Maps]):
         return Maps(key=self.key, at_hand=at_hand, region_scores=[], notes=[])
 
 
+@dataclass(frozen=True)
 class AttentionStep(MapsStep):
+    run: ScoredRun
+
     def fill(self, partial: Path, attender: Attender) -> Maps:
         step = EvidenceStep.of(self.run, self.part, self.sample, attender.saved.key)
         found, record, task, classes = ensure(step, attender), self._blank(), self.run.task, self.run.record.classes
