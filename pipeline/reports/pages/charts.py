@@ -43,6 +43,8 @@ def _comparison_charts(run: ComparisonRun) -> dict[str, list[Chart]]:
     return {
         "estimates": [_forest(run, "comparison", "Models", rows, label="model", value="mean")],
         "charts": run.task.presenting.comparison_charts(folds_by_model(run.members()), run.record.classes),
+        "learning": [],
+        "maps": [],
     }
 
 
