@@ -14,6 +14,7 @@ from shapely import MultiPolygon
 from shapely.geometry import shape
 
 from wsi_pipeline.stages.common.errors import SlideError
+from wsi_pipeline.stages.segment.outlines import polygons_of
 from wsi_pipeline.stages.segment.regions import Region, class_names, enclosed, merge_regions
 
 FORMAT_VERSION = 1
@@ -40,6 +41,13 @@ def tissue_geojson(
         "origin": [float(origin[0]), float(origin[1])],
         "features": features,
     }
+
+
+def read_outlines(geojson: bytes, origin: tuple[float, float] = (0, 0)) -> MultiPolygon:
+    """Read what `tissue_geojson` wrote, in level-0 pixels. `origin` is the corner of the slide's scanned area."""
+    pieces = [shape(feature["geometry"]) for feature in json.loads(geojson)["features"]]
+    placed = shapely.transform(np.array(pieces, object), lambda points: points + origin)
+    return MultiPolygon(polygons_of([shapely.union_all(shapely.make_valid(placed, method="structure"))]))
 
 
 def read_regions(path: Path, origin: tuple[float, float] = (0, 0)) -> MultiPolygon:

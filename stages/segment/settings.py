@@ -8,6 +8,9 @@ from pydantic import Field, field_validator, model_validator
 
 from wsi_pipeline.stages.common.settings import Flag, Names, StageSettings
 
+# Part of every outline's key. Raise it with any change to the finder or its weights that moves an outline.
+FINDER_VERSION = 3
+
 # What results that were stored before these settings existed were made with. Keys leave these values out.
 AS_FIRST_RELEASED: dict[str, Any] = {"ink_rule": 1, "include_classes": [], "exclude_classes": []}
 OF_REGIONS = ("include", "exclude", "include_classes", "exclude_classes")

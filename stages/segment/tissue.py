@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.segment.absorbance import Absorbance, measure_absorbance
 from wsi_pipeline.stages.segment.filters import Filters, Mask, connected_to
-from wsi_pipeline.stages.segment.ink import WIDEST_STROKE, find_ink
+from wsi_pipeline.stages.segment.ink import WIDEST_STROKE
 from wsi_pipeline.stages.segment.marks import find_marks
 from wsi_pipeline.stages.segment.settings import SegmentSettings
 
@@ -38,7 +38,7 @@ def find_tissue(overview: NDArray[np.uint8], mpp: float, settings: SegmentSettin
     size = (max(1, round(width / shrink)), max(1, round(height / shrink)))
     picture = np.asarray(cv2.resize(overview, size, interpolation=cv2.INTER_AREA), np.uint8)
     filters = Filters(mpp * shrink)
-    fill = _black_fill(picture, filters) if settings.ink_rule > 1 else np.zeros(picture.shape[:2], bool)
+    fill = _black_fill(picture, filters)
     picture[fill] = 255
     dark_field = _is_dark_field(picture)
 
@@ -53,7 +53,7 @@ def find_tissue(overview: NDArray[np.uint8], mpp: float, settings: SegmentSettin
     light = measure_absorbance(picture, filters)
     visible = light.peak > 0.15
     if settings.remove_artefacts:
-        ink = find_ink(light, filters) if settings.ink_rule == 1 else find_marks(picture, light, filters)
+        ink = find_marks(picture, light, filters)
         tissue = _stained(light, ink, filters)
     else:
         ink = np.zeros_like(visible)

@@ -7,20 +7,31 @@ import shapely
 
 
 def tile_coordinates(tissue: shapely.Geometry, footprint: int, min_tissue: float) -> np.ndarray:
-    """Return top-left corners [tiles, 2], x then y, in row order."""
+    """Return the tiles' top-left corners [tiles, 2], x then y, in row order.
+
+    Args:
+        tissue: The tissue's outlines, in level-0 pixels.
+        footprint: The side of a tile, in level-0 pixels.
+        min_tissue: The share of a tile that must be tissue.
+    """
+    if tissue.is_empty:
+        return np.empty((0, 2), np.int64)
+    _, top, right, bottom = tissue.bounds
+    least_area = min_tissue * footprint**2 * (1 - 1e-9)
     corners = []
-    least = min_tissue * footprint**2 * (1 - 1e-9)
-    for y in _steps(tissue, 1, footprint):
+    for y in _grid_lines(top, bottom, footprint):
         # Clipping a row first leaves each tile few edges to look at.
-        row = shapely.intersection(tissue, shapely.box(-1, y, tissue.bounds[2] + 1, y + footprint))
-        xs = np.array(_steps(row, 0, footprint))
-        areas = shapely.area(shapely.intersection(row, shapely.box(xs, y, xs + footprint, y + footprint)))
-        corners += [(x, y) for x in xs[areas >= least]]
+        row = shapely.intersection(tissue, shapely.box(-1, y, right + 1, y + footprint))
+        if row.is_empty:
+            continue
+        xs = np.array(_grid_lines(row.bounds[0], row.bounds[2], footprint))
+        tiles = shapely.box(xs, y, xs + footprint, y + footprint)
+        areas = shapely.area(shapely.intersection(row, tiles))
+        corners += [(x, y) for x in xs[areas >= least_area]]
     return np.array(corners, np.int64).reshape(-1, 2)
 
 
-def _steps(shape: shapely.Geometry, axis: int, footprint: int) -> range:
-    if shape.is_empty:
-        return range(0)
-    low, high = shape.bounds[axis], shape.bounds[axis + 2]
-    return range(max(0, math.floor(low / footprint)) * footprint, math.ceil(high), footprint)
+def _grid_lines(low: float, high: float, footprint: int) -> range:
+    """Return where the tiles start that cover the span from `low` to `high`."""
+    first = max(0, math.floor(low / footprint)) * footprint
+    return range(first, math.ceil(high), footprint)

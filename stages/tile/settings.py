@@ -8,6 +8,8 @@ from wsi_pipeline.stages.common.settings import Flag, StageSettings
 
 
 class TileSettings(StageSettings):
+    """How tissue is cut into tiles."""
+
     size: Annotated[int, Flag("Slides", "PIXELS", name="tile_size")] = Field(
         512, ge=32, le=4096, description="The side of a tile, in pixels at --mpp."
     )

@@ -1,6 +1,5 @@
 """Regions as ImageScope, ASAP, QuPath and TRIDENT save them, and the names that their files go by."""
 
-import hashlib
 import json
 import math
 import os
@@ -13,17 +12,9 @@ from shapely import box, union_all
 from shapely.geometry import mapping
 
 from wsi_pipeline.stages.common.errors import SlideError, UsageError
-from wsi_pipeline.stages.segment import xml_regions
-from wsi_pipeline.stages.segment.region_files import (
-    check_region_folders,
-    misnamed_files,
-    read_region_file,
-    region_files,
-    region_keys,
-    rival_files,
-)
-from wsi_pipeline.stages.segment.settings import SegmentSettings
-from wsi_pipeline.stages.slides.find.finding import SlideFile
+from wsi_pipeline.stages.tile.regions import xml_formats
+from wsi_pipeline.stages.tile.regions.folder import RegionFolder
+from wsi_pipeline.stages.tile.regions.reading import read_region_file
 
 BIG, HOLE, ISLAND, APART = box(0, 0, 100, 100), box(20, 20, 80, 80), box(40, 40, 50, 50), box(200, 0, 210, 10)
 ORIGIN = (1000, 5000)
@@ -74,7 +65,7 @@ def folder_of(*names, text=None):
     for name in names:
         usual = imagescope(("", region(BIG))) if name.lower().endswith("xml") else geojson((BIG, {}))
         Path("regions", name).write_text(text or usual)
-    return SegmentSettings(include="regions")
+    return Path("regions")
 
 
 def test_imagescope_shapes():
@@ -180,51 +171,129 @@ def test_bad_xml_is_named_with_its_cause(text, cause):
 
 def test_huge_xml_is_refused_unread():
     Path("a.xml").touch()
-    os.truncate("a.xml", (xml_regions.LARGEST_MB << 20) + 1)
+    os.truncate("a.xml", (xml_formats.LARGEST_MB << 20) + 1)
     with pytest.raises(SlideError, match="is over 100 MB"):
         read_region_file(Path("a.xml"))
 
 
+@pytest.mark.parametrize(
+    ("tumour", "normal"), [("_0", "_2"), ("_1", "_2"), ("Tumor", "Exclusion"), ("metastases", "normal")]
+)
+def test_normal_tissue_in_either_camelyon_is_never_tumour(tumour, normal):
+    text = asap((HOLE, normal, "Polygon"), (BIG, tumour, "Polygon"), (APART, normal, "Polygon"))
+    assert read(text).equals(BIG - HOLE)
+    assert read(text, classes=[tumour]).equals(BIG - HOLE)
+    assert read(text, classes=[normal]).equals(HOLE | APART)
+
+
+def test_camelyons_names_in_other_files():
+    assert read(asap((BIG, "Section", "Polygon"), (HOLE, "normal", "Polygon"))).equals(BIG)
+    assert read(asap((BIG, "Lesion", "Polygon"), (HOLE, "Exclusion", "Polygon"))).equals(BIG - HOLE)
+    beside = box(90, 0, 200, 100)
+    assert read(asap((BIG, "Fold", "Polygon"), (beside, "Exclusion", "Polygon"))).equals(BIG | beside)
+
+
+@pytest.mark.parametrize("kind", [{"objectType": "cell"}, {"objectType": "detection"}, {"object_type": "cell"}])
+def test_cells_are_not_regions(kind):
+    cell = (APART, kind | {"classification": "Tumor"})
+    text = geojson((BIG, {"classification": "Tumor"}), cell)
+    assert read(text).equals(BIG)
+    assert read(text, classes=["Tumor"]).equals(BIG)
+    with pytest.raises(SlideError, match=r"a\.json holds only cells"):
+        read(geojson(cell))
+
+
+def test_cells_in_older_files_are_known_by_their_id():
+    features = json.loads(geojson((BIG, {}), (APART, {})))
+    features[0]["id"] = "PathAnnotationObject"
+    features[1]["id"] = "PathCellObject"
+    assert read(json.dumps(features)).equals(BIG)
+
+
+@pytest.mark.parametrize("kind", ["tile", "tmaCore"])
+def test_a_grid_counts_only_where_nothing_was_drawn(kind):
+    assert read(geojson((BIG, {"objectType": kind}))).equals(BIG)
+    assert read(geojson((BIG, {"objectType": kind}), (HOLE, {}))).equals(HOLE)
+
+
+def test_a_chosen_class_that_encloses_nothing_is_refused():
+    with pytest.raises(SlideError, match="only points or lines of these classes"):
+        read(
+            geojson((BIG, {"name": "Tumor"}), (APART.exterior, {"name": "Fold"})).replace("LinearRing", "LineString"),
+            classes=["fold"],
+        )
+
+
 @pytest.mark.parametrize("end", [".geojson", ".json", ".xml", ".XML", ".svs.geojson", ".ome.tif.GeoJSON", ".ndpi.xml"])
 def test_the_usual_names(end):
-    chosen = folder_of(f"a.1{end}", "a.geojson", "a.10.geojson", "a.1.jpg")
-    assert region_files("a.1", chosen) == (Path(f"regions/a.1{end}").absolute(), None)
-    assert not rival_files("a.1", chosen)
+    path = folder_of(f"a.1{end}", "a.geojson", "a.10.geojson", "a.1.jpg", "a.1.svs", "b.svs", "c.svs", ".DS_Store")
+    folder = RegionFolder.open(path, ["a.1", "b"])
+    assert folder.files == {"a.1": path / f"a.1{end}"}
+    assert folder.unused == ["a.10.geojson", "a.geojson"]
+    assert folder.read("a.1").equals(BIG)
+    assert folder.read("b") is None
 
 
-def test_two_files_are_rivals_unless_one_is_no_regions():
+def test_two_files_are_refused_unless_one_is_no_regions():
     folder_of("a.json", text='{"checksum": "0", "files": {".geojson": [1, "0"]}}')
-    assert not rival_files("a", folder_of("a.geojson"))
-    assert [file.name for file in rival_files("a", folder_of("a.XML"))] == ["a.geojson", "a.XML"]
+    assert RegionFolder.open(folder_of("a.geojson"), ["a"]).files["a"].name == "a.geojson"
+    with pytest.raises(UsageError, match=r"several files for one slide: a\.XML, a\.geojson"):
+        RegionFolder.open(folder_of("a.XML"), ["a"])
 
 
-def test_a_file_added_to_a_folder_that_was_listed_is_found():
-    chosen = folder_of("a.xml")
-    os.utime("regions", (0, 0))
-    assert region_files("b", chosen) == (None, None)
-    assert region_files("b", folder_of("b.xml"))[0].name == "b.xml"
+@pytest.mark.parametrize(
+    "name",
+    [
+        "b.ndpi.ndpa",
+        "b.csv",
+        "b.qpdata",
+        "b.annotations",
+        "b.png",
+        "b",
+        "a.csv",
+        "b.geojson.gz",
+        "b_mask.tif",
+        "B.xml",
+        "b-fold.xml",
+    ],
+)
+def test_a_file_that_is_meant_for_a_slide_is_read_or_refused_by_name(name):
+    with pytest.raises(UsageError, match=f": {name}. "):
+        RegionFolder.open(folder_of("a.xml", name), ["a", "b"])
 
 
-def test_files_that_nearly_have_a_slides_name_are_pointed_out():
-    chosen = folder_of("s1.xml", "s1_old.xml", "S2.xml", "s3_tumour.geojson", "s40.xml")
-    assert misnamed_files(["s1", "s2", "s3", "s4"], chosen) == ["regions/S2.xml", "regions/s3_tumour.geojson"]
+def test_a_tcga_name_without_its_uuid_is_refused():
+    slide = "TCGA-A1-A0SK-01Z-00-DX1.A44D70FA-4D96-43F4-9DD7-A61535786297"
+    with pytest.raises(UsageError, match=f"such as {slide}.geojson"):
+        RegionFolder.open(folder_of("a.xml", "TCGA-A1-A0SK-01Z-00-DX1.xml"), ["a", slide])
+
+
+def test_files_of_other_slides_are_only_listed():
+    path = folder_of("s1.xml", "s1_old.xml", "s40.xml", "s4-b.xml", "s4.tif", "notes.txt")
+    assert RegionFolder.open(path, ["s1", "s4", "s4-b"]).unused == ["notes.txt", "s1_old.xml", "s4.tif", "s40.xml"]
+    with pytest.raises(UsageError, match="no regions for these slides"):
+        RegionFolder.open(path, ["t"])
+    assert not RegionFolder.open(path, ["t"], allow_empty=True).files
 
 
 def test_a_class_that_no_file_has_is_refused():
     folder_of("a.xml", text=imagescope(("Tumour", region(BIG))))
-    folder_of("b.xml", text=imagescope(("Fold", region(BIG))))
-    check_region_folders(["a"], SegmentSettings(exclude="regions", exclude_classes="FOLD,tumour"))
+    path = folder_of("b.xml", text=imagescope(("Fold", region(BIG))))
+    assert RegionFolder.open(path, ["a"], ["FOLD"]).read("a").is_empty
     with pytest.raises(UsageError, match=r"--exclude-classes.*class tumor\. Its classes are: fold, tumour"):
-        check_region_folders(["a"], SegmentSettings(exclude="regions", exclude_classes="Fold,Tumor"))
-    with pytest.raises(ValueError, match="give their folder with --include"):
-        SegmentSettings(include_classes="Tumour")
+        RegionFolder.open(path, ["a"], ["Fold", "Tumor"])
 
 
-@pytest.mark.parametrize(
-    ("slide", "properties", "kept"),
-    [("a.scn", {}, True), ("a.svs", {"tissue_id": 0}, True), ("a.MRXS", {"tissue_id": 0}, False)],
-)
-def test_only_results_from_shifted_contours_lose_their_key(slide, properties, kept):
-    chosen = folder_of("a.geojson", text=(text := geojson((BIG, properties))))
-    released = [hashlib.sha256(text.encode()).hexdigest(), None]
-    assert (region_keys(SlideFile("a", Path(slide)), chosen) == released) == kept
+def test_the_key_follows_the_file_and_the_classes():
+    path = folder_of("a.xml", text=imagescope(("Fold", region(BIG))))
+    keys = {RegionFolder.open(path, ["a"], classes).key("a") for classes in ([], ["Fold"], ["fold"])}
+    folder_of("a.xml", text=imagescope(("Fold", region(HOLE))))
+    keys.add(RegionFolder.open(path, ["a"]).key("a"))
+    assert len(keys) == 3
+
+
+def test_regions_from_another_scan_are_refused():
+    folder = RegionFolder.open(folder_of("a.xml", text=asap((BIG, "None", "Polygon"))), ["a"])
+    assert folder.read("a", (0, 0, 50, 50)).equals(BIG)
+    with pytest.raises(SlideError, match="outside the scanned area"):
+        folder.read("a", (*ORIGIN, 500, 500))

@@ -5,8 +5,9 @@ import pytest
 from shapely import MultiPolygon, box
 
 from wsi_pipeline.stages.common.errors import SlideError
-from wsi_pipeline.stages.segment.geojson import read_regions, tissue_geojson
+from wsi_pipeline.stages.segment.geojson import read_outlines, tissue_geojson
 from wsi_pipeline.stages.segment.outlines import trace
+from wsi_pipeline.stages.tile.regions.reading import read_region_file
 
 RING = [[0, 0], [10, 0], [10, 10], [0, 10], [0, 0]]
 SQUARE = {"type": "Polygon", "coordinates": [RING]}
@@ -22,7 +23,7 @@ def read(tmp_path):
     def read(content, origin=(0, 0), encoding="utf-8"):
         path = tmp_path / "slide.geojson"
         path.write_text(content if isinstance(content, str) else json.dumps(content), encoding=encoding)
-        return read_regions(path, origin)
+        return read_region_file(path, origin)
 
     return read
 
@@ -32,9 +33,10 @@ def test_round_trip(read, seed):
     rng = np.random.default_rng(seed)
     origin = tuple(rng.integers(0, 50000, 2).tolist())
     outlines = trace(rng.random((15, 20)) < rng.random(), tuple(rng.uniform(1, 40, 2)), origin)
-    back = read(tissue_geojson(outlines, origin), origin)
-    assert back.is_valid
-    assert back.symmetric_difference(outlines).area < 1e-4
+    written = json.dumps(tissue_geojson(outlines, origin))
+    for back in (read(written, origin), read_outlines(written.encode(), origin)):
+        assert back.is_valid
+        assert back.symmetric_difference(outlines).area < 1e-4
 
 
 def test_written_as_qupath_annotations_from_the_bounds():
@@ -78,6 +80,7 @@ def test_both_halves_of_a_crossed_ring_are_kept(read):
 @pytest.mark.parametrize("content", [[], {"type": "FeatureCollection", "features": []}])
 def test_an_empty_collection(read, content):
     assert read(content) == MultiPolygon()
+    assert read_outlines(json.dumps(tissue_geojson(MultiPolygon())).encode()).is_empty
 
 
 @pytest.mark.parametrize(
@@ -104,11 +107,11 @@ def test_a_bad_file_is_named_with_its_cause(read, content, cause):
 
 def test_a_missing_file(tmp_path):
     with pytest.raises(SlideError, match=r"cannot read.*absent\.geojson"):
-        read_regions(tmp_path / "absent.geojson")
+        read_region_file(tmp_path / "absent.geojson")
 
 
 def test_trident_contours(data):
     [path] = (data / "interchange/trident").rglob("*.geojson")
-    regions = read_regions(path)
+    regions = read_region_file(path)
     assert box(0, 0, 2230, 2980).contains(regions)
     assert 0.2 < regions.area / (2220 * 2967) < 0.6
