@@ -5,11 +5,18 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 from fixtures import tiny_encoder_flags, write_small_cohort
-from support import InlineEngine, cli
+from support import FORKS, InlineEngine, cli
 
 from wsi_pipeline.runner.workers.choice import Engines
 from wsi_pipeline.stages.extract.encoders.catalogue import find_encoder
 from wsi_pipeline.stages.extract.encoders.weights import locate_weights
+
+
+@pytest.fixture(scope="session", autouse=True)
+def forked_children():
+    """Workers and slide readers are real processes, forked from a server that has the libraries loaded."""
+    with FORKS.starting_children():
+        yield
 
 
 @pytest.fixture(scope="session")

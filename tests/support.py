@@ -5,6 +5,7 @@ import json
 import os
 import resource
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -12,9 +13,12 @@ import h5py
 import numpy as np
 import tifffile
 import zarr
-from measuring import PIPELINE
+from fork_server import ForkServer
 
 from wsi_pipeline.runner.workers.worker import Worker, run_task
+
+PIPELINE = [sys.executable, "-m", "wsi_pipeline"]
+FORKS = ForkServer()
 
 
 class InlineEngine:
@@ -22,9 +26,17 @@ class InlineEngine:
         return ((task, run_task(task, Worker(1, 1 << 30, "cpu", 0, on_event))) for task in tasks)
 
 
-def cli(*arguments, status=0, prefix=PIPELINE, **options):
-    """Run a command and check its exit status. No ending may show a traceback."""
-    done = subprocess.run([*prefix, *map(str, arguments)], capture_output=True, text=True, timeout=900, **options)
+def cli(*arguments, status=0, prefix=PIPELINE, cwd=None, **options):
+    """Run a command and check its exit status. No ending may show a traceback.
+
+    It is forked from a server that has the libraries loaded. With `env`, or any other of `subprocess.run`'s options,
+    it gets a fresh interpreter, which costs seconds.
+    """
+    words = list(map(str, arguments))
+    if prefix == PIPELINE and not options and FORKS.suits():
+        done = FORKS.run("wsi_pipeline", words, cwd, timeout=900)
+    else:
+        done = subprocess.run([*prefix, *words], capture_output=True, text=True, timeout=900, cwd=cwd, **options)
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done
