@@ -14,6 +14,7 @@ from typing import Any
 import dask.config
 
 from wsi_pipeline.stages.common.errors import PipelineError, UsageError
+from wsi_pipeline.stages.common.extras import needs_extra
 
 QUEUE_SECONDS, JOIN_SECONDS = 10.0, 900.0
 STARTS_A_JOB = 3
@@ -36,7 +37,8 @@ class Job:
 
 def slurm_cluster(options: dict[str, Any]) -> Any:
     """Return a scheduler with no workers, from the [slurm] section less `jobs`."""
-    from dask_jobqueue import SLURMCluster
+    with needs_extra("slurm", "A [slurm] section"):
+        from dask_jobqueue import SLURMCluster
 
     defaults: dict[str, Any] = {"processes": 1, "security": True, "shared_temp_directory": str(Path.cwd())}
     try:
