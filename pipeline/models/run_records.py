@@ -167,26 +167,3 @@ class Scores(Record):
 
 class Derived(Sealed):
     key: str
-
-
-class Evidence(Derived):
-    """A bag's array has a row for each tile: its attention, then its evidence for each of `names`."""
-
-    model: str
-    output: Any
-    names: list[str]
-
-
-class Maps(Derived):
-    """A bag's attention files. `at_hand` are the slides whose own files were there to draw on."""
-
-    at_hand: list[str]
-    region_scores: list[Row]
-    notes: list[tuple[str, str]]  # a note and its slide
-
-
-class Report(Derived):
-    """What the page says beyond its run: the latest account, and the latest comparison that the run was in."""
-
-    account: Account
-    comparison: list[Row]

@@ -5,28 +5,31 @@ from pathlib import Path
 
 from wsi_pipeline.features.plans import VERSIONS
 from wsi_pipeline.models.derived import DerivedStep, derived_place
-from wsi_pipeline.models.run_records import Account, Derived, Report
+from wsi_pipeline.models.run_records import Account, Derived
 from wsi_pipeline.models.runs import ComparisonRun, Run
+from wsi_pipeline.reports.records import ReportRecord
 from wsi_pipeline.runner.files import write_atomic
 from wsi_pipeline.runner.records import checksum, digest
 from wsi_pipeline.runner.step import ensure, withdraw
 from wsi_pipeline.stages.evaluate.predictions import Row
 
 
-class ReportStep(DerivedStep[Report]):
-    kind = Report
+class ReportStep(DerivedStep[ReportRecord]):
+    kind = ReportRecord
 
-    def fill(self, partial: Path, account: Account, comparison: list[Row], explained: Mapping[str, bytes]) -> Report:
+    def fill(
+        self, partial: Path, account: Account, comparison: list[Row], explained: Mapping[str, bytes]
+    ) -> ReportRecord:
         from wsi_pipeline.reports.pages.report import report_files
 
         for name, content in report_files(self.run, account, comparison, explained).items():
             write_atomic(partial / name, content)
-        return Report(key=self.key, account=account, comparison=comparison)
+        return ReportRecord(key=self.key, account=account, comparison=comparison)
 
 
 def ensure_report(run: Run, account: Account | None = None, comparison: Sequence[Row] = (), anew: bool = False) -> Path:
     """What is not given stays as the last report had it."""
-    last = derived_place(run, "report").read_record(Report)
+    last = derived_place(run, "report").read_record(ReportRecord)
     account = account or (last.account if last else Account(flow=run.record.flow, warnings=run.record.warnings))
     rows = list(comparison) or (last.comparison if last else [])
     if isinstance(run, ComparisonRun):

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from wsi_pipeline.models.run_records import Evidence
 from wsi_pipeline.reports.maps.evidence import EvidenceStep
+from wsi_pipeline.reports.records import TileScoresRecord
 from wsi_pipeline.runner.records import Json
 from wsi_pipeline.runner.step import ensure, find
 from wsi_pipeline.runner.stored import Place, Stored, seal
@@ -90,7 +90,7 @@ def _shortened(values: np.ndarray) -> list[float]:
     return values.round(4 - int(np.floor(np.log10(np.abs(values).max() or 1)))).tolist()
 
 
-def _computed(step: EvidenceStep, selection: Selection, scratch: Path) -> Stored[Evidence]:
+def _computed(step: EvidenceStep, selection: Selection, scratch: Path) -> Stored[TileScoresRecord]:
     """A folder that may only be read, such as a colleague's, keeps nothing."""
     assert selection.attender
     if os.access(step.run.path, os.W_OK):

@@ -9,11 +9,11 @@ import numpy as np
 import shapely
 
 from wsi_pipeline.models.derived import DerivedStep
-from wsi_pipeline.models.run_records import Maps
 from wsi_pipeline.models.runs import ScoredRun
 from wsi_pipeline.reports.maps.attending import Attender
 from wsi_pipeline.reports.maps.evidence import EvidenceStep
 from wsi_pipeline.reports.maps.scenes import Scene
+from wsi_pipeline.reports.records import MapsRecord
 from wsi_pipeline.runner.files import write_atomic
 from wsi_pipeline.runner.step import ensure
 from wsi_pipeline.stages.cohort.samples import Sample
@@ -28,29 +28,29 @@ from wsi_pipeline.stages.explain.verdicts import verdict
 
 
 @dataclass(frozen=True)
-class MapsStep(DerivedStep[Maps]):
+class MapsStep(DerivedStep[MapsRecord]):
     """`regions` are those that the user marked, by slide."""
 
     part: Part
     sample: Sample
     scenes: Mapping[str, Scene]
     regions: Mapping[str, shapely.Geometry]
-    kind = Maps
+    kind = MapsRecord
 
-    def accepts(self, record: Maps) -> bool:
-        """Maps that were drawn on the slides themselves stay when the files have gone."""
+    def accepts(self, record: MapsRecord) -> bool:
+        """MapsRecord that were drawn on the slides themselves stay when the files have gone."""
         return super().accepts(record) and set(self._blank().at_hand) <= set(record.at_hand)
 
-    def _blank(self) -> Maps:
+    def _blank(self) -> MapsRecord:
         at_hand = [slide for slide, scene in self.scenes.items() if scene.file]
-        return Maps(key=self.key, at_hand=at_hand, region_scores=[], notes=[])
+        return MapsRecord(key=self.key, at_hand=at_hand, region_scores=[], notes=[])
 
 
 @dataclass(frozen=True)
 class AttentionStep(MapsStep):
     run: ScoredRun
 
-    def fill(self, partial: Path, attender: Attender) -> Maps:
+    def fill(self, partial: Path, attender: Attender) -> MapsRecord:
         step = EvidenceStep.of(self.run, self.part, self.sample, attender.saved.key)
         found, record, task, classes = ensure(step, attender), self._blank(), self.run.task, self.run.record.classes
         output = np.array(found.record.output)
@@ -96,7 +96,7 @@ class AttentionStep(MapsStep):
 
 
 class SideBySideStep(MapsStep):
-    def fill(self, partial: Path, attenders: Mapping[str, Attender]) -> Maps:
+    def fill(self, partial: Path, attenders: Mapping[str, Attender]) -> MapsRecord:
         attended = {model: attender.attend(self.part, self.sample) for model, attender in attenders.items()}
         for position, (slide, scene) in enumerate(self.scenes.items()):
             maps = {

@@ -9,10 +9,10 @@ import numpy as np
 
 from wsi_pipeline.features.plans import VERSIONS
 from wsi_pipeline.models.derived import RECORDS, DerivedStep
-from wsi_pipeline.models.run_records import Evidence
 from wsi_pipeline.models.runs import ScoredRun
 from wsi_pipeline.reports.maps.attending import Attender
 from wsi_pipeline.reports.maps.scenes import stored_coords
+from wsi_pipeline.reports.records import TileScoresRecord
 from wsi_pipeline.runner.files import write_array
 from wsi_pipeline.runner.records import digest
 from wsi_pipeline.runner.stored import Stored
@@ -22,22 +22,22 @@ from wsi_pipeline.stages.explain.attending import SlideAttention, by_slide
 
 
 @dataclass(frozen=True)
-class EvidenceStep(DerivedStep[Evidence]):
+class EvidenceStep(DerivedStep[TileScoresRecord]):
     """`model` is the saved model's key, which covers a user's code. None takes what any version of that code made."""
 
     part: Part
     sample: Sample
     model: str | None
-    kind = Evidence
+    kind = TileScoresRecord
 
     @classmethod
     def of(cls, run: ScoredRun, part: Part, sample: Sample, model: str | None) -> Self:
         return cls(run.folder, run, f"evidence-{digest(sample.id)}", digest(VERSIONS["explain"]), part, sample, model)
 
-    def accepts(self, record: Evidence) -> bool:
+    def accepts(self, record: TileScoresRecord) -> bool:
         return super().accepts(record) and self.model in (None, record.model)
 
-    def fill(self, partial: Path, attender: Attender) -> Evidence:
+    def fill(self, partial: Path, attender: Attender) -> TileScoresRecord:
         from wsi_pipeline.stages.explain.evidence import tile_evidence
 
         task, whole = self.run.task, attender.attend(self.part, self.sample)
@@ -45,9 +45,9 @@ class EvidenceStep(DerivedStep[Evidence]):
         columns = np.c_[whole.weights] if evidence is None else np.c_[whole.weights, evidence]
         write_array(partial / RECORDS / f"{self.name}.npy", columns)
         names = [] if evidence is None else task.presenting.evidence_names(self.run.record.classes)
-        return Evidence(key=self.key, model=attender.saved.key, output=whole.output.tolist(), names=names)
+        return TileScoresRecord(key=self.key, model=attender.saved.key, output=whole.output.tolist(), names=names)
 
-    def slides(self, stored: Stored[Evidence]) -> Mapping[str, SlideAttention]:
+    def slides(self, stored: Stored[TileScoresRecord]) -> Mapping[str, SlideAttention]:
         weights, *evidence = stored.array(f"{RECORDS}/{self.name}.npy").T
         stores = {slide: self.run.bags.store(slide) for slide in self.sample.slides}
         layouts = {
