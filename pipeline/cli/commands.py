@@ -171,10 +171,11 @@ def import_features(
     folder: Annotated[Path, Argument(help="The folder of feature files.")],
     name: Annotated[str, Option("--as", metavar="NAME", help="The feature set's name here.")],
     encoder: Annotated[str | None, Option(metavar="NAME", help="What made them, where the files don't say.")] = None,
+    tile_microns: Annotated[float | None, Option(metavar="X", help="A tile's side, for STAMP 1's files.")] = None,
     **flags: Any,
 ) -> None:
-    """Bring in features from CLAM, TRIDENT or STAMP, or plain .pt bags."""
-    _exit_with(wsi_pipeline.import_features(folder, name, encoder=encoder, **flags))
+    """Bring in features from CLAM, TRIDENT, STAMP or Slideflow, or plain .pt bags."""
+    _exit_with(wsi_pipeline.import_features(folder, name, encoder=encoder, tile_microns=tile_microns, **flags))
 
 
 @command("export")

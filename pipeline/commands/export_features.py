@@ -23,7 +23,12 @@ def export_features(
     settings: Overrides = None,
     **flags: Unpack[ExportFeaturesFlags],
 ) -> Result:
-    """Write a feature set in another tool's layout."""
+    """Write a feature set in another tool's layout. No file is ever written over.
+
+    Args:
+        folder: Where to write. It is refused if it holds other features of the same slides.
+        format: The tool whose layout to write.
+    """
     if format not in ("clam", "trident", "stamp"):
         raise UsageError(f"--format {format}: choose clam, trident or stamp.")
     chosen = load_settings(config, settings, flags)

@@ -19,15 +19,26 @@ def import_features(
     name: str,
     *,
     encoder: str | None = None,
+    tile_microns: float | None = None,
     config: Config = None,
     settings: Overrides = None,
     **flags: Unpack[ImportFeaturesFlags],
 ) -> Result:
-    """Store the features of CLAM, TRIDENT or STAMP, or plain .pt bags, as the feature set `name`."""
+    """Store the features of CLAM, TRIDENT, STAMP or Slideflow, or plain .pt bags, as a feature set.
+
+    Args:
+        folder: Any level of the other tool's folder, with one .h5 or .pt file for each slide.
+        name: The feature set's name here.
+        encoder: What made the features, where the files don't say.
+        tile_microns: A tile's side in microns, for STAMP 1's files, which don't state it.
+    """
     chosen = load_settings(config, settings, flags)
-    options = ImportOptions(checked_name(name, "--as"), encoder=encoder, slide_mpp=chosen.slides.slide_mpp)
+    options = ImportOptions(
+        name=checked_name(name, "--as"), encoder=encoder, slide_mpp=chosen.slides.slide_mpp, tile_microns=tile_microns
+    )
     files = find_bags(Path(folder))
+    options.check(files)
     with open_job(chosen, "import") as job:
-        importer = Importer(job.folder, options)
-        states = importer.run(files)
+        importer = Importer(job.folder, options, files)
+        states = importer.run()
     return Result(job.folder.root, slides=states, features=[importer.path])

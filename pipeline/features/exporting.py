@@ -1,38 +1,51 @@
-"""Exporting a feature set in another tool's layout."""
+"""Exporting a feature set in another tool's layout, without ever writing over a file."""
 
+from collections import defaultdict
 from pathlib import Path
-from typing import Literal
+
+import numpy as np
 
 from wsi_pipeline.features.feature_set import BagSource, FeatureSet, load_features
-from wsi_pipeline.features.records import ExtractedStore, Foreign, ImportedStore, Store
-from wsi_pipeline.features.roster_records import family
+from wsi_pipeline.features.records import ExtractedStore, Foreign, ImportedStore
 from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.runner.console import ProgressDisplay, say, warn
-from wsi_pipeline.runner.files import disk_errors, read_record, write_record
+from wsi_pipeline.runner.files import disk_errors
 from wsi_pipeline.runner.folder import OutputFolder
-from wsi_pipeline.runner.job_records import ExportMarker
-from wsi_pipeline.runner.stored import Stored
 from wsi_pipeline.stages.common.errors import SlideError, UsageError, listing
 from wsi_pipeline.stages.extract.interchange.bag import ForeignBag
-from wsi_pipeline.stages.extract.interchange.writing import write_bag
+from wsi_pipeline.stages.extract.interchange.finding import walk_bag_files
+from wsi_pipeline.stages.extract.interchange.reading import read_bag
+from wsi_pipeline.stages.extract.interchange.writing import Format, bag_files, write_bag
 
 
 def export_set(
-    out: OutputFolder,
-    features: FeatureSet,
-    target: Path,
-    format: Literal["clam", "trident", "stamp"],
-    slide_mpp: float | None,
+    out: OutputFolder, features: FeatureSet, target: Path, format: Format, slide_mpp: float | None
 ) -> list[SlideState]:
-    """Write every bag of a set under `target`, and return the slides' states."""
+    """Write every bag of a set under `target`, and return the slides' states.
+
+    Nothing is written if `target` holds other features of any of these slides. Files that are already right are kept,
+    so an export that was stopped can be repeated.
+    """
     source = BagSource(out, features.name, features.stamps(list(features.stores)))
+    existing = _files_by_slide(target)
+    for slide in sorted(existing.keys() & features.stores.keys()):
+        clash = _first_clash(_foreign_bag(source, slide, slide_mpp), existing[slide], target, format)
+        if clash:
+            raise UsageError(
+                f"{target} holds other features of these slides, such as {clash}. "
+                "Export to a new folder, or remove them yourself."
+            )
+    others = sorted(existing.keys() - features.stores.keys())
+    if others:
+        warn(f"{target} also holds files of slides that are not in {features.name}: {listing(others)}")
+
     states = []
     with disk_errors(target), ProgressDisplay("Export", len(features.stores), quiet=True) as display:
-        _claim(target, features)
-        for slide, store in features.stores.items():
+        for slide in features.stores:
+            bag = _foreign_bag(source, slide, slide_mpp)
             try:
-                write_bag(_foreign(slide, source.store(slide), slide_mpp), target, format)
-                state = SlideState(slide, "done", store.tiles)
+                write_bag(bag, target, format)
+                state = SlideState(slide, "done", tiles=len(bag.features))
             except SlideError as error:
                 state = SlideState(slide, "failed", message=str(error))
             states.append(state)
@@ -42,27 +55,60 @@ def export_set(
     return states
 
 
-def _claim(target: Path, features: FeatureSet) -> None:
-    """Mark a folder as this set's export. Feature files that came from anywhere else are never written over."""
-    path = target / ".wsi-pipeline-export.json"
-    existing = {file.stem.removesuffix("_patches"): file for file in target.rglob("*") if file.suffix in (".h5", ".pt")}
-    if (marker := read_record(path, ExportMarker)) and family(marker.features) == family(features.name):
-        if others := sorted(existing.keys() - features.stores.keys()):
-            warn(f"{target} also holds files of slides that are not in {features.name}: {listing(others)}")
-    elif clash := next((file for slide, file in existing.items() if slide in features.stores), None):
-        raise UsageError(f"{target} holds other features of these slides, such as {clash}. Export to a new folder.")
-    write_record(path, ExportMarker(features=features.name))
+def _files_by_slide(target: Path) -> dict[str, list[Path]]:
+    found = defaultdict(list)
+    for file in walk_bag_files(target):
+        slide = file.stem.removesuffix("_patches") if file.parent.name == "patches" else file.stem
+        found[slide].append(file)
+    return found
 
 
-def _foreign(slide: str, stored: Stored[Store], slide_mpp: float | None) -> ForeignBag:
-    store, bag = stored.record, load_features(stored)
+def _first_clash(bag: ForeignBag, existing: list[Path], target: Path, format: Format) -> Path | None:
+    """Return a file of this slide that differs from the one to be written in its place, or that has other features."""
+    try:
+        planned = {file.path: file for file in bag_files(bag, target, format)}
+    except SlideError:  # Nothing will be written for this slide.
+        return None
+    for path, file in planned.items():
+        if path.exists() and not file.is_there():
+            return path
+    for path in existing:
+        if path not in planned and path.parent.name != "patches" and not _holds_features_of(bag, path):
+            return path
+    return None
+
+
+def _holds_features_of(bag: ForeignBag, path: Path) -> bool:
+    """Tell whether a file in another layout has this bag's features, as they are or rounded to its own type."""
+    try:
+        theirs = read_bag(bag.id, path).features
+    except SlideError:
+        return False
+    with np.errstate(over="ignore"):
+        return np.array_equal(bag.features.astype(theirs.dtype), theirs)
+
+
+def _foreign_bag(source: BagSource, slide: str, slide_mpp: float | None) -> ForeignBag:
+    stored = source.store(slide)
+    store = stored.record
     if isinstance(store, ExtractedStore):
-        size = dict(zip(("level0_width", "level0_height"), store.size, strict=True))
+        size = {"level0_width": store.size[0], "level0_height": store.size[1]}
         origin = Foreign(encoder=store.identity.extractor, source="wsi-pipeline", extra=size)
     else:
         assert isinstance(store, ImportedStore)
         origin = store.foreign
     if store.slide_mpp is None and origin.source == "stamp" and slide_mpp:
         raise UsageError("STAMP's coordinates were imported without a resolution. Import them again with --slide-mpp.")
-    geometry = (bag.coords, bag.footprint, store.slide_mpp or slide_mpp, store.identity.tile_size, store.identity.mpp)
-    return ForeignBag(slide, bag.features, *geometry, **dict(origin))
+    bag = load_features(stored)
+    return ForeignBag(
+        id=slide,
+        features=bag.features,
+        coords=bag.coords,
+        footprint=bag.footprint,
+        slide_mpp=store.slide_mpp or slide_mpp,
+        tile_size=store.identity.tile_size,
+        mpp=store.identity.mpp,
+        encoder=origin.encoder,
+        source=origin.source,
+        extra=origin.extra,
+    )

@@ -48,7 +48,3 @@ class Failure(Record):
 class Pace(Record):
     encoded: int
     seconds: float
-
-
-class ExportMarker(Record):
-    features: str

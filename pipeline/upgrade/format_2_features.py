@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from wsi_pipeline.upgrade.format_2_imports import forget_guessed_scale
 from wsi_pipeline.upgrade.old_records import Json, Migration
 
 
@@ -10,4 +11,4 @@ def notes(root: Path) -> dict[str, Json]:
     return {}
 
 
-RECORDS: dict[str, Migration] = {}
+RECORDS: dict[str, Migration] = {"store": forget_guessed_scale}

@@ -10,13 +10,16 @@ import torch
 
 from wsi_pipeline.stages.common.errors import SlideError, StorageError, UsageError
 from wsi_pipeline.stages.extract.interchange.bag import ForeignBag
-from wsi_pipeline.stages.extract.interchange.reading import find_bags, read_bag
+from wsi_pipeline.stages.extract.interchange.finding import find_bags
+from wsi_pipeline.stages.extract.interchange.reading import read_bag
 from wsi_pipeline.stages.extract.interchange.writing import write_bag
 
 GRID = np.array([[2, 1], [0, 0], [1, 0], [0, 1], [1, 1], [5, 3]])
 FEATURES = np.random.default_rng(0).normal(size=(6, 8)).astype(np.float16)
 OURS = ForeignBag("a.1 b", FEATURES, GRID * 1024, 1024, 0.2527, 512, 0.5, "resnet50", source="wsi-pipeline")
 STAMP = {"unit": "um", "tile_size_um": 256.0, "tile_size_px": 224, "extractor": "uni", "stamp_version": "2.5.0"}
+STAMP_1 = {"extractor": "STAMP-extract-1.0.3_ctranspath"}
+ROW_BY_ROW = np.array([[1, 0], [2, 0], [3, 0], [0, 1], [1, 1], [4, 1]])
 
 
 def h5(path, root=None, of_coords=None, **datasets):
@@ -115,10 +118,65 @@ def test_stamp_positions_never_pass_for_level0_pixels(tmp_path):
     np.testing.assert_array_equal(only_bag(tmp_path / "out").coords, GRID * 1024)
 
 
-@pytest.mark.parametrize(("root", "stride"), [({}, 224), ({"unit": "um", "tile_size": 256}, 256)])
-def test_older_stamp_files(tmp_path, root, stride):
-    bag = read_bag("s", h5(tmp_path / "s.h5", root, feats=FEATURES, coords=GRID * stride), 0.5)
-    np.testing.assert_array_equal(bag.coords, GRID * 512)
+def test_stamp_2_0_states_its_tile_size_under_another_name(tmp_path):
+    path = h5(tmp_path / "s.h5", {"unit": "um", "tile_size": 256}, feats=FEATURES, coords=GRID * 256)
+    np.testing.assert_array_equal(read_bag("s", path, 0.5).coords, GRID * 512)
+
+
+@pytest.mark.parametrize("rows_first", [False, True])
+def test_stamp_1_axes_are_told_by_the_order_of_its_tiles(tmp_path, rows_first):
+    coords = ROW_BY_ROW[:, ::-1] if rows_first else ROW_BY_ROW
+    path = h5(tmp_path / "s.h5", STAMP_1, feats=FEATURES, coords=coords * 224)
+    bag = read_bag("s", path, slide_mpp=0.25, tile_microns=448)
+    np.testing.assert_array_equal(bag.coords, ROW_BY_ROW * 1792)
+    assert (bag.footprint, bag.mpp, bag.warnings) == (1792, 2, ())
+
+
+@pytest.mark.parametrize("coords", [GRID, np.c_[np.arange(6), np.zeros(6, int)]], ids=["shuffled", "one line"])
+def test_stamp_1_axes_that_cannot_be_told_are_said(tmp_path, coords):
+    bag = read_bag("s", h5(tmp_path / "s.h5", STAMP_1, feats=FEATURES, coords=coords * 224), 0.5, 256)
+    np.testing.assert_array_equal(bag.coords, coords * 512)
+    assert "(row, column)" in bag.warnings[0]
+
+
+def test_stamp_1_tile_size_is_read_from_its_info_file_and_never_guessed(tmp_path):
+    h5(tmp_path / "in/s.h5", STAMP_1, feats=FEATURES, coords=ROW_BY_ROW * 224)
+    bag = only_bag(tmp_path / "in", slide_mpp=0.25)
+    assert (bag.footprint, bag.mpp, bag.slide_mpp) == (224, None, None) and "--tile-microns" in bag.warnings[0]
+    for format in ("clam", "trident", "stamp"):
+        with pytest.raises(SlideError, match="--tile-microns"):
+            write_bag(bag, tmp_path / "out", format)
+    (tmp_path / "in/info.json").write_text(json.dumps({"microns": 448, "patch_size": 224}))
+    write_bag(only_bag(tmp_path / "in", slide_mpp=0.25), tmp_path / "out", "stamp")
+    np.testing.assert_array_equal(only_bag(tmp_path / "out", slide_mpp=0.25).coords, ROW_BY_ROW * 1792)
+
+
+@pytest.mark.parametrize(
+    ("tile_um", "slide_mpp", "stride", "suffix"),
+    [(256, None, 1013, "npz"), ("10x", 0.25, 1013, "npy"), (256, 0.25, 253, "npz")],
+)
+def test_slideflow_centres_become_corners(tmp_path, tile_um, slide_mpp, stride, suffix):
+    footprint = 1013 // stride * stride
+    pt(tmp_path / "a.b.pt", torch.tensor(FEATURES))
+    save = np.savez if suffix == "npz" else np.save
+    save(tmp_path / f"a.b.index.{suffix}", GRID * stride + footprint // 2)
+    extractor = {"class": "slideflow.model.extractors.vit.ViTFeatures", "kwargs": {"weights": "/home/x/dino.pth"}}
+    config = {"extractor": extractor, "normalizer": {"method": "reinhard"}, "tile_px": 256, "tile_um": tile_um}
+    (tmp_path / "bags_config.json").write_text(json.dumps(config))
+    bag = only_bag(tmp_path, slide_mpp)
+    np.testing.assert_array_equal(bag.coords, GRID * stride)
+    assert (bag.footprint, bag.tile_size, bag.mpp, bag.encoder) == (footprint, 256, 1, "ViTFeatures-dino.pth-reinhard")
+
+
+def test_a_slideflow_index_that_does_not_fit_its_bag_is_named(tmp_path):
+    path, index = pt(tmp_path / "a.pt", torch.tensor(FEATURES)), tmp_path / "a.index.npz"
+    np.savez(index, np.zeros((6, 2), int))
+    assert read_bag("a", path).coords is None and ".npz" in read_bag("a", path).warnings[0]
+    np.savez(index, GRID[:5])
+    for content in (index.read_bytes(), index.read_bytes()[:50]):
+        index.write_bytes(content)
+        with pytest.raises(SlideError, match=index.name):
+            read_bag("a", path)
 
 
 def test_clam_footprint_comes_from_its_own_patches_file(tmp_path):
@@ -250,18 +308,14 @@ def test_export_names_what_is_missing_and_writes_nothing(tmp_path, format, chang
     assert not list(tmp_path.iterdir())
 
 
-def test_a_failed_write_leaves_the_earlier_file(tmp_path, monkeypatch):
-    (path,) = write_bag(OURS, tmp_path, "stamp")
-    before = path.read_bytes()
-
+def test_a_failed_write_leaves_no_file(tmp_path, monkeypatch):
     def full_disk(*args, **kwargs):
         raise OSError("No space left on device")
 
     monkeypatch.setattr("pathlib.Path.replace", full_disk)
     with pytest.raises(StorageError, match="No space"):
         write_bag(OURS, tmp_path, "stamp")
-    assert list(path.parent.iterdir()) == [path]
-    assert path.read_bytes() == before
+    assert not list(tmp_path.glob("*/*"))
 
 
 @pytest.mark.parametrize("axis", [0, 1])

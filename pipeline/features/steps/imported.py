@@ -17,7 +17,7 @@ from wsi_pipeline.stages.extract.store import StoreWriter
 
 @dataclass(frozen=True)
 class ImportStep(Step[Store]):
-    """With no `source`, it stands for a file that gives no bag."""
+    """Stores one imported bag. With no `source` it stands for a file that gives no bag, and accepts no store."""
 
     feature_set: str
     slide: str
@@ -42,12 +42,11 @@ class ImportStep(Step[Store]):
 
     def fill(self, partial: Path, bag: ForeignBag, fingerprint: str) -> ImportedStore:
         assert self.identity and self.source
-        with np.errstate(over="ignore"):  # Another tool's values are never rounded.
-            exact = (kind for kind in ("float16", "float32") if np.array_equal(bag.features.astype(kind), bag.features))
-            writer = StoreWriter.create(partial, len(bag.features), bag.features.shape[1], next(exact, "float64"))
+        tiles, width = bag.features.shape
+        writer = StoreWriter.create(partial, tiles, width, _narrowest_exact_type(bag.features))
         writer.write(0, bag.features)
         return ImportedStore(
-            **asdict(writer.finish(len(bag.features), bag.coords)),
+            **asdict(writer.finish(tiles, bag.coords)),
             identity=self.identity,
             source=self.source,
             fingerprint=fingerprint,
@@ -58,8 +57,17 @@ class ImportStep(Step[Store]):
         )
 
 
+def _narrowest_exact_type(features: np.ndarray) -> str:
+    """Return the smallest type that holds every value: another tool's features are never rounded."""
+    for dtype in ("float16", "float32"):
+        with np.errstate(over="ignore"):
+            if np.array_equal(features.astype(dtype, copy=False), features):
+                return dtype
+    return "float64"
+
+
 def bag_keys(bag: ForeignBag) -> tuple[str, str]:
     """Return a bag's fingerprint, and its source, which also covers its geometry."""
     arrays = [bag.features] if bag.coords is None else [bag.features, bag.coords]
-    content = digest([hashlib.sha256(array.tobytes()).hexdigest() for array in arrays])
+    content = digest([hashlib.sha256(np.ascontiguousarray(array).data).hexdigest() for array in arrays])
     return content, digest(content, bag.footprint, bag.slide_mpp)

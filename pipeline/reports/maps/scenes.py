@@ -60,7 +60,8 @@ class Scene:
     @property
     def in_slide_pixels(self) -> bool:
         """STAMP's coordinates, imported without a resolution, give the tiles' layout but not their place."""
-        return not (isinstance(self.store, ImportedStore) and "microns_per_unit" in self.store.foreign.extra)
+        from_stamp = isinstance(self.store, ImportedStore) and self.store.foreign.source == "stamp"
+        return not from_stamp or self.store.slide_mpp is not None
 
     @property
     def fingerprint(self) -> str | None:

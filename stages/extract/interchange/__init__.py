@@ -1,1 +1,1 @@
-"""Feature files of CLAM, TRIDENT and STAMP."""
+"""Feature files of CLAM, TRIDENT, STAMP and Slideflow."""

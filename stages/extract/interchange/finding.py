@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import h5py
 
@@ -14,15 +15,18 @@ TORCH_SUFFIXES = (".pt", ".pth")
 FEATURE_DATASETS = ("features", "feats", "patch_embeddings")
 
 
+class Header(NamedTuple):
+    """What an HDF5 file says of itself."""
+
+    has_features: bool
+    encoder: str | None = None
+
+
 def find_bags(folder: Path) -> dict[str, Path]:
-    """Return the feature file of each slide, by id, from any level of a CLAM, TRIDENT or STAMP tree."""
+    """Return the feature file of each slide, by id, from any level of another tool's folder."""
     if not folder.is_dir():
         raise UsageError(f"{folder} is not a folder. Give the folder that holds the .h5 or .pt feature files.")
-    files = sorted(_walk(folder))
-    peeked = {file: _peek(file) for file in files if file.suffix.lower() in H5_SUFFIXES}
-    encoders = {file: encoder for file, (has_features, encoder) in peeked.items() if has_features}
-    twins = {_without_format(file) for file in encoders}
-    encoders |= {f: None for f in files if f.suffix.lower() in TORCH_SUFFIXES and _without_format(f) not in twins}
+    encoders = _feature_files(folder)
     if not encoders:
         raise UsageError(
             f"{folder} holds no tile features: no .pt file, and no .h5 file with a dataset called "
@@ -42,8 +46,9 @@ def find_bags(folder: Path) -> dict[str, Path]:
 
     by_id = defaultdict(list)
     for file in encoders:
-        by_id[file.stem].append(file)
-    if repeated := sorted(name for name, found in by_id.items() if len(found) > 1):
+        by_id[printable(file.stem)].append(file)
+    repeated = sorted(name for name, found in by_id.items() if len(found) > 1)
+    if repeated:
         places = {str(file.parent.relative_to(folder)) for name in repeated for file in by_id[name]}
         raise UsageError(
             f"{folder} holds more than one file for {listing(repeated, 3)}, in {listing(sorted(places))}. "
@@ -52,8 +57,8 @@ def find_bags(folder: Path) -> dict[str, Path]:
     return {name: by_id[name][0] for name in sorted(by_id)}
 
 
-def _walk(folder: Path) -> Iterator[Path]:
-    """Yield possible bags. Links are followed, since cohorts on clusters are often assembled from them."""
+def walk_bag_files(folder: Path) -> Iterator[Path]:
+    """Yield every HDF5 and PyTorch file. Links are followed: cohorts on clusters are often assembled from them."""
     visited = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         visited.add(Path(parent).resolve())
@@ -65,6 +70,28 @@ def _walk(folder: Path) -> Iterator[Path]:
         for name in names:
             if not name.startswith(".") and name.lower().endswith(H5_SUFFIXES + TORCH_SUFFIXES):
                 yield Path(parent, name)
+
+
+def feature_dataset(h5: h5py.File) -> str | None:
+    """Return the name of the dataset that holds a file's features."""
+    return next((name for name in FEATURE_DATASETS if name in h5), None)
+
+
+def printable(text: str) -> str:
+    """Spell out the bytes of a file's name that are not UTF-8, which no record or terminal would take."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def _feature_files(folder: Path) -> dict[Path, str | None]:
+    """Return the files that hold features, each with the encoder that it names. An .h5 file hides its .pt twin."""
+    files = sorted(walk_bag_files(folder))
+    headers = {file: _read_header(file) for file in files if file.suffix.lower() in H5_SUFFIXES}
+    encoders = {file: header.encoder for file, header in headers.items() if header.has_features}
+    twins = {_without_format(file) for file in encoders}
+    for file in files:
+        if file.suffix.lower() in TORCH_SUFFIXES and _without_format(file) not in twins:
+            encoders[file] = None
+    return encoders
 
 
 def _without_format(file: Path) -> tuple[str, ...]:
@@ -80,15 +107,17 @@ def _set_folder(relative: Path) -> Path | None:
     return None
 
 
-def _peek(file: Path) -> tuple[bool, str | None]:
-    """Tell whether a file holds features, and which encoder it names."""
+def _read_header(file: Path) -> Header:
+    # A damaged bag stays in the list, to fail under its own name when it is read.
+    damaged = Header(has_features=file.parent.name != "patches")
+    if not file.is_file():
+        return damaged
     try:
         with h5py.File(file, "r") as h5:
-            name = next((name for name in FEATURE_DATASETS if name in h5), None)
+            name = feature_dataset(h5)
             if name is None:
-                return False, None
+                return Header(has_features=False)
             encoder = h5[name].attrs.get("encoder", h5.attrs.get("extractor"))
-            return True, None if encoder is None else str(encoder)
-    except (OSError, KeyError):
-        # A damaged bag stays in the list, to fail under its own name when it is read.
-        return file.parent.name != "patches", None
+            return Header(has_features=True, encoder=None if encoder is None else str(encoder))
+    except Exception:  # HDF5 has many ways to fail on a damaged file.
+        return damaged
