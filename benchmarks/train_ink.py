@@ -1,8 +1,9 @@
-"""Train the ink network on the development half of the pen slides. It takes about ten minutes on one core.
+"""Train the ink network on the development half of the pen slides, or fine-tune its weights.
 
-python benchmarks/train_ink.py DATA_FOLDER stages/segment/ink.safetensors
+python benchmarks/train_ink.py DATA_FOLDER first.safetensors
+python benchmarks/train_ink.py DATA_FOLDER ink.safetensors --start first.safetensors --pictures 10000 --steps 2500
 
-Stored outlines are keyed by `segment.rule`, not by these weights: once released, other weights need a new rule.
+Other weights give other outlines, so raise `FINDER_VERSION` with them.
 """
 
 import argparse
@@ -29,6 +30,8 @@ LAYERS = {
     "mix": (16, 16, 1),
 }
 BATCH = 12
+TRAINING_RATE = 0.02
+FINE_TUNING_RATE = 0.002
 # Losing tissue is worse than keeping ink.
 COST_OF_LOST_TISSUE = 1.5
 
@@ -44,12 +47,27 @@ class InkNetwork(nn.Module):
     def forward(self, described: torch.Tensor) -> torch.Tensor:
         return u_net(described, lambda name, values: self.layers[name](values), nn.Upsample(scale_factor=2))
 
+    def fold(self) -> dict[str, nn.Conv2d]:
+        """Fold each batch norm into its convolution, and return the convolutions."""
+        self.eval()
+        for name in LAYERS:
+            layer = self.layers[name]
+            if isinstance(layer[1], nn.BatchNorm2d):
+                self.layers[name] = nn.Sequential(nn.utils.fuse_conv_bn_eval(layer[0], layer[1]), layer[2])
+        return {name: layer if name == "last" else layer[0] for name, layer in self.layers.items()}
+
+    def load(self, arrays: dict[str, np.ndarray]) -> None:
+        """Take on weights that `arrays` gave."""
+        for name, convolution in self.fold().items():
+            convolution.weight.data = torch.tensor(arrays[f"{name}.kernel"]).float().permute(3, 2, 0, 1).contiguous()
+            convolution.bias.data = torch.tensor(arrays[f"{name}.bias"]).float()
+
     def arrays(self) -> dict[str, np.ndarray]:
-        """Return the weights as `ink_network` reads them, with each batch norm folded into its convolution."""
+        """Return the weights as `ink_network` reads them."""
         arrays = {}
-        for name, layer in self.eval().layers.items():
-            folded = layer if name == "last" else nn.utils.fuse_conv_bn_eval(layer[0], layer[1])
-            arrays |= {f"{name}.kernel": folded.weight.permute(2, 3, 1, 0), f"{name}.bias": folded.bias}
+        for name, convolution in self.fold().items():
+            arrays[f"{name}.kernel"] = convolution.weight.permute(2, 3, 1, 0)
+            arrays[f"{name}.bias"] = convolution.bias
         return {name: values.detach().half().contiguous().numpy() for name, values in arrays.items()}
 
 
@@ -70,17 +88,18 @@ def orthogonal_step(kernel: torch.Tensor, momentum: torch.Tensor, rate: float) -
     kernel.mul_(1 - 0.03 * rate).sub_((left @ right).view(kernel.shape), alpha=rate)
 
 
-def train(pool: torch.Tensor, steps: int) -> InkNetwork:
-    network = InkNetwork().to(memory_format=torch.channels_last)
+def train(network: InkNetwork, pool: torch.Tensor, steps: int, peak_rate: float) -> None:
+    network.train().requires_grad_().to(memory_format=torch.channels_last)
     momenta = {network.layers[name][0].weight: torch.zeros_like(network.layers[name][0].weight) for name in LAYERS}
-    adam = torch.optim.Adam([each for each in network.parameters() if each not in momenta], fused=True)
+    adam = torch.optim.Adam([weights for weights in network.parameters() if weights not in momenta], fused=True)
     losses = []
     for step in range(steps):
-        rate = 0.02 * min((step + 1) / 50, 1 - step / steps)
-        batch = pool[torch.randint(len(pool), (BATCH,))].rot90(step % 4, (2, 3)).flip([3] * (step // 4 % 2)).float()
-        described, truth = batch[:, :-1].contiguous(memory_format=torch.channels_last), batch[:, -1:]
-        with torch.autocast("cpu", torch.bfloat16):
-            odds = network(described).float()
+        rate = peak_rate * min((step + 1) / 50, 1 - step / steps)
+        batch = pool[torch.randint(len(pool), (BATCH,))].rot90(step % 4, (2, 3)).float()
+        if step // 4 % 2:
+            batch = batch.flip(3)
+        odds = network(batch[:, :-1].contiguous(memory_format=torch.channels_last))
+        truth = batch[:, -1:]
         weight = (truth == 1) + COST_OF_LOST_TISSUE * (truth == 0)
         loss = functional.binary_cross_entropy_with_logits(odds, truth.clamp(min=0), weight)
         network.zero_grad()
@@ -92,20 +111,24 @@ def train(pool: torch.Tensor, steps: int) -> InkNetwork:
         losses.append(loss.item())
         if len(losses) % 250 == 0:
             print(f"step {len(losses)}: loss {np.mean(losses[-250:]):.4f}", flush=True)
-    return network
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds pen/")
     parser.add_argument("weights", type=Path, help="the file to write")
+    parser.add_argument("--start", type=Path, help="weights to fine-tune")
     parser.add_argument("--pictures", type=int, default=18_000)
     parser.add_argument("--steps", type=int, default=6500)
     given = parser.parse_args()
     torch.manual_seed(0)
     cv2.setNumThreads(1)
     sources = [Source.of(load_pen_slide(given.data, name)) for name in halves(given.data)["development"]]
-    network = train(examples(Painter(sources, np.random.default_rng(0)), given.pictures), given.steps)
+    network = InkNetwork()
+    if given.start:
+        network.load(safetensors.numpy.load_file(given.start))
+    pool = examples(Painter(sources, np.random.default_rng(0)), given.pictures)
+    train(network, pool, given.steps, FINE_TUNING_RATE if given.start else TRAINING_RATE)
     credit = {
         "trained_on": "32 thumbnails and masks of github.com/MSKCC-Computational-Pathology/PenAnnotationExtractor",
         "licence_of_the_data": (given.data / "pen/LICENSE").read_text(),
