@@ -4,8 +4,15 @@ Each function does the job of the command of its name, and takes that command's 
 `run("slides", labels="labels.csv", target="label", tile_size=256)`. docs/python.md has more.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+if sys.platform == "win32":  # Workers, locks and signals all rely on POSIX.
+    sys.exit(
+        "wsi-pipeline runs on Linux and macOS. On Windows, install it inside WSL 2: run `wsl --install` in "
+        "PowerShell, and follow the README there. Your drives are under /mnt, such as /mnt/c."
+    )
 
 if TYPE_CHECKING:
     from wsi_pipeline.commands.clean import clean

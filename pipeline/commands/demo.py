@@ -22,7 +22,10 @@ SLIDES = 20
 
 @shows_flags
 def demo(*, config: Config = None, settings: Overrides = None, **flags: Unpack[DemoFlags]) -> Result:
-    """Draw a small synthetic cohort in `out` (default wsi-demo), train on it, and explain one slide."""
+    """Draw a small synthetic cohort in `out` (default wsi-demo), train on it, and explain one slide.
+
+    `config`, `settings` and the flags are those of `run`.
+    """
     folder = Path(flags.pop("out", None) or "wsi-demo").expanduser()
     if (folder / "labels.csv").exists() and not (folder / "slides" / "demo-00.svs").exists():
         raise UsageError(f"{folder} holds a labels.csv of yours. Give the demo another --out.")
@@ -45,8 +48,10 @@ def _draw_cohort(folder: Path) -> None:
     from wsi_pipeline.stages.slides.drawn import drawn_case, write_slide
 
     (folder / "slides").mkdir(exist_ok=True)
-    for lesion, row, draw in (cases := list(map(drawn_case, range(SLIDES)))):
-        if not (path := folder / "slides" / f"{row['slide_id']}.svs").exists():
+    cases = [drawn_case(number) for number in range(SLIDES)]
+    for lesion, row, draw in cases:
+        path = folder / "slides" / f"{row['slide_id']}.svs"
+        if not path.exists():
             write_slide(unfinished(path), draw())
             unfinished(path).rename(path)
         if lesion:

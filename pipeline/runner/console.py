@@ -4,7 +4,8 @@ import os
 import re
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
@@ -12,10 +13,14 @@ from typing import Any, Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
+from wsi_pipeline.runner.job_records import JobProgress
 from wsi_pipeline.stages.slides.remote.redaction import without_secrets
 
-PLAIN_INTERVAL = 30.0
+PLAIN_INTERVAL = 30.0  # seconds between lines of progress in a log
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+progress_listener: ContextVar[Callable[[str, JobProgress], None] | None] = ContextVar("listener", default=None)
+"""The open job sets this, and is then told each display's title and counts whenever they change."""
 
 
 @cache
@@ -24,6 +29,7 @@ def _console() -> Console:
 
 
 def printable(text: str) -> str:
+    """Spell out control characters, which could otherwise drive the terminal."""
     return CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -43,6 +49,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
 
 
 def shown(path: Path) -> str:
+    """Return a path for a message: relative if it lies under the current folder."""
     return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
 
 
@@ -53,21 +60,40 @@ def duration(seconds: float) -> str:
 
 
 def size(count: float) -> str:
+    """Return a number of bytes for a message."""
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
 
 
 class ProgressDisplay:
-    """A bar for the job and one for each running task on a terminal; plain lines in a log."""
+    """A bar for the job and one for each running task on a terminal; plain lines in a log.
 
-    def __init__(self, title: str, total: int, quiet: bool = False) -> None:
-        """With `quiet`, for tasks that take a moment each, a log gets a line now and then instead of one a task."""
-        self._quiet, self._total, self._done = quiet, total, 0
+    Args:
+        title: what is counted, such as "Slides".
+        total: the number of tasks, each of which ends with a call of `finish`.
+        quiet: for tasks that take a moment each. A log then gets a line now and then, instead of one a task.
+        cached: how many more needed no work. They count in the job's record, and not in the bar.
+    """
+
+    def __init__(self, title: str, total: int, quiet: bool = False, cached: int = 0) -> None:
+        self._title = title
+        self._total = total
+        self._quiet = quiet
+        self._cached = cached
+        self._done = 0
+        self._failed = 0
         self._began = self._printed = time.monotonic()
         self._live = sys.stderr.isatty()
-        columns = TextColumn("{task.description}", markup=False), BarColumn(), TextColumn("{task.fields[note]}")
-        self._bars = Progress(*columns, console=_console(), transient=True, disable=not self._live)
+        self._bars = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TextColumn("{task.fields[note]}"),
+            console=_console(),
+            transient=True,
+            disable=not self._live,
+        )
         self._job = self._bars.add_task(title, total=total, note="")
         self._tasks: dict[str, TaskID] = {}
+        self._tell_the_job()
 
     def __enter__(self) -> Self:
         if self._live:
@@ -94,7 +120,11 @@ class ProgressDisplay:
             say(f"  {event['task']}: {event['note']}")
 
     def finish(self, name: str, outcome: str, failed: bool = False) -> None:
+        """Count a task as ended, with a few words on its `outcome`."""
         self._done += 1
+        if failed:
+            self._failed += 1
+        self._tell_the_job()
         left = (time.monotonic() - self._began) / self._done * (self._total - self._done)
         estimate = f", about {duration(left)} left" if self._done < self._total else ""
         if name in self._tasks:
@@ -104,3 +134,8 @@ class ProgressDisplay:
         if failed or (due and not self._live):
             self._printed = time.monotonic()
             say(f"[{self._done}/{self._total}{estimate}] {name}: {outcome}", "red" if failed else None)
+
+    def _tell_the_job(self) -> None:
+        if listener := progress_listener.get():
+            total = self._total + self._cached
+            listener(self._title, JobProgress(total=total, done=self._done + self._cached, failed=self._failed))

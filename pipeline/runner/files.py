@@ -42,7 +42,8 @@ def write_atomic(path: Path, content: bytes | str) -> None:
 
 
 def write_array(path: Path, array: np.ndarray) -> None:
-    np.save(content := io.BytesIO(), array)
+    content = io.BytesIO()
+    np.save(content, array)
     write_atomic(path, content.getvalue())
 
 
@@ -51,7 +52,7 @@ def write_record(path: Path, record: Record) -> None:
 
 
 def read_record(path: Path, kind: type[AnyRecord]) -> AnyRecord | None:
-    """Return None if it is absent or damaged: either way its work is not done."""
+    """Return a record, or None if it is absent or damaged: either way its work is not done."""
     try:
         return kind.parse(path.read_bytes(), path)
     except (FileNotFoundError, NotADirectoryError):
@@ -59,6 +60,7 @@ def read_record(path: Path, kind: type[AnyRecord]) -> AnyRecord | None:
 
 
 def remove(path: Path) -> None:
+    """Remove a file, a link or a whole folder, if it is there."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
@@ -71,7 +73,7 @@ class Busy(Exception):
 
 @contextmanager
 def locked(path: Path, wait: bool = True) -> Iterator[None]:
-    """Hold a lock that dies with its process."""
+    """Hold a lock that dies with its process. Without `wait`, raise `Busy` if another job holds it."""
     from filelock import FileLock, Timeout
 
     lock = FileLock(path, timeout=-1 if wait else 0, fallback_to_soft=False)

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from wsi_pipeline.runner.files import FULL_DISK, locked, write_atomic
+from wsi_pipeline.runner.files import FULL_DISK, PARTIAL, locked, write_atomic
 from wsi_pipeline.runner.records import record_text, refuse_newer_format
 from wsi_pipeline.stages.common.digests import digest
 from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.upgrade import FORMAT, upgrade_notes
 
+LONGEST_NAME = 150  # bytes, which leaves room for the suffix of a run that is set aside
 FORMAT_FILE = ".format"
 CANNOT_WRITE = (errno.EACCES, errno.EPERM, errno.EROFS, *FULL_DISK)
 
@@ -25,6 +26,8 @@ def family(key: str) -> str:
 
 @dataclass(frozen=True)
 class OutputFolder:
+    """The paths inside an output folder, and its locks."""
+
     root: Path
 
     def prepare(self) -> None:
@@ -95,6 +98,7 @@ class OutputFolder:
         return self.root / "runs"
 
     def lock(self, *subject: str, wait: bool = True) -> AbstractContextManager[None]:
+        """Hold the lock that these words name. Without `wait`, raise `Busy` if another job holds it."""
         return locked(self.locks / digest(*subject), wait)
 
     def workplace(self, *subject: str) -> Path:
@@ -135,12 +139,7 @@ def _temporary_notes(root: Path) -> tempfile.TemporaryDirectory[str]:
 
 def checked_name(name: str, flag: str) -> str:
     """Refuse a name that is not one plain folder."""
-    if (
-        not name
-        or name.startswith(".")
-        or name.endswith(".partial")
-        or len(name.encode()) > 150
-        or {"/", "\\"} & {*name}
-    ):
+    is_reserved = name.startswith(".") or name.endswith(PARTIAL)
+    if not name or is_reserved or "/" in name or "\\" in name or len(name.encode()) > LONGEST_NAME:
         raise UsageError(f"{flag} {name!r} cannot name a folder. Use a short name with no slash and no leading dot.")
     return name

@@ -6,8 +6,7 @@ import pytest
 import torch
 
 import wsi_pipeline
-from wsi_pipeline.commands import doctor as diagnosis
-from wsi_pipeline.commands.doctor import Check
+from wsi_pipeline.reports.diagnosis import Check, cores_needed
 from wsi_pipeline.stages.aggregate.training import trial
 from wsi_pipeline.stages.extract import trials, tuning
 from wsi_pipeline.stages.extract.cpu.fused_resnet import FusedResNet
@@ -60,5 +59,5 @@ def test_cores_are_counted_from_the_rate_of_a_busy_node():
         "resnet50": {"device": "cuda:0", "tiles_per_second": 9000},
         "uni": {"device": "cuda:0", "tiles_per_second": 1400},
     }
-    detail, needed = diagnosis._cores_needed({name: Check(name, True, "", each) for name, each in figures.items()})
+    detail, needed = cores_needed({name: Check(name, True, "", found) for name, found in figures.items()})
     assert needed == {"resnet50": {"JPEG": 61}, "uni": {"JPEG": 11}} and "uni: 11 for JPEG" in detail

@@ -187,7 +187,7 @@ def test_a_reader_that_crashes_or_hangs_takes_down_one_slide(tmp_path, workers, 
 
 STICKY = """
 import os, sys
-if any(word.endswith("engines.process") for word in sys.orig_argv):
+if any(word.endswith("workers.process") for word in sys.orig_argv):
     from wsi_pipeline.stages.extract.encoder import Encoder
     start, calls = Encoder.start, []
     def poisoned(self, *arguments, **options):

@@ -12,23 +12,26 @@ import distributed
 from distributed.utils import silence_logging_cmgr
 
 from wsi_pipeline.runner.workers.dispatch import Dispatch
-from wsi_pipeline.runner.workers.engine import AnyTask, Engine
 from wsi_pipeline.runner.workers.hardware import usable_cores
 from wsi_pipeline.runner.workers.shares import Member
 from wsi_pipeline.runner.workers.slurm import SlurmJobs, job_script, slurm_cluster
-from wsi_pipeline.runner.workers.worker import Event
+from wsi_pipeline.runner.workers.worker import AnyTask, Engine, Event
 from wsi_pipeline.settings.sections import JobSettings
 from wsi_pipeline.stages.common.errors import UsageError
 
-NOTICE_SECONDS, REMINDER_SECONDS = 15.0, 300.0
+NOTICE_SECONDS = 15.0  # with no worker, before the job says why it waits
+REMINDER_SECONDS = 300.0
 # Starting on a slow disk can silence a worker for minutes, and dask would give it up. Our watchdog sees real hangs.
 PATIENCE = {"distributed.scheduler.worker-ttl": None, "distributed.deploy.lost-worker-timeout": "365d"}
 
 
 class ClusterEngine(Engine):
+    """Joins `jobs.scheduler`, or starts `local_workers`, or else submits the workers that `slurm` describes."""
+
     def __init__(self, jobs: JobSettings, slurm: dict[str, Any] | None, local_workers: int | None) -> None:
         self._device = jobs.device
-        self._expected = self._together = local_workers or 1
+        self._expected = local_workers or 1  # workers in all
+        self._together = local_workers or 1  # workers that start on one host at one time
         self._members: dict[str, Member] = {}
         self._slurm: SlurmJobs | None = None
         with ExitStack() as stack:
@@ -50,7 +53,7 @@ class ClusterEngine(Engine):
         notice = time.monotonic() + NOTICE_SECONDS
         with closing(Dispatch(self._client, self._members, tasks, on_event)) as dispatch:
             while dispatch.placement.unfinished:
-                yield from dispatch.call_the_roll()
+                yield from dispatch.update_members()
                 dispatch.start_tasks(self._device, self._expected, self._together)
                 if self._slurm:
                     for warning in self._slurm.tend([member.name for member in self._members.values()]):

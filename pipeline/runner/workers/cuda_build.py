@@ -4,14 +4,16 @@ import ctypes
 
 from wsi_pipeline.stages.common.errors import UsageError
 
-OLDEST_DRIVER = {12: 525, 13: 580}
+OLDEST_DRIVER = {12: 525, 13: 580}  # by major version of CUDA
 SELECTOR = "https://pytorch.org/get-started/locally/"
 
 
 def check_gpu(number: int) -> None:
+    """Refuse a GPU that this build of torch or this driver cannot run, and name the remedy."""
     import torch
 
-    if not torch.version.cuda or not (driver := driver_cuda()):  # ROCm has neither.
+    driver = driver_cuda() if torch.version.cuda else None
+    if not torch.version.cuda or not driver:  # ROCm has neither.
         return
     built_for = int(torch.version.cuda.partition(".")[0])
     build = f"torch {torch.__version__} is built for CUDA {torch.version.cuda}"
@@ -20,7 +22,8 @@ def check_gpu(number: int) -> None:
         remedy = f"{update}, or install {_build('a CUDA 12.6')}" if driver[0] == 12 else update
         raise _unusable(f"{build}, and the NVIDIA driver stops at CUDA {driver[0]}.{driver[1]}", remedy)
     try:
-        name, capability = torch.cuda.get_device_name(number), torch.cuda.get_device_capability(number)
+        name = torch.cuda.get_device_name(number)
+        capability = torch.cuda.get_device_capability(number)
     except RuntimeError as error:
         cause = f"CUDA does not start ({str(error).splitlines()[0]})"
         raise _unusable(cause, "Check that nvidia-smi works, and that this job was given the GPU") from error

@@ -20,16 +20,22 @@ POLL_SECONDS = 0.5
 SCHEDULER_GONE = "The dask scheduler went away. Finished work is kept: run the command again."
 
 Fetch = concurrent.futures.Future[Any]
+"""The wait for one task's result."""
 
 
 class Attempt(NamedTuple):
+    """A task that is running on the worker at `address`."""
+
     ticket: Ticket
     address: str
     future: distributed.Future
 
 
 class Dispatch:
-    """`members` holds the workers by address. It outlives this list of tasks, so that each keeps its GPU."""
+    """One list of tasks on its way through the cluster.
+
+    `members` holds the workers by address. It outlives this list of tasks, so that each worker keeps its GPU.
+    """
 
     def __init__(
         self,
@@ -41,13 +47,14 @@ class Dispatch:
         self.placement = Placement(tasks)
         self.open_workers: list[str] = []
         self._client: Any = client
-        self._members, self._on_event = members, on_event
+        self._members = members
+        self._on_event = on_event
         self._topic = f"wsi-pipeline-{uuid.uuid4().hex}"
         self._running: dict[Fetch, Attempt] = {}
         self._ended: queue.SimpleQueue[Fetch] = queue.SimpleQueue()
         client.subscribe_topic(self._topic, lambda stamped: on_event(stamped[1]))
 
-    def call_the_roll(self) -> Iterator[tuple[Any, Crash]]:
+    def update_members(self) -> Iterator[tuple[Any, Crash]]:
         """Learn which workers have left and joined, and yield the tasks that have killed too many."""
         if self._client.status != "running":
             raise PipelineError(SCHEDULER_GONE)
@@ -59,7 +66,7 @@ class Dispatch:
         except OSError as error:
             raise PipelineError(SCHEDULER_GONE) from error
         for address in self._members.keys() - loads.keys():
-            yield from self._bury(address)
+            yield from self._lose_worker(address)
         for address, answer in answers.items():
             if isinstance(answer, Member):
                 self._members[address] = answer
@@ -71,6 +78,7 @@ class Dispatch:
         self.open_workers = sorted(self._members.keys() & unpaused.keys(), key=lambda address: len(loads[address]))
 
     def start_tasks(self, device: str, expected: int, together: int) -> None:
+        """Give tasks to the workers that have room. `expected` workers will join in all, `together` to a host."""
         shares = share_out(self._members, together)
         cores = {address: shares[address].cores for address in self.open_workers}
         for ticket, address in self.placement.deal(cores, expected):
@@ -89,7 +97,7 @@ class Dispatch:
             try:
                 result = fetch.result()
             except (Replaced, distributed.KilledWorker):
-                yield from self._bury(address)
+                yield from self._lose_worker(address)
             except distributed.CancelledError as error:
                 raise PipelineError(SCHEDULER_GONE) from error
             else:
@@ -102,8 +110,17 @@ class Dispatch:
             self._forget(fetch)
 
     def _start(self, ticket: Ticket, address: str, share: Share, device: str) -> None:
-        arguments = self._members[address].id, share, device, self._topic, ticket.at_once(share.cores) == 1
-        future = self._client.submit(run_on_worker, ticket.task, *arguments, workers=[address], pure=False)
+        future = self._client.submit(
+            run_on_worker,
+            ticket.task,
+            worker_id=self._members[address].id,
+            share=share,
+            device=device,
+            topic=self._topic,
+            alone=ticket.at_once(share.cores) == 1,
+            workers=[address],
+            pure=False,
+        )
 
         async def result() -> Any:
             return await future
@@ -113,9 +130,10 @@ class Dispatch:
         self._running[fetch] = Attempt(ticket, address, future)
         fetch.add_done_callback(self._ended.put)
 
-    def _bury(self, address: str) -> Iterator[tuple[Any, Crash]]:
+    def _lose_worker(self, address: str) -> Iterator[tuple[Any, Crash]]:
         del self._members[address]
-        if lost := [fetch for fetch, attempt in self._running.items() if attempt.address == address]:
+        lost = [fetch for fetch, attempt in self._running.items() if attempt.address == address]
+        if lost:
             self._on_event({"message": f"The worker at {address} died or left while it held {len(lost)} task(s)."})
         for fetch in lost:
             self._forget(fetch)

@@ -16,7 +16,8 @@ import psutil
 from wsi_pipeline.runner.workers.cuda_build import SELECTOR, check_gpu
 from wsi_pipeline.stages.common.errors import UsageError
 
-CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+CGROUPS = Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
 
 Limits = dict[Hashable, int]
 """Amounts by what sets them. Processes of one host share the limits whose keys they have in common."""
@@ -35,13 +36,13 @@ def core_limits() -> Limits:
     mask = frozenset(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
     limits: Limits = {mask: len(mask)}
     if cores := os.environ.get("SLURM_CPUS_PER_TASK"):
-        limits[tuple(map(os.environ.get, ("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_PROCID")))] = int(cores)
+        slurm_task = tuple(os.environ.get(name) for name in ("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_PROCID"))
+        limits[slurm_task] = int(cores)
     for group in _groups("cpu"):
-        quota = _numbers(group / "cpu.max") or _numbers(group / "cpu.cfs_quota_us") + _numbers(
-            group / "cpu.cfs_period_us"
-        )
-        if len(quota) == 2:
-            limits[group] = math.ceil(quota[0] / quota[1])
+        version_1 = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
+        match _numbers(group / "cpu.max") or version_1:
+            case [quota, period]:
+                limits[group] = math.ceil(quota / period)
     return limits
 
 
@@ -94,6 +95,7 @@ def choose_device(wanted: str, index: int = 0) -> str:
 
 
 def describe_hardware() -> dict[str, Any]:
+    """Return what a job's record and `doctor` say about this machine."""
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
@@ -117,7 +119,8 @@ def _listed_gpus() -> list[str]:
 def _warn_of_unseen_gpu(build: str) -> None:
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles")
     # nvidia-smi prints its own failures too. Only a mismatch of versions means that there is a GPU.
-    if not hidden and (gpus := [line for line in _listed_gpus() if "MiB" in line or "mismatch" in line]):
+    gpus = [] if hidden else [line for line in _listed_gpus() if "MiB" in line or "mismatch" in line]
+    if gpus:
         logging.getLogger(__name__).warning(
             f"Running on the CPU: torch {build} sees no GPU, but nvidia-smi says '{gpus[0]}'. Check the driver and "
             f"CUDA_VISIBLE_DEVICES, and install a CUDA build of torch ({SELECTOR}). --device cpu silences this."

@@ -1,4 +1,4 @@
-"""What runs inside a dask worker."""
+"""What runs inside a dask worker: it describes itself to the job, and lets tasks in as they fit together."""
 
 import socket
 import threading
@@ -44,7 +44,7 @@ class Gate:
 
 
 _gate = Gate()
-_indices: dict[str, int] = {}  # A worker keeps its GPU, whichever job asks.
+_indices: dict[str, int] = {}  # by worker id. A worker keeps its GPU, whichever job asks.
 
 
 def introduce(dask_worker: distributed.Worker) -> Member:
@@ -61,7 +61,9 @@ def introduce(dask_worker: distributed.Worker) -> Member:
 
 
 def run_on_worker(task: Task, worker_id: str, share: Share, device: str, topic: str, alone: bool) -> Any:
-    host, key = distributed.get_worker(), distributed.worker.thread_state.key
+    """Run a task, `alone` or beside others of the same job. Its events go to the job under `topic`."""
+    host = distributed.get_worker()
+    key = distributed.worker.thread_state.key
     if host.id != worker_id:
         raise Replaced
 

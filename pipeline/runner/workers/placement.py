@@ -12,17 +12,22 @@ ATTEMPTS = 4
 
 @dataclass(eq=False)
 class Ticket:
+    """A task, and how many workers have died while they held it."""
+
     task: Any
     deaths: int = 0
 
     def at_once(self, cores: int) -> int:
-        """After a death each task runs alone, so that the next death shows whose fault it is."""
+        """Return how many tasks its worker may hold. After a death it runs alone, to show whose fault that was."""
         return 1 if self.deaths else tasks_at_once(self.task, cores)
 
 
 class Placement:
+    """The tasks that wait, and those that each worker holds."""
+
     def __init__(self, tasks: Iterable[Any], attempts: int = ATTEMPTS) -> None:
-        self._waiting, self._attempts = deque(map(Ticket, tasks)), attempts
+        self._waiting = deque(Ticket(task) for task in tasks)
+        self._attempts = attempts
         self._held: defaultdict[str, list[Ticket]] = defaultdict(list)
 
     @property
@@ -34,7 +39,8 @@ class Placement:
         while self._waiting:
             ticket = self._waiting[0]
             # The last tasks wait for whichever worker is free first.
-            plenty = (workers := max(len(cores), expected)) == 1 or len(self._waiting) > workers
+            workers = max(len(cores), expected)
+            plenty = workers == 1 or len(self._waiting) > workers
             free = [name for name in cores if not self._held[name] or (plenty and self._fits(name, cores[name]))]
             if not free:
                 return

@@ -7,30 +7,35 @@ from functools import partial
 from multiprocessing.connection import wait
 from typing import Any
 
-from wsi_pipeline.runner.workers.engine import AnyTask, Engine
 from wsi_pipeline.runner.workers.hardware import usable_cores, usable_memory
 from wsi_pipeline.runner.workers.placement import Placement, Ticket
-from wsi_pipeline.runner.workers.worker import Crash, Event, Task, Worker, run_task, tasks_at_once
+from wsi_pipeline.runner.workers.worker import AnyTask, Crash, Engine, Event, Task, Worker, run_task, tasks_at_once
 from wsi_pipeline.stages.common.processes import Child, ChildDied, Parent, with_traceback
 
+ATTEMPTS = 2
 LEAST_MEMORY = 2 << 30  # for each of several workers
 
 
 class ProcessEngine(Engine):
-    """It has one worker. If it `spreads`, tasks that say `one_core` get a worker for each core."""
+    """The engine for one device, with one worker. If it `spreads`, `one_core` tasks get a worker a core."""
 
     def __init__(self, device: str, spreads: bool) -> None:
-        self._device, self._spreads = device, spreads
+        self._device = device
+        self._spreads = spreads
         self._children: dict[str, Child] = {}
 
     def map(self, tasks: Sequence[AnyTask], on_event: Callable[[Event], None]) -> Iterator[tuple[AnyTask, Any]]:
-        placement, tickets, count = Placement(tasks, attempts=2), dict[int, Ticket](), self._workers_for(tasks)
-        cores, memory = usable_cores() // count, usable_memory() // count
+        placement = Placement(tasks, attempts=ATTEMPTS)
+        tickets: dict[int, Ticket] = {}
+        count = self._workers_for(tasks)
+        cores = usable_cores() // count
+        memory = usable_memory() // count
         try:
             while placement.unfinished:
                 for ticket, name in placement.deal({str(number): cores for number in range(count)}):
                     tickets[id(ticket)] = ticket
-                    self._children[name] = self._children.get(name) or Child(__name__)
+                    if name not in self._children:
+                        self._children[name] = Child(__name__)
                     with suppress(ChildDied):  # Receiving from it tells the same.
                         self._children[name].send((id(ticket), ticket.task, self._device, cores, memory))
                 ready = wait([child.fileno() for child in self._children.values()])
@@ -44,7 +49,8 @@ class ProcessEngine(Engine):
                 if kind == "event":
                     on_event(payload)
                     continue
-                placement.finish(ticket := tickets.pop(number), name)
+                ticket = tickets.pop(number)
+                placement.finish(ticket, name)
                 if kind == "error":
                     raise payload
                 yield ticket.task, payload
@@ -57,11 +63,12 @@ class ProcessEngine(Engine):
             self._children.popitem()[1].kill()
 
     def _workers_for(self, tasks: Sequence[Task]) -> int:
-        narrow = sum(getattr(task, "one_core", False) for task in tasks) if self._spreads else 0
-        return max(1, min(narrow, usable_cores(), usable_memory() // LEAST_MEMORY))
+        one_core_tasks = sum(getattr(task, "one_core", False) for task in tasks) if self._spreads else 0
+        return max(1, min(one_core_tasks, usable_cores(), usable_memory() // LEAST_MEMORY))
 
 
 def _serve() -> None:
+    """Be a worker: run the tasks that the parent sends, and answer with (kind, the task's number, payload)."""
     parent = Parent()
 
     def run(number: int, task: Task, device: str, cores: int, memory: int) -> None:

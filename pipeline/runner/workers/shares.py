@@ -24,6 +24,8 @@ class Member:
 
 @dataclass(frozen=True)
 class Share:
+    """What one worker may use. `index` chooses its GPU."""
+
     cores: int
     memory: int
     index: int
@@ -31,8 +33,8 @@ class Share:
 
 def share_out(members: Mapping[str, Member], together: int = 1) -> dict[str, Share]:
     """Divide each limit among the workers under it. Workers start `together` at a time, though they join singly."""
-    under_cores = Counter((each.host, name) for each in members.values() for name in each.cores)
-    under_memory = Counter((each.host, name) for each in members.values() for name in each.memory)
+    under_cores = Counter((member.host, name) for member in members.values() for name in member.cores)
+    under_memory = Counter((member.host, name) for member in members.values() for name in member.memory)
 
     def least(host: str, limits: Limits, sharers: Counter[tuple[str, Hashable]]) -> int:
         return max(1, min(amount // max(sharers[host, name], together) for name, amount in limits.items()))
@@ -40,7 +42,9 @@ def share_out(members: Mapping[str, Member], together: int = 1) -> dict[str, Sha
     shares = {}
     for address, member in sorted(members.items()):
         if member.index is None:  # A replacement takes the GPU that the dead worker left.
-            taken = {each.index for each in members.values() if (each.host, each.gpus) == (member.host, member.gpus)}
+            taken = {
+                other.index for other in members.values() if (other.host, other.gpus) == (member.host, member.gpus)
+            }
             member.index = next(index for index in itertools.count() if index not in taken)
         cores = min(member.threads, least(member.host, member.cores, under_cores))
         shares[address] = Share(cores, least(member.host, member.memory, under_memory), member.index)

@@ -16,10 +16,13 @@ import dask.config
 from wsi_pipeline.stages.common.errors import PipelineError, UsageError
 from wsi_pipeline.stages.common.extras import needs_extra
 
-QUEUE_SECONDS, JOIN_SECONDS = 10.0, 900.0
-STARTS_A_JOB = 3
-ENDED = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED"}
-ENDED |= {"SPECIAL_EXIT", "TIMEOUT", "GONE"}
+QUEUE_SECONDS = 10.0  # between calls of squeue
+JOIN_SECONDS = 900.0  # that a running job may take to bring its worker
+STARTS_A_JOB = 3  # false starts in a row, for each wanted job, before we give up
+ENDED = {
+    "BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED",
+    "SPECIAL_EXIT", "TIMEOUT", "GONE",
+}  # fmt: skip
 # The shell fills these in. A requeued job must not find its name taken by its former self.
 WORKER_NAME = "slurm-${SLURM_JOB_ID}-${SLURM_RESTART_COUNT:-0}"
 
@@ -30,6 +33,8 @@ class SlurmRefused(PipelineError):
 
 @dataclass
 class Job:
+    """One Slurm job. It is silent while it runs with no worker connected."""
+
     state: str = "PENDING"
     joined: bool = False
     silent_since: float | None = None
@@ -55,17 +60,22 @@ def slurm_cluster(options: dict[str, Any]) -> Any:
 
 
 def job_script(cluster: Any) -> str:
+    """Return the batch script that starts workers for this cluster."""
     address = cluster.scheduler.contact_address or cluster.scheduler.address
     return cluster.job_cls(address, name=WORKER_NAME, **cluster.new_spec["options"]).job_script()
 
 
 class SlurmJobs:
+    """Keeps `wanted` jobs of one script in the queue or running."""
+
     def __init__(self, script: str, wanted: int, log_directory: str | None = None) -> None:
-        self._script, self._wanted = script, wanted
+        self._script = script
+        self._wanted = wanted
         self._logs = f"the jobs' logs in {log_directory}" if log_directory else "the jobs' slurm-*.out files"
         self._jobs: dict[str, Job] = {}
         self._clusters: list[str] = []
-        self._false_starts, self._asked = 0, time.monotonic()
+        self._false_starts = 0
+        self._asked = time.monotonic()
         try:
             self._submit()
         except SlurmRefused as error:
@@ -78,7 +88,9 @@ class SlurmJobs:
             if any(name.startswith(f"slurm-{number}-") for name in workers):
                 if not job.joined:
                     self._false_starts = 0
-                job.state, job.joined, job.silent_since = "RUNNING", True, None
+                job.state = "RUNNING"
+                job.joined = True
+                job.silent_since = None
             else:
                 absent.append(number)
         if absent and time.monotonic() - self._asked >= QUEUE_SECONDS:
@@ -118,7 +130,8 @@ class SlurmJobs:
             return
         listed = {row[0]: row[1:] for row in rows if len(row) == 3}
         for number in absent:
-            job, (state, reason) = self._jobs[number], listed.get(number, ("GONE", "None"))
+            job = self._jobs[number]
+            state, reason = listed.get(number, ("GONE", "None"))
             job.state = state if reason == "None" else f"{state} ({reason})"
             job.silent_since = (job.silent_since or self._asked) if state == "RUNNING" else None
             stuck = job.silent_since is not None and self._asked - job.silent_since >= JOIN_SECONDS

@@ -1,4 +1,9 @@
-"""What a task sees of the worker that runs it, whichever engine that is."""
+"""Tasks, workers and engines.
+
+A task is a picklable function, such as encoding one slide. A worker is the process that runs it, with a share of the
+machine. An engine starts workers and hands out the tasks: `process.py` has the one for a single device, and
+`cluster.py` the one for several devices or nodes.
+"""
 
 import ctypes
 import faulthandler
@@ -7,7 +12,8 @@ import os
 import platform
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -26,10 +32,17 @@ PROGRESS_SECONDS = 0.25
 TILES_WORTH_THREADS = 256
 
 Event = dict[str, Any]
+"""What a task sends to the job: a `message`, a `warning`, or the fields of `Worker.progress`."""
 Held = TypeVar("Held")
 
+# mallopt's options, from glibc's malloc.h
+M_TRIM_THRESHOLD = -1
+M_TOP_PAD = -2
+M_MMAP_THRESHOLD = -3
+
 _held: dict[Hashable, Any] = {}
-_loading, _starting_readers = threading.Lock(), threading.Lock()
+_loading = threading.Lock()
+_starting_readers = threading.Lock()
 
 
 @dataclass
@@ -41,7 +54,7 @@ class Worker:
     requested_device: str
     index: int
     send: Callable[[Event], None]
-    _reported: float = -PROGRESS_SECONDS
+    _reported_at: float = -PROGRESS_SECONDS
 
     @property
     def device(self) -> str:
@@ -56,13 +69,16 @@ class Worker:
             return _held[key]
 
     def readers(self, stall_seconds: float) -> "ReaderPool":
+        """Return the processes that read slides, which all of this worker's tasks share."""
         with _starting_readers:
             return _reader_pool(self.cores, stall_seconds)
 
     def progress(self, task: str, done: int, total: int, note: str) -> None:
+        """Tell the job how far a task is, and the watchdog that it is alive."""
         watchdog.alive()
-        if (now := time.monotonic()) - self._reported >= PROGRESS_SECONDS:
-            self._reported = now
+        now = time.monotonic()
+        if now - self._reported_at >= PROGRESS_SECONDS:
+            self._reported_at = now
             self.send({"task": task, "done": done, "total": total, "note": note})
 
 
@@ -102,6 +118,21 @@ class Task(Protocol):
     def __call__(self, worker: Worker) -> Any: ...
 
 
+AnyTask = TypeVar("AnyTask", bound=Task)
+
+
+class Engine(ABC):
+    """Runs tasks on workers."""
+
+    @abstractmethod
+    def map(self, tasks: Sequence[AnyTask], on_event: Callable[[Event], None]) -> Iterator[tuple[AnyTask, Any]]:
+        """Start the tasks in order, and yield each with its result, or a Crash. A task's exception is raised."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Stop the workers that this engine started, whatever they are doing."""
+
+
 def tasks_at_once(task: Task, cores: int) -> int:
     """Return how many tasks of this kind a worker holds, each on a thread.
 
@@ -118,10 +149,13 @@ class Crash:
     cause: str
 
 
-class _Forward(logging.Handler):
+class _ForwardWarnings(logging.Handler):
+    """Sends the warnings that this thread logs to the job."""
+
     def __init__(self, worker: Worker) -> None:
         super().__init__(logging.WARNING)
-        self.worker, self.thread = worker, threading.get_ident()
+        self.worker = worker
+        self.thread = threading.get_ident()
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.thread == self.thread:
@@ -131,7 +165,8 @@ class _Forward(logging.Handler):
 def run_task(task: Task, worker: Worker) -> Any:
     """Run a task, passing the stages' warnings on to the job that asked for it."""
     _keep_freed_memory()
-    logger, handler = logging.getLogger("wsi_pipeline"), _Forward(worker)
+    logger = logging.getLogger("wsi_pipeline")
+    handler = _ForwardWarnings(worker)
     logger.addHandler(handler)
     try:
         with blaming_user_code():
@@ -148,7 +183,7 @@ def run_task(task: Task, worker: Worker) -> Any:
 
 
 def use_threads(tiles: int, cores: int) -> None:
-    """On a small bag, threads spend longer waiting for each other than working."""
+    """Set torch's threads for bags of this size. On a small bag, threads mostly wait for each other."""
     import torch
 
     torch.set_num_threads(cores if tiles >= TILES_WORTH_THREADS else 1)
@@ -170,6 +205,7 @@ def _nowhere() -> int:
 def _keep_freed_memory() -> None:
     """Stop glibc handing each layer's activations back to the kernel, only to fault them in again."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
-        for option, value in ((trim_threshold, 1 << 30), (top_pad, 64 << 20), (mmap_threshold, 32 << 20)):
-            ctypes.CDLL(None).mallopt(option, value)
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_TRIM_THRESHOLD, 1 << 30)
+        libc.mallopt(M_TOP_PAD, 64 << 20)
+        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
