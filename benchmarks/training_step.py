@@ -29,7 +29,7 @@ from wsi_pipeline.stages.aggregate.layers.pooling import AttentionPool, stem
 from wsi_pipeline.stages.aggregate.networks import deltamil, querent
 from wsi_pipeline.stages.aggregate.networks.registry import build_network
 from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS, NetworkSettings
-from wsi_pipeline.stages.aggregate.training.gradients import has_bfloat16
+from wsi_pipeline.stages.extract.tuning import has_bfloat16
 
 FEATURES, CLASSES, HEAD_DIM = 1024, 2, 64
 YARDSTICKS = {"deltamil": f"full-{deltamil.WIDTH}", "querent": f"full-{querent.WIDTH}"}

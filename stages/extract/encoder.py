@@ -14,9 +14,10 @@ from wsi_pipeline.stages.common.gpu_errors import is_out_of_memory, spoils_the_p
 from wsi_pipeline.stages.extract.encoders.backbones import Backbone
 from wsi_pipeline.stages.extract.encoders.catalogue import EncoderSpec, Preprocessing
 from wsi_pipeline.stages.extract.encoders.drawn_tiles import drawn_tiles
-from wsi_pipeline.stages.extract.tuning import Network, plain_network, tuned_network
+from wsi_pipeline.stages.extract.tuning import Network, has_bfloat16, plain_network, tuned_network
 
-LEAST_COSINE, LEAST_COSINE_RESIZED = 0.995, 0.9995
+LEAST_COSINE = 0.995  # of a tuned network's features to the plain one's
+LEAST_COSINE_RESIZED = 0.9995  # of a tile that was resized on the device to one that was resized before
 PROBE_SIDE = 512
 LARGEST_RESIZED_ON_DEVICE = 768  # Larger tiles take longer to copy than to resize.
 BATCHES_TO_RECOVER = 50
@@ -24,15 +25,28 @@ log = logging.getLogger(__name__)
 
 
 class Encoder:
-    """Maps uint8 images [batch, side, side, 3] to float32 features. On the CPU, threads may share one."""
+    """Maps uint8 images [batch, side, side, 3] to float32 features. On the CPU, threads may share one.
+
+    Args:
+        load: Builds the backbone. It is called again if the tuned form fails its check.
+        device: A torch device.
+        precision: A value of --precision.
+        compiled: Whether to use torch.compile.
+
+    Attributes:
+        fell_back: What was wrong with the tuned form, if the encoder runs in plain float32 instead.
+        batch_limit: The largest batch that the device has had memory for, once it has run out.
+    """
 
     def __init__(
         self, load: Callable[[], Backbone], device: str, precision: str = "auto", compiled: bool = False
     ) -> None:
         use_true_float32()
         torch.backends.cudnn.benchmark = False  # Every slide ends on a batch of a new size.
-        backbone, self.device = load(), torch.device(device)
-        self.spec, self.preprocessing = backbone.spec, backbone.preprocessing
+        backbone = load()
+        self.device = torch.device(device)
+        self.spec = backbone.spec
+        self.preprocessing = backbone.preprocessing
         self.precision = native_precision(self.device, self.spec) if precision == "auto" else precision
         self.accelerated = self.device.type != "cpu"
         self.batch_limit: int | None = None
@@ -46,14 +60,15 @@ class Encoder:
         self._network: Network = plain_network(backbone, self.device)
         expected = self(probe)
         self.width = expected.shape[1]
-        if not np.isfinite(expected).all() or self.width != (self.spec.width or self.width):
+        if not np.isfinite(expected).all() or self.spec.width not in (None, self.width):
             raise UsageError(f"These weights do not give the features of {self.spec.name}. Check --weights.")
         self.fell_back = self._tune(backbone, compiled, probe, expected)
-        if problem := self.fell_back:
+        if self.fell_back:
             if self.precision == "int8":  # Its features are a set of their own, so nothing else may stand in.
-                raise UsageError(f"{self.spec.name} in int8 {problem} on this machine. Leave --precision out.")
-            log.warning(f"{self.spec.name} runs in plain float32: its tuned {self.precision} form {problem}")
-            self._network, self.precision = plain_network(load(), self.device), "float32"
+                raise UsageError(f"{self.spec.name} in int8 {self.fell_back} on this machine. Leave --precision out.")
+            log.warning(f"{self.spec.name} runs in plain float32: its tuned {self.precision} form {self.fell_back}")
+            self._network = plain_network(load(), self.device)
+            self.precision = "float32"
         self._resizes = self.accelerated and self._resizes_alike(tile, probe)
 
     def __call__(self, images: Tensor, resized: bool = True) -> np.ndarray:
@@ -67,22 +82,26 @@ class Encoder:
     def start(self, images: Tensor, resized: bool = True) -> Callable[[], np.ndarray]:
         """Queue a batch on the device, and return what waits for its features. `images` must last until then."""
         while True:
+            at_once = min(self.batch_limit or len(images), len(images))
             try:
                 result = self._queue(images, resized)
             except RuntimeError as error:
                 if not is_out_of_memory(error):
                     raise
-                if min(self.batch_limit or len(images), len(images)) == 1:
+                if at_once == 1:
                     raise SlideError(f"{self.device} has no memory for even one tile. Is another job on it?") from error
             else:
                 self._recover(len(images))
                 return result
-            self.batch_limit, self._batches_within_limit = min(self.batch_limit or len(images), len(images)) // 2, 0
+            self.batch_limit = at_once // 2
+            self._batches_within_limit = 0
             self._queues.synchronize()
             torch.cuda.empty_cache()  # cuBLAS and cuDNN cannot use what torch has reserved.
 
     def _queue(self, images: Tensor, resized: bool) -> Callable[[], np.ndarray]:
-        cuda, parts, outputs = self.device.type == "cuda", [], []
+        cuda = self.device.type == "cuda"
+        parts = []
+        outputs = []
         for part in images.split(self.batch_limit or len(images)):
             with self._queues.stream(self._copies):
                 parts.append(part.to(self.device, non_blocking=cuda))
@@ -105,7 +124,8 @@ class Encoder:
         if self.batch_limit and self.batch_limit < batch:
             self._batches_within_limit += 1
             if self._batches_within_limit >= BATCHES_TO_RECOVER:
-                self.batch_limit, self._batches_within_limit = 2 * self.batch_limit, 0
+                self.batch_limit *= 2
+                self._batches_within_limit = 0
 
     def _tune(self, backbone: Backbone, compiled: bool, probe: Tensor, expected: np.ndarray) -> str | None:
         """Switch to the fast form, and say what is wrong with it, if anything."""
@@ -126,14 +146,15 @@ class Encoder:
 
 def use_true_float32() -> None:
     """Stop cuDNN and cuBLAS from rounding float32 to TF32's ten bits, as cuDNN does by default."""
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_tf32 = False
 
 
 def native_precision(device: torch.device, spec: EncoderSpec) -> str:
     """Return the fastest precision that suits the encoder and that the hardware computes natively."""
     if device.type == "cuda":
-        return spec.half if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
-    return "bfloat16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "float32"
+        return spec.half if has_bfloat16(device) else "float16"
+    return "bfloat16" if has_bfloat16(device) else "float32"
 
 
 def resize_tiles(tiles: Tensor, preprocessing: Preprocessing) -> Tensor:

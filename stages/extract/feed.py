@@ -1,5 +1,6 @@
 """Tiles to features without a pause, from one slide straight into the next, in bounded memory."""
 
+import math
 import queue
 import threading
 import time
@@ -20,7 +21,8 @@ from wsi_pipeline.stages.extract.settings import ExtractSettings
 from wsi_pipeline.stages.extract.stain import restain
 from wsi_pipeline.stages.slides.reading.readers import ReaderPool, TileSource
 
-CPU_BATCH, ACCELERATOR_BATCH = 8, 64
+CPU_BATCH = 8
+ACCELERATOR_BATCH = 64
 PIECE = 8  # tiles of an accelerator's batch that one reader reads at a time
 
 Form = Preprocessing | None
@@ -29,10 +31,15 @@ Form = Preprocessing | None
 
 @dataclass
 class Batch:
-    """Tiles `start` to `stop` of those asked for. `features` has, by encoder, a row for each, `damaged` or not.
+    """The features of tiles `start` to `stop` of those that were asked for.
 
-    `seconds` is how much longer the feed ran for this batch. With an accelerator, `encoding_seconds` is the part of
-    that in which it was busy. On the CPU, where a thread does both, the two times are that thread's.
+    Attributes:
+        damaged: The indices of the tiles that touch corrupt data.
+        features: By encoder, a row for each tile, damaged or not.
+        seconds: How much longer the feed ran for this batch.
+        reading_seconds: With an accelerator, the part of `seconds` in which it waited. On the CPU, the time that the
+            batch's thread spent reading.
+        encoding_seconds: With an accelerator, the part in which it was busy. On the CPU, the thread's time encoding.
     """
 
     start: int
@@ -46,7 +53,13 @@ class Batch:
 
 @dataclass
 class _Passage:
-    """A batch on its way through the feed."""
+    """A batch on its way through the feed.
+
+    Attributes:
+        forms: By encoder, how it takes its tiles.
+        buffers: Reused memory, of which `images` are views.
+        results: By encoder, what waits for its features.
+    """
 
     batch: Batch
     forms: dict[int, Form]
@@ -67,15 +80,18 @@ class Feed:
     """
 
     def __init__(self, encoders: Sequence[Encoder], readers: ReaderPool, cores: int, batch_size: int | None) -> None:
-        self.encoders, self.readers, self.accelerated = encoders, readers, encoders[0].accelerated
+        self.encoders = encoders
+        self.readers = readers
+        self.accelerated = encoders[0].accelerated
         self._batch_size = batch_size or (ACCELERATOR_BATCH if self.accelerated else CPU_BATCH)
-        self._dispatcher, self._launcher, self._collector, self._lanes = (
-            ThreadPoolExecutor(threads, initializer=self._prepare_thread) for threads in (1, 1, 1, cores)
-        )
-        # Enough buffers for every reader to have work, while one batch is computed and the next is queued.
-        pieces = -(-self._batch_size // PIECE) if self.accelerated else 1
+        # Threads keep their initializer for life. A method of ours would keep the encoders' memory with it.
+        pool = partial(ThreadPoolExecutor, initializer=_prepare_thread, initargs=(encoders[0].device,))
+        self._dispatcher = pool(1)
+        self._launcher = pool(1)
+        self._collector = pool(1)
+        self._lanes = pool(cores)
         self._free: queue.SimpleQueue[dict[Form, Tensor]] = queue.SimpleQueue()
-        for _ in range(-(-2 * cores // pieces) + 3 * self.accelerated):
+        for _ in range(self._buffer_count(cores)):
             self._free.put({})
         self._last_done = time.monotonic()
 
@@ -87,9 +103,14 @@ class Feed:
         since: float,
         stain: np.ndarray | None = None,
     ) -> Generator[Batch, None, None]:
-        """Encode tiles from one read. `wanted` has a mask of them for each encoder that has any to do.
+        """Read each tile of a slide once, and yield its features in order.
 
-        Time in which the feed stood idle after `since` counts against this slide. `stain` normalises its colours.
+        Args:
+            source: The slide.
+            coords: The tiles' corners, [tiles, 2].
+            wanted: A mask of the tiles for each encoder that has any to do.
+            since: A monotonic time. Time in which the feed stood idle after it counts against this slide.
+            stain: The matrix that normalises the slide's colours.
         """
         ahead: queue.SimpleQueue[Future[Batch] | None] = queue.SimpleQueue()
         abandoned = threading.Event()
@@ -114,11 +135,12 @@ class Feed:
         finally:
             abandoned.set()
 
-    def _prepare_thread(self) -> None:
-        torch.set_num_threads(1)
-        # Pinning memory opens a context on the thread's device, which would otherwise be another worker's GPU 0.
-        if (device := self.encoders[0].device).type == "cuda":
-            torch.cuda.set_device(device.index or 0)
+    def _buffer_count(self, cores: int) -> int:
+        """Return enough for every reader to have work, while one batch is computed and the next is queued."""
+        if not self.accelerated:
+            return 2 * cores
+        pieces = math.ceil(self._batch_size / PIECE)
+        return math.ceil(2 * cores / pieces) + 3
 
     def _begin(
         self,
@@ -129,11 +151,12 @@ class Feed:
         since: float,
         stain: np.ndarray | None,
     ) -> Future[Batch]:
-        encoders = {index: self.encoders[index] for index in due}
-        forms = {
-            index: None if stain is None and each.resizes(source.side) else each.preprocessing
-            for index, each in encoders.items()
-        }
+        """Start reading and encoding a batch for the encoders that are `due`, once a buffer is free."""
+        forms: dict[int, Form] = {}
+        for index in due:
+            encoder = self.encoders[index]
+            resizes_itself = stain is None and encoder.resizes(source.side)
+            forms[index] = None if resizes_itself else encoder.preprocessing
         buffers = self._free.get()
         try:
             images = {form: self._room(buffers, form, len(corners), source.side) for form in set(forms.values())}
@@ -150,11 +173,12 @@ class Feed:
         return self._collector.submit(self._collect, passage, work, since)
 
     def _room(self, buffers: dict[Form, Tensor], form: Form, tiles: int, read_side: int) -> Tensor:
+        """Return room for so many tiles in a buffer, which grows if need be."""
         side = form.crop if form else read_side
-        if form not in buffers or len(buffers[form]) < tiles * side * side * 3:
-            pinned = self.encoders[0].device.type == "cuda"
-            buffers[form] = torch.empty(tiles * side * side * 3, dtype=torch.uint8, pin_memory=pinned)
-        return buffers[form][: tiles * side * side * 3].view(tiles, side, side, 3)
+        size = tiles * side * side * 3
+        if form not in buffers or len(buffers[form]) < size:
+            buffers[form] = torch.empty(size, dtype=torch.uint8, pin_memory=self.encoders[0].device.type == "cuda")
+        return buffers[form][:size].view(tiles, side, side, 3)
 
     def _read(self, passage: _Passage, source: TileSource, corners: list[list[int]], first: int) -> None:
         with self.readers.tiles(source, corners) as (pixels, damaged):
@@ -203,6 +227,15 @@ class Feed:
 def load_feed(
     weights: Sequence[Weights], settings: ExtractSettings, device: str, readers: ReaderPool, cores: int
 ) -> Feed:
+    """Load and tune each encoder on the device, and return the feed that serves them."""
     torch.set_num_threads(cores)
-    encoders = [Encoder(partial(load_backbone, each), device, settings.precision, settings.compile) for each in weights]
+    loaders = [partial(load_backbone, of_encoder) for of_encoder in weights]
+    encoders = [Encoder(load, device, settings.precision, settings.compile) for load in loaders]
     return Feed(encoders, readers, cores, settings.batch_size)
+
+
+def _prepare_thread(device: torch.device) -> None:
+    torch.set_num_threads(1)
+    # Pinning memory opens a context on the thread's device, which would otherwise be another worker's GPU 0.
+    if device.type == "cuda":
+        torch.cuda.set_device(device.index or 0)

@@ -16,28 +16,47 @@ class TooDamaged(SlideError):
 
 
 class GrowingStore:
-    """The first `done` tiles are written, or are among the `damaged`. `lacking` marks those with no features yet."""
+    """A slide's store while it is being filled.
+
+    Args:
+        path: Its folder.
+        coords: The corners of all the tiles that it is to hold, [tiles, 2].
+        max_damage: The share of tiles that may be unreadable.
+
+    Attributes:
+        done: The count of leading tiles that are written, or are damaged and so never will be.
+        damaged: The indices of unreadable tiles.
+        lacking: Marks the tiles that have no features yet.
+    """
 
     def __init__(self, path: Path, coords: np.ndarray, max_damage: float) -> None:
-        self.path, self.coords, self._max_damage = path, coords, max_damage
-        self.done, self.damaged, self.lacking = 0, set[int](), np.ones(len(coords), bool)
+        self.path = path
+        self.coords = coords
+        self.done = 0
+        self.damaged: set[int] = set()
+        self.lacking = np.ones(len(coords), bool)
+        self._max_damage = max_damage
         self._waiting: dict[int, np.ndarray] = {}
         self._writer: StoreWriter | None = None
 
     @property
     def rows(self) -> int:
+        """The count of rows written so far."""
         return self.done - sum(index < self.done for index in self.damaged)
 
     def resume(self, done: int, damaged: Sequence[int]) -> bool:
-        """Go on from an earlier attempt, if its rows are sound."""
+        """Go on from an earlier attempt if its rows are sound, and tell whether they are."""
         try:
             writer = StoreWriter(self.path)
         except (ValueError, KeyError, TypeError, FileNotFoundError):
             return False
-        if sound := writer.holds(done - sum(index < done for index in damaged)):
-            self._writer, self.done, self.damaged = writer, done, set(damaged)
-            self.lacking[:done] = False
-        return sound
+        if not writer.holds(done - sum(index < done for index in damaged)):
+            return False
+        self._writer = writer
+        self.done = done
+        self.damaged = set(damaged)
+        self.lacking[:done] = False
+        return True
 
     def borrow(self, earlier: SlideFeatures, damaged_coords: Sequence[Sequence[int]]) -> bool:
         """Take what a store of the same pixels and encoder knows of the lacking tiles. Tell if that was anything."""
@@ -53,25 +72,32 @@ class GrowingStore:
         self.damaged.update(index for index in damaged if self.lacking[index])
         self._waiting |= {index: row for index, row in zip(indices, features, strict=True) if self.lacking[index]}
         self.lacking[[*indices, *damaged]] = False
-        lost, total, limit = len(self.damaged), len(self.coords), self._max_damage
-        if lost > max(limit * total, TOUCHED_BY_ONE * (limit > 0)) or lost == total:
+        lost = len(self.damaged)
+        total = len(self.coords)
+        allowed = max(self._max_damage * total, TOUCHED_BY_ONE) if self._max_damage else 0
+        if lost > allowed or lost == total:
             raise TooDamaged(
-                f"at least {lost} of its {total} tiles touch corrupt data, over the limit of {limit:.0%}. "
+                f"at least {lost} of its {total} tiles touch corrupt data, over the limit of {self._max_damage:.0%}. "
                 "Copy or scan it again, or raise --set extract.max_damage."
             )
 
     def flush(self) -> bool:
         """Write each next chunk of tiles that is complete, and tell whether there was any."""
         before = self.done
-        while (tiles := range(self.done, len(self.coords))[:CHUNK_ROWS]) and not self.lacking[tiles].any():
-            rows = {index: self._waiting.pop(index, None) for index in tiles}
-            if sound := [row for index, row in rows.items() if row is not None and index not in self.damaged]:
+        while self.done < len(self.coords):
+            chunk = range(self.done, min(self.done + CHUNK_ROWS, len(self.coords)))
+            if self.lacking[chunk].any():
+                break
+            rows = {index: self._waiting.pop(index, None) for index in chunk}
+            sound = [row for index, row in rows.items() if row is not None and index not in self.damaged]
+            if sound:
                 self._writer = self._writer or StoreWriter.create(self.path, len(self.coords), len(sound[0]))
                 self._writer.write(self.rows, np.stack(sound))
-            self.done = tiles.stop
+            self.done = chunk.stop
         return self.done > before
 
     def finish(self) -> Layout:
+        """Write the last rows, and the coordinates of the tiles that could be read."""
         self.flush()
         assert self._writer and self.done == len(self.coords)
         return self._writer.finish(self.rows, np.delete(self.coords, sorted(self.damaged), axis=0))

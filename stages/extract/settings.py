@@ -8,6 +8,8 @@ from wsi_pipeline.stages.common.settings import Flag, StageSettings
 
 
 class ExtractSettings(StageSettings):
+    """The settings of feature extraction."""
+
     # An encoder's name and the hash of its weights enter the key of its own feature set.
     outside_key = frozenset({"extractor", "weights", "precision", "compile", "batch_size", "max_damage"})
 
@@ -25,6 +27,9 @@ class ExtractSettings(StageSettings):
     stain: Annotated[Literal["macenko"] | None, Flag("Features", "macenko")] = Field(
         None, description="Normalise each slide's stain, which gives a different set of features."
     )
+    colour: Annotated[Literal["icc"] | None, Flag("Features", "icc")] = Field(
+        None, description="Convert tiles to sRGB by each slide's ICC profile, which gives a different set of features."
+    )
     precision: Annotated[Literal["auto", "float32", "bfloat16", "float16", "int8"], Flag("Features", "TYPE")] = Field(
         "auto", description="auto, float32, bfloat16, float16 or int8. Only int8 gives a different set of features."
     )
@@ -37,9 +42,11 @@ class ExtractSettings(StageSettings):
     )
 
     def content(self) -> dict[str, Any]:
-        """Floating-point precisions give the same features. int8 moves them, and so makes a set of its own."""
+        """Return what is done to the features. An option that is off does nothing, and so is not listed."""
         content = {name: value for name, value in super().content().items() if value is not None}
-        return content | ({"precision": "int8"} if self.precision == "int8" else {})
+        if self.precision == "int8":  # Floating-point precisions give the same features, and int8 moves them.
+            content["precision"] = "int8"
+        return content
 
     @field_validator("extractor", "weights", mode="before")
     @classmethod

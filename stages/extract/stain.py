@@ -10,21 +10,27 @@ from wsi_pipeline.stages.slides.remote.location import Location
 
 # Haematoxylin and eosin in the reference slide that implementations share, and its 99th percentile of each.
 REFERENCE_STAINS = np.array([[0.5626, 0.2159], [0.7201, 0.8012], [0.4062, 0.5581]])
-REFERENCE_AMOUNTS, REFERENCE_GLASS = np.array([1.9705, 1.0308]), 240.0
-LEAST_DENSITY, LEAST_PIXELS = 0.15, 1000
-TILES, PIXELS_A_TILE, OVERVIEW_MPP = 32, 8192, 32.0
+REFERENCE_AMOUNTS = np.array([1.9705, 1.0308])
+REFERENCE_GLASS = 240.0
+LEAST_DENSITY = 0.15  # A pixel below this in any channel is glass.
+LEAST_PIXELS = 1000
+TILES = 32  # that a slide's stains are fitted on
+PIXELS_A_TILE = 8192
+OVERVIEW_MPP = 32.0
 DENSITY = -np.log((np.arange(256) + 1) / REFERENCE_GLASS).astype(np.float32)
 
 
 def fit_stain(pixels: np.ndarray) -> np.ndarray:
     """Return the matrix [3, 3] that takes these pixels' optical densities to the reference's."""
     density = DENSITY[pixels].astype(np.float64)
-    if len(stained := density[(density > LEAST_DENSITY).all(1)]) < LEAST_PIXELS:
+    stained = density[(density > LEAST_DENSITY).all(1)]
+    if len(stained) < LEAST_PIXELS:
         raise SlideError("it has too little stain to fit --stain macenko to. Run it without, or leave it out.")
     # The plane of the two stains goes through glass, so it comes from moments about zero.
     plane = np.linalg.eigh(stained.T @ stained)[1][:, :0:-1]
     plane *= np.sign(plane[:, 0].sum())
-    angles = np.percentile(np.arctan2(*(stained @ plane).T[::-1]), [1, 99])
+    along, across = (stained @ plane).T
+    angles = np.percentile(np.arctan2(across, along), [1, 99])
     stains = plane @ np.array([np.cos(angles), np.sin(angles)])
     unmix = np.linalg.pinv(stains[:, np.argsort(-stains[0])])  # Haematoxylin absorbs more red.
     amounts = np.percentile(density @ unmix.T, 99, axis=0)
@@ -51,7 +57,8 @@ def fit_slide(path: Location, slide_mpp: float, footprint: int, alive: Callable[
     from wsi_pipeline.stages.slides.reading.tiles import open_tile_plane, read_tile
     from wsi_pipeline.stages.slides.slide import DamagedPixels
 
-    rng, sampled = np.random.default_rng(0), [np.empty((0, 3), np.uint8)]
+    rng = np.random.default_rng(0)
+    sampled = [np.empty((0, 3), np.uint8)]
     with open_slide(path) as slide, open_tile_plane(slide, footprint, 512, "exact") as plane:
         overview = read_overview(slide, slide_mpp, OVERVIEW_MPP, alive=alive)
         mask = find_tissue(overview.pixels, overview.downsample * slide_mpp, SegmentSettings()).mask

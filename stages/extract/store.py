@@ -27,7 +27,7 @@ class SlideFeatures:
 
 @dataclass(frozen=True)
 class Layout:
-    """All that decides a store's files."""
+    """The shape and type of a store's arrays, from which its files' names and sizes follow."""
 
     tiles: int
     width: int
@@ -35,6 +35,7 @@ class Layout:
     has_coords: bool
 
     def chunks(self) -> list[str]:
+        """Return the names of the features' chunks."""
         return [f"features/c.{index}.0" for index in range(math.ceil(self.tiles / CHUNK_ROWS))]
 
     def files(self) -> dict[str, int | None]:
@@ -51,9 +52,8 @@ class Layout:
             rows[:] = np.frombuffer(read(name), self.dtype, rows.size).reshape(rows.shape)
         if not self.has_coords:
             return SlideFeatures(features, None, footprint)
-        return SlideFeatures(
-            features, np.frombuffer(read(COORDS), "<i8", 2 * self.tiles).reshape(-1, 2).copy(), footprint
-        )
+        coords = np.frombuffer(read(COORDS), "<i8", 2 * self.tiles).reshape(-1, 2).copy()
+        return SlideFeatures(features, coords, footprint)
 
 
 def is_intact(name: str, content: bytes) -> bool:
@@ -77,6 +77,7 @@ class StoreWriter:
 
     @classmethod
     def create(cls, path: Path, rows: int, width: int, dtype: str = "float16") -> "StoreWriter":
+        """Start an empty store with room for `rows` tiles."""
         import zarr
 
         # Float16 features hardly compress, and raw chunks have a size that a stat can check.
@@ -93,6 +94,7 @@ class StoreWriter:
         return cls(path)
 
     def write(self, start: int, features: np.ndarray) -> None:
+        """Write rows from `start` on."""
         with np.errstate(over="ignore"):
             stored = features.astype(self._features.dtype)
         if not np.isfinite(stored).all():

@@ -1,5 +1,6 @@
 """Trying out this machine's readers and device on drawn pictures and random weights."""
 
+import math
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -22,9 +23,13 @@ from wsi_pipeline.stages.extract.feed import ACCELERATOR_BATCH
 from wsi_pipeline.stages.extract.tuning import plain_network
 from wsi_pipeline.stages.slides.reading.readers import ReaderPool
 
-SECONDS, CHECKED_TILES = 3.0, 4
-STORED_SIDE, FOOTPRINT, ACROSS, DOWN = 240, 1024, 8, 6
-CODECS = {
+SECONDS = 3.0  # for which an encoder is timed
+CHECKED_TILES = 4
+# The drawn slide: the side of its stored tiles, that of the tiles that are read, and how many of those it holds.
+STORED_SIDE = 240
+FOOTPRINT = 1024
+ACROSS, DOWN = 8, 6
+CODECS = {  # TIFF's number for each, and its encoder
     "JPEG": (7, partial(imagecodecs.jpeg8_encode, level=70)),
     "JPEG 2000": (33005, partial(imagecodecs.jpeg2k_encode, level=30, codecformat="j2k")),
 }
@@ -32,7 +37,7 @@ CODECS = {
 
 @dataclass(frozen=True)
 class EncoderTrial:
-    """`cosine` is the least of a few tiles', to the plain float32 network on the CPU."""
+    """How an encoder ran. `cosine` is the least of a few tiles', to the plain float32 network on the CPU."""
 
     precision: str
     cosine: float
@@ -46,7 +51,8 @@ def try_encoder(spec: EncoderSpec, device: str, precision: str, cores: int, comp
     wanted = native_precision(encoder.device, spec) if precision == "auto" else precision
     if encoder.fell_back:
         raise PipelineError(f"its {wanted} form {encoder.fell_back}, so it would run slowly, in plain float32.")
-    tiles, resized = drawn_tiles(CHECKED_TILES, PROBE_SIDE), not encoder.resizes(PROBE_SIDE)
+    tiles = drawn_tiles(CHECKED_TILES, PROBE_SIDE)
+    resized = not encoder.resizes(PROBE_SIDE)
     inputs = resize_tiles(tiles, encoder.preprocessing)
     with torch.inference_mode():
         expected = plain_network(random_backbone(spec), torch.device("cpu"))(inputs)
@@ -57,11 +63,14 @@ def try_encoder(spec: EncoderSpec, device: str, precision: str, cores: int, comp
     found = torch.from_numpy(encoder(batch, resized)).view(-1, *expected.shape)
 
     def rate(_: int) -> float:
-        began, done, running = time.monotonic(), 1, encoder.start(batch, resized)
+        began = time.monotonic()
+        running = encoder.start(batch, resized)
+        done = 1
         while time.monotonic() - began < SECONDS:
             queued = encoder.start(batch, resized)
             running()
-            running, done = queued, done + 1
+            running = queued
+            done += 1
         running()
         return done * len(batch) / (time.monotonic() - began)
 
@@ -73,11 +82,12 @@ def try_encoder(spec: EncoderSpec, device: str, precision: str, cores: int, comp
 def reading_rate(codec: str, folder: Path, cores: int) -> float:
     """Return the tiles a second that so many readers take from a ×40 slide, after checking their pixels."""
     compression, encode = CODECS[codec]
-    picture, path = drawn_tiles(1, STORED_SIDE)[0].numpy(), folder / "trial.svs"
+    picture = drawn_tiles(1, STORED_SIDE)[0].numpy()
+    path = folder / "trial.svs"
     height, width = DOWN * FOOTPRINT, ACROSS * FOOTPRINT
     tifffile.imwrite(
         path,
-        repeat(bytes(encode(picture)), -(-height // STORED_SIDE) * -(-width // STORED_SIDE)),
+        repeat(bytes(encode(picture)), math.ceil(height / STORED_SIDE) * math.ceil(width / STORED_SIDE)),
         shape=(height, width, 3),
         dtype="uint8",
         tile=(STORED_SIDE, STORED_SIDE),

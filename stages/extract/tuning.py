@@ -15,12 +15,20 @@ Network = Callable[[Tensor], Tensor]
 """From uint8 images [batch, side, side, 3] on its device to features."""
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """Tell whether the device computes in bfloat16 natively."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
 def plain_network(backbone: Backbone, device: torch.device) -> Network:
+    """Return the network as its makers built it, in float32."""
     return _normalising(backbone.requires_grad_(False).to(device), backbone, device)
 
 
 def tuned_network(backbone: Backbone, device: torch.device, precision: str, compiled: bool) -> Network:
-    """The backbone is used up: a copy of a large one would double the memory."""
+    """Return the network's fastest form. The backbone is changed in place: a copy would double the memory."""
     if precision == "int8":
         if device.type != "cpu":
             raise UsageError("--precision int8 is for CPUs. Leave it out, which is faster here, or add --device cpu.")
@@ -68,7 +76,7 @@ class ClassTokenBlock(nn.Module):
 class PackedLinear(nn.Module):
     """A linear layer whose weights are laid out for oneDNN once, and not for every batch."""
 
-    USUAL_ROWS = 8 * 197
+    USUAL_ROWS = 8 * 197  # a batch of eight tiles, each of 197 tokens
 
     def __init__(self, linear: nn.Linear, gelu: bool) -> None:
         super().__init__()
@@ -81,6 +89,7 @@ class PackedLinear(nn.Module):
 
 
 def _pack_linear_layers(backbone: Backbone) -> None:
+    """Swap each linear layer for a packed one. The first of an MLP takes its GELU along."""
     for parent in [module for module in backbone.modules() if not isinstance(module, nn.Linear)]:
         activation = getattr(parent, "act", None)
         plain_mlp = type(parent).__name__ == "Mlp" and type(activation).__name__ == "GELU"
@@ -92,10 +101,12 @@ def _pack_linear_layers(backbone: Backbone) -> None:
 
 
 def _normalising(network: Callable[[Tensor], Tensor], backbone: Backbone, device: torch.device) -> Network:
+    """Put the encoder's normalisation in front of a network."""
     # Along a whole row of pixels, because torch does not vectorise over three channels.
     normalisation = torch.tensor(backbone.preprocessing.normalisation, device=device) * 255
     mean, std = normalisation.repeat(1, backbone.preprocessing.crop)
-    shift, gain = -mean / std, 1 / std
+    shift = -mean / std
+    gain = 1 / std
 
     def forward(images: Tensor) -> Tensor:
         rows = torch.addcmul(shift, images.flatten(2).float(), gain)

@@ -59,6 +59,15 @@ def test_the_tuned_resnet_gives_timms_third_stage(resnet50, device, precision, l
     assert cosines(encode(encoder), the_makers_way(plain, imagenet())[0].mean((2, 3))).min() > least
 
 
+def test_resnet50_clam_gives_the_features_of_clams_weights_and_not_ours(resnet50):
+    plain = timm.create_model("resnet50.tv_in1k", pretrained=True, features_only=True, out_indices=(3,))
+    expected = the_makers_way(plain, imagenet(), TILES[:1])[0].mean((2, 3))
+    encoder = load(locate_weights(find_encoder("resnet50-clam")), "cpu", "auto")
+    assert not encoder.fell_back and cosines(encode(encoder, TILES[:1]), expected).min() > 0.999
+    ours = the_makers_way(load_backbone(resnet50), imagenet(), TILES[:1])
+    assert cosines(ours.numpy(), expected).max() < 0.9
+
+
 @pytest.mark.parametrize("size", [(14, 14), (28, 28), (5, 9)])
 def test_winograd_equals_the_convolution(size):
     torch.manual_seed(0)
@@ -131,6 +140,15 @@ def test_transformers_encoders_load_from_a_local_folder(tmp_path, name):
     safetensors.torch.save_file({"other": torch.zeros(1)}, tmp_path / "model.safetensors")
     with pytest.raises(UsageError, match="does not load as"):
         load_backbone(locate_weights(spec, tmp_path))
+
+
+def test_a_timm_that_cannot_build_the_network_is_blamed_and_not_the_weights(resnet50, monkeypatch):
+    def too_old(*arguments, **keywords):
+        raise RuntimeError("Tensor.item() cannot be called on meta tensors")
+
+    monkeypatch.setattr(timm, "create_model", too_old)
+    with pytest.raises(UsageError, match=r"^timm \S+ cannot build.*pip install --upgrade timm$"):
+        load_backbone(resnet50)
 
 
 def test_weights_of_another_model_or_none_at_all_are_refused(resnet50, tmp_path):

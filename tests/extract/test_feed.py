@@ -1,5 +1,7 @@
+import gc
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
@@ -112,3 +114,14 @@ def test_damage_is_named_and_a_failure_leaves_the_feed_usable(slide, readers, ti
             list(feed.batches(source, COORDS, ALL, 0))
     device.start = start
     assert [batch.damaged for batch in feed.batches(source, COORDS, ALL, 0)] == [[11], [27]]
+
+
+def test_a_feed_that_is_dropped_frees_its_encoders(slide, readers, tiny_weights):
+    feed = Feed([Encoder(partial(load_backbone, tiny_weights), "cpu")], readers, 2, None)
+    list(feed.batches(slide(0)[0], COORDS, ALL, 0))
+    encoder = weakref.ref(feed.encoders[0])
+    del feed
+    deadline = time.monotonic() + 20
+    while encoder() and time.monotonic() < deadline:  # A thread may still be leaving its last task.
+        gc.collect()
+    assert encoder() is None

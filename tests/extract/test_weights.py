@@ -1,4 +1,6 @@
+import http.server
 import sys
+import threading
 
 import pytest
 import timm
@@ -65,3 +67,28 @@ def test_a_timm_model_may_name_its_file(cache, monkeypatch, file):
 def test_a_timm_model_with_no_repository_says_what_to_do(model, message):
     with pytest.raises(UsageError, match=message):
         cached(f"timm:{model}")
+
+
+def test_a_download_that_breaks_off_says_so_and_leaves_nothing_to_be_taken_for_weights(monkeypatch):
+    class BreaksOff(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(200)
+            for name, value in {"Content-Length": "1000", "ETag": '"abc"', "X-Repo-Commit": "a" * 40}.items():
+                self.send_header(name, value)
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(b"the first bytes")
+
+    with http.server.HTTPServer(("127.0.0.1", 0), BreaksOff) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        template = f"http://127.0.0.1:{server.server_port}/{{repo_id}}/resolve/{{revision}}/{{filename}}"
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        monkeypatch.setattr("time.sleep", lambda seconds: None)
+        with pytest.raises(UsageError, match=r"broke off.*Run the command again"):
+            locate_weights(find_encoder("resnet50"))
+        server.shutdown()
+    with pytest.raises(WeightsNotHere):
+        cached("resnet50")

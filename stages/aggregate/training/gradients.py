@@ -10,6 +10,7 @@ from wsi_pipeline.stages.aggregate.bags import Bag
 from wsi_pipeline.stages.aggregate.model import Model
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.cohort.samples import Sample
+from wsi_pipeline.stages.extract.tuning import has_bfloat16
 
 FEWEST_TILES = 4
 PACKED_TILES, LARGEST_PACKED = 768, 128  # in one pass over several bags, and in any one of them
@@ -53,13 +54,6 @@ def accumulate_gradients(
 def validation_logits(model: Model, bags: Iterable[Bag], settings: TrainSettings) -> Tensor:
     """As `Model.logits`, but with training's shortcuts, which move the last digits. No reported score uses them."""
     return torch.cat([_forward(model.eval(), group, None, settings)[0] for group in _groups(model, bags, 1)]).cpu()
-
-
-def has_bfloat16(device: torch.device) -> bool:
-    """Tell whether the device computes in it natively."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
 def _groups(model: Model, bags: Iterable[Bag], kept_share: float) -> Iterator[list[Bag]]:

@@ -20,8 +20,9 @@ class FusedConv(nn.Module):
 
     def __init__(self, conv: nn.Conv2d, relu: bool, packed: bool) -> None:
         super().__init__()
-        self.conv, self.relu = conv, relu
-        self.geometry = (list(conv.padding), list(conv.stride), [1, 1], 1)
+        self.conv = conv
+        self.relu = relu
+        self.geometry = (list(conv.padding), list(conv.stride), [1, 1], 1)  # and dilation and groups, for oneDNN
         self.packs = packed
         self.packed: Tensor | None = None
 
@@ -32,7 +33,8 @@ class FusedConv(nn.Module):
         if self.packed is None:
             # The best layout depends on the image's size. With the wrong one, oneDNN repacks on every call.
             self.packed = torch.ops.mkldnn._reorder_convolution_weight(self.conv.weight, *self.geometry, images.shape)
-        operands, activation = (self.packed, self.conv.bias, *self.geometry), "relu" if self.relu else "none"
+        operands = (self.packed, self.conv.bias, *self.geometry)
+        activation = "relu" if self.relu else "none"
         if shortcut is None:
             return torch.ops.mkldnn._convolution_pointwise(images, *operands, activation, [], "")
         add_in_place = torch.ops.mkldnn._convolution_pointwise_.binary
@@ -40,6 +42,8 @@ class FusedConv(nn.Module):
 
 
 class FusedResNet(nn.Module):
+    """Maps normalised images to the mean of the third stage's maps. `resnet` is timm's, with its weights."""
+
     def __init__(self, resnet: Any, device: torch.device, dtype: torch.dtype, packed: bool = True) -> None:
         super().__init__()
         self.dtype = dtype
@@ -86,6 +90,7 @@ def halve_by_maximum(maps: Tensor) -> Tensor:
 
 
 def onednn_runs(dtype: torch.dtype) -> bool:
+    """Tell whether oneDNN has fast kernels for this type on this processor."""
     if not torch.backends.mkldnn.is_available() or not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
         return False
     return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())

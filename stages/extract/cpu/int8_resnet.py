@@ -15,8 +15,11 @@ from wsi_pipeline.stages.extract.cpu.fused_resnet import halve_by_maximum
 from wsi_pipeline.stages.extract.encoders.catalogue import Normalisation
 from wsi_pipeline.stages.extract.encoders.drawn_tiles import drawn_tiles
 
-CALIBRATION_TILES, CALIBRATION_SIDE = 16, 112
-LARGEST_WEIGHT, HEADROOM, SIGNED_ZERO = 63, 1.2, 128
+CALIBRATION_TILES = 16
+CALIBRATION_SIDE = 112
+LARGEST_WEIGHT = 63
+HEADROOM = 1.2  # above the largest activation that calibration saw
+SIGNED_ZERO = 128
 
 
 class Int8Conv:
@@ -30,9 +33,11 @@ class Int8Conv:
         sums = (weight / step).flatten(2).cumsum(2).round()
         rounded = sums.diff(dim=2, prepend=torch.zeros_like(sums[..., :1])).view_as(weight)
         mean_error = (weight - rounded * step).sum((2, 3)) @ (seen.mean((0, 2, 3)) / before)
-        self.weight, self.scales = rounded.to(torch.int8), (step.flatten() / after).float()
+        self.weight = rounded.to(torch.int8)
+        self.scales = (step.flatten() / after).float()
         self.bias = ((conv.bias + mean_error) / after).float()
-        self.stride, self.padding = list(conv.stride), list(conv.padding)
+        self.stride = list(conv.stride)
+        self.padding = list(conv.padding)
         self._zeros = torch.zeros(len(after), dtype=torch.int64)
         self._packed: Tensor | None = None
 
@@ -50,12 +55,14 @@ class Int8Conv:
         return torch.ops.onednn.qconv2d_pointwise.binary(*self._operands(maps), shortcut, *self._rest(), *addition)
 
     def _operands(self, maps: Tensor) -> tuple[Any, ...]:
+        """Return oneDNN's first arguments: the input and the weights, each with its scale and zero point."""
         if self._packed is None:
             geometry = (*self._rest()[1:], list(maps.shape))
             self._packed = torch.ops.onednn.qconv_prepack(self.weight, self.scales, 1.0, 0, *geometry)
         return maps, 1.0, 0, self._packed, self.scales, self._zeros
 
     def _rest(self) -> tuple[Any, ...]:
+        """Return oneDNN's next arguments: bias, stride, padding, dilation and groups."""
         return self.bias, self.stride, self.padding, [1, 1], 1
 
 
@@ -65,13 +72,16 @@ class Int8Stage:
     def __init__(self, blocks: Any, seen: Tensor, before: Tensor) -> None:
         folded = [[_fold(getattr(block, f"conv{n}"), getattr(block, f"bn{n}")) for n in (1, 2, 3)] for block in blocks]
         projection = _fold(*blocks[0].downsample)
-        streams, inner, projected = [seen], list[Any](), projection(seen)
+        projected = projection(seen)
+        streams = [seen]
+        inner: list[tuple[Tensor, Tensor]] = []
         for narrow, spatial, widen in folded:
             narrowed = narrow(streams[-1]).relu()
             mixed = spatial(narrowed).relu()
             streams.append((widen(mixed) + (streams[-1] if inner else projected)).relu())
             inner.append((narrowed, mixed))
-        self.seen, self.scales = streams[-1], _scales(torch.cat(streams[1:]))
+        self.seen = streams[-1]
+        self.scales = _scales(torch.cat(streams[1:]))
         self._projection = Int8Conv(projection, seen, before, self.scales)
         self._projected_scale = float((projected.abs().amax((0, 2, 3)) / self.scales).quantile(0.98)) / 127
         self._blocks = [
@@ -97,23 +107,29 @@ class Int8ResNet:
 
     def __init__(self, resnet: Any, normalisation: Normalisation) -> None:
         mean, std = torch.tensor(normalisation, dtype=torch.float64) * 255
-        stem, pixels = _fold(resnet.conv1, resnet.bn1), drawn_tiles(CALIBRATION_TILES, CALIBRATION_SIDE)
+        stem = _fold(resnet.conv1, resnet.bn1)
+        pixels = drawn_tiles(CALIBRATION_TILES, CALIBRATION_SIDE)
         seen = stem(((pixels - mean) / std).permute(0, 3, 1, 2)).relu()
         assert stem.bias is not None
         stem.bias -= stem.weight.sum((2, 3)) @ (mean / std)
         scales = _scales(seen)
         self._stem = Int8Conv(stem, (pixels / std).permute(0, 3, 1, 2), 1 / std, scales)
         # Zero padding after normalising is the mean colour before it.
-        self._margin, self._mean_colour = int(resnet.conv1.padding[0]), mean.round().to(torch.uint8)
-        self._stem.padding, self._stages = [0, 0], []
+        self._margin = int(resnet.conv1.padding[0])
+        self._mean_colour = mean.round().to(torch.uint8)
+        self._stem.padding = [0, 0]
+        self._stages = []
         seen = halve_by_maximum(seen)
         for blocks in (resnet.layer1, resnet.layer2, resnet.layer3):
-            self._stages.append(stage := Int8Stage(blocks, seen, scales))
-            seen, scales = stage.seen, stage.scales
+            stage = Int8Stage(blocks, seen, scales)
+            self._stages.append(stage)
+            seen = stage.seen
+            scales = stage.scales
         self._scales = scales.float()
 
     def __call__(self, images: Tensor) -> Tensor:
-        margin, side = self._margin, images.shape[1] + 2 * self._margin
+        margin = self._margin
+        side = images.shape[1] + 2 * margin
         padded = self._mean_colour.repeat(side).expand(len(images), side, -1).contiguous().view(-1, side, side, 3)
         padded[:, margin:-margin, margin:-margin] = images
         maps = halve_by_maximum(self._stem(padded.permute(0, 3, 1, 2)))

@@ -4,6 +4,8 @@ With d a 6 × 6 patch of the input and g the filter, a 4 × 4 patch of the outpu
 The transforms amplify rounding, so this is for float32 only.
 """
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -19,13 +21,17 @@ class WinogradConv(nn.Module):
     def __init__(self, conv: nn.Conv2d) -> None:
         super().__init__()
         assert conv.bias is not None
-        g, a_t, b_t = torch.tensor(G).double() / 24, torch.tensor(A_T).float(), torch.tensor(B_T).float()
+        g = torch.tensor(G).double() / 24
+        a_t = torch.tensor(A_T).float()
+        b_t = torch.tensor(B_T).float()
         self.filters = torch.einsum("ai,ocij,bj->abco", g, conv.weight.double(), g).flatten(0, 1).float().contiguous()
-        self.into, self.out_of, self.bias = torch.kron(b_t, b_t), torch.kron(a_t, a_t), conv.bias
+        self.into = torch.kron(b_t, b_t)
+        self.out_of = torch.kron(a_t, a_t)
+        self.bias = conv.bias
 
     def forward(self, images: Tensor) -> Tensor:
         batch, channels, height, width = images.shape
-        rows, columns = -(-height // 4), -(-width // 4)
+        rows, columns = math.ceil(height / 4), math.ceil(width / 4)
         padding = (0, 0, 1, 4 * columns + 1 - width, 1, 4 * rows + 1 - height)
         padded = nn.functional.pad(images.permute(0, 2, 3, 1), padding)
         patches = padded.unfold(1, 6, 4).unfold(2, 6, 4).permute(4, 5, 0, 1, 2, 3).reshape(36, -1)

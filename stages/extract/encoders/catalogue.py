@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.common.user_code import registered
-from wsi_pipeline.stages.extract.encoders.timm_source import pretrained_config
 
 Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
+"""The mean and the standard deviation of red, green and blue, on a scale of 0 to 1."""
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 HALF = ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
 BIOPTIMUS = ((0.707223, 0.578729, 0.703617), (0.211883, 0.230117, 0.177517))
@@ -28,7 +28,18 @@ class Preprocessing:
 
 @dataclass(frozen=True)
 class EncoderSpec:
-    """`architecture` is a timm name or, for the transformers library, a model class. `half` is its GPU precision."""
+    """How to build one encoder, and where its weights are.
+
+    Attributes:
+        repo: Its repository on Hugging Face.
+        architecture: A timm name or, for the transformers library, a model class.
+        width: The length of a tile's features, where that is known before loading.
+        gated: Whether Hugging Face asks for access to be granted first.
+        pooling: How the network's output becomes one vector. "own" takes whatever the network returns.
+        preprocessing: None where the loaded model states it.
+        arguments: Keywords for the library's constructor.
+        half: The precision that we run it in on a GPU, unless --precision says otherwise.
+    """
 
     name: str
     repo: str
@@ -44,12 +55,13 @@ class EncoderSpec:
     half: Literal["float16", "bfloat16"] = "float16"
 
 
-BICUBIC, BICUBIC_256 = Preprocessing(224, "bicubic"), Preprocessing(256, "bicubic")
+BICUBIC = Preprocessing(224, "bicubic")
+BICUBIC_256 = Preprocessing(256, "bicubic")
 UNI = {"init_values": 1e-5, "dynamic_img_size": True}
 UNI2 = UNI | {"img_size": 224, "patch_size": 14, "depth": 24, "num_heads": 24, "embed_dim": 1536}
 UNI2 |= {"mlp_ratio": 5.33334, "no_embed_class": True, "reg_tokens": 8}
 VIRCHOW = {"init_values": 1e-5, "mlp_ratio": 5.3375, "global_pool": ""}
-KAIKO = {
+KAIKO = {  # architecture, width, and the side that its position embedding was trained at
     "vits16": ("vit_small_patch16_224", 384, 224),
     "vits8": ("vit_small_patch8_224", 384, 224),
     "vitb16": ("vit_base_patch16_224", 768, 224),
@@ -99,20 +111,52 @@ ENCODERS = {spec.name: spec for spec in _ROWS}
 
 
 def find_encoder(name: str) -> EncoderSpec:
-    """Look a name up in the table, or describe `timm:NAME` or a user's, whose preprocessing comes on loading."""
+    """Return the encoder that --extractor names: a row of the table, `timm:NAME`, or a user's own."""
     if name.lower() in ENCODERS:
         return ENCODERS[name.lower()]
-    if not name.startswith("timm:"):
-        if ":" in name or name in registered("extractor"):
-            return EncoderSpec(
-                name.replace(".py:", ":"), "", "", None, "", pooling="own", preprocessing=None, library="own"
-            )
-        known = ", ".join([*ENCODERS, *registered("extractor")])
-        raise UsageError(f"Unknown extractor {name!r}. Choose from {known}, or give timm:NAME or MODULE:FUNCTION.")
-    model = name.removeprefix("timm:")
+    if name.startswith("timm:"):
+        return _timm_encoder(name.removeprefix("timm:"))
+    if ":" in name or name in registered("extractor"):
+        return EncoderSpec(
+            name=name.replace(".py:", ":"),
+            repo="",
+            architecture="",
+            width=None,
+            licence="",
+            pooling="own",
+            preprocessing=None,
+            library="own",
+        )
+    known = ", ".join([*ENCODERS, *registered("extractor")])
+    raise UsageError(f"Unknown extractor {name!r}. Choose from {known}, or give timm:NAME or MODULE:FUNCTION.")
+
+
+def pretrained_config(model: str) -> Any:
+    """Return timm's description of a pretrained model."""
+    import timm
+
+    try:
+        config = timm.get_pretrained_cfg(model)
+    except RuntimeError:  # A known architecture with an unknown tag.
+        config = None
+    if config is None or not config.tag:
+        raise UsageError(f"timm has no pretrained model {model!r}. `timm.list_pretrained()` gives the names.")
+    return config
+
+
+def _timm_encoder(model: str) -> EncoderSpec:
     if model.startswith("hf-hub:"):
         repo = model.removeprefix("hf-hub:")
     else:
-        model = model if "." in model else f"{model}.{pretrained_config(model).tag}"
-        repo = f"timm/{model}"  # Usually. Asking timm takes seconds, so `locate_weights` does only if it must.
-    return EncoderSpec(f"timm:{model}", repo, model, None, "see its model card", pooling="own", preprocessing=None)
+        if "." not in model:
+            model = f"{model}.{pretrained_config(model).tag}"
+        repo = f"timm/{model}"  # The usual place. Importing timm takes seconds, so it is asked only if this fails.
+    return EncoderSpec(
+        name=f"timm:{model}",
+        repo=repo,
+        architecture=model,
+        width=None,
+        licence="see its model card",
+        pooling="own",
+        preprocessing=None,
+    )

@@ -5,7 +5,9 @@ import torch
 from torch import Tensor, nn
 
 # Optical density in red, green and blue (Ruifrok and Johnston, 2001).
-HAEMATOXYLIN, EOSIN, DAB = (0.65, 0.70, 0.29), (0.07, 0.99, 0.11), (0.27, 0.57, 0.78)
+HAEMATOXYLIN = (0.65, 0.70, 0.29)
+EOSIN = (0.07, 0.99, 0.11)
+DAB = (0.27, 0.57, 0.78)
 
 
 def drawn_tiles(count: int, side: int) -> Tensor:
@@ -21,7 +23,8 @@ def drawn_tiles(count: int, side: int) -> Tensor:
 
     tiles = []
     for index in range(count):
-        grain, strength = random.uniform(2.5, 9), random.uniform(0.4, 1.6)
+        grain = random.uniform(2.5, 9)
+        strength = random.uniform(0.4, 1.6)
         nuclei = torch.sigmoid(6 * (noise(grain, grain) - random.uniform(0.2, 1.4))) * (1 + 0.3 * noise(1.5, 1.5))
         fibres = 0.55 + 0.25 * noise(*random.permutation([2, 3 * grain])) + 0.1 * noise(1, 1) + 0.15 * noise(30, 30)
         gap = random.uniform(8, 90)

@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import asdict
-from typing import Any, NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 import torch
@@ -13,31 +13,43 @@ from wsi_pipeline.stages.common.user_code import UserCode, blaming_user_code
 from wsi_pipeline.stages.extract.encoders.catalogue import IMAGENET, Preprocessing
 
 
-def build_own(code: UserCode, state: dict[str, Tensor] | None) -> tuple[nn.Module, Preprocessing, str]:
-    """Return the module, what it wants of its input, and a hash of its code, its tensors and that."""
+class OwnEncoder(NamedTuple):
+    """A user's module, what it wants of its input, and a hash of that, its code and its tensors."""
+
+    module: nn.Module
+    preprocessing: Preprocessing
+    sha256: str
+
+
+def build_own(code: UserCode, state: dict[str, Tensor] | None) -> OwnEncoder:
+    """Call the user's function, and load `state` into its module if they gave --weights."""
     build = code.load()
     # Seeded, so that weights which start at random are the same in every process.
     with torch.random.fork_rng(devices=[]), blaming_user_code(f"{code}()"):
         torch.manual_seed(0)
-        if not isinstance(module := build(), nn.Module):
+        module = build()
+        if not isinstance(module, nn.Module):
             _broken(code, f"it must return a torch.nn.Module, not {type(module).__name__}")
         if state is not None:
             module.load_state_dict(state)
-    preprocessing = _stated(code, module := module.float().cpu().eval())
+    module = module.float().cpu().eval()
+    preprocessing = _stated_preprocessing(code, module)
     hashed = hashlib.sha256(f"{code.sha256} {asdict(preprocessing)}".encode())
     for part in module.modules():
         for name, value in sorted({**vars(part), **part._parameters, **part._buffers}.items()):
             if isinstance(value, Tensor | np.ndarray):
                 array = value.detach().cpu().double().numpy() if isinstance(value, Tensor) else value
                 hashed.update(f"{name} {array.shape}".encode() + array.tobytes())
-    return module, preprocessing, hashed.hexdigest()
+    return OwnEncoder(module, preprocessing, hashed.hexdigest())
 
 
 @torch.no_grad()
 def try_contract(code: UserCode, module: nn.Module, side: int) -> None:
+    """Refuse a module that does not give one finite vector for each image, whatever else is in the batch."""
     images = torch.randn(3, 3, side, side, generator=torch.Generator().manual_seed(0))
     with blaming_user_code(f"Trying {code} on images of {side} pixels"):
-        together, alone = module(images.clone()), module(images[:1].clone())
+        together = module(images.clone())
+        alone = module(images[:1].clone())
     for found, count in ((together, 3), (alone, 1)):
         if not isinstance(found, Tensor) or found.ndim != 2 or len(found) != count or not found.numel():
             given = f"shape {list(found.shape)}" if isinstance(found, Tensor) else type(found).__name__
@@ -48,18 +60,19 @@ def try_contract(code: UserCode, module: nn.Module, side: int) -> None:
         _broken(code, "an image's features must not depend on chance, or on the other images in its batch")
 
 
-def _stated(code: UserCode, module: Any) -> Preprocessing:
+def _stated_preprocessing(code: UserCode, module: nn.Module) -> Preprocessing:
+    def per_channel(name: str, default: tuple[float, ...]) -> tuple[float, ...]:
+        return tuple(np.broadcast_to(np.ravel(getattr(module, name, default)).astype(float), 3).tolist())
+
     try:
         side = int(np.ravel(getattr(module, "input_size", 224))[-1])
-        mean, std = (
-            tuple(np.broadcast_to(np.ravel(getattr(module, name, usual)).astype(float), 3).tolist())
-            for name, usual in zip(("mean", "std"), IMAGENET, strict=True)
-        )
+        mean = per_channel("mean", IMAGENET[0])
+        std = per_channel("std", IMAGENET[1])
         if side < 1 or not min(std) > 0:
             raise ValueError
     except (TypeError, ValueError):
         _broken(code, "input_size must be a number of pixels, and mean and std one or three numbers, std above 0")
-    return Preprocessing(side, "bilinear", (mean, std), side)
+    return Preprocessing(resize=side, interpolation="bilinear", normalisation=(mean, std), crop=side)
 
 
 def _broken(code: UserCode, rule: str) -> NoReturn:

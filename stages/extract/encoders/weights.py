@@ -1,16 +1,30 @@
-"""Finding an encoder's weights: the user's file, the Hugging Face cache, or a download. Nothing else stands in."""
+"""Finding and reading an encoder's weights: the user's file, the Hugging Face cache, or a download.
 
+No other model and no random weights ever stand in, and no code in a pickle is ever run.
+"""
+
+import errno
 import hashlib
+import importlib.metadata
 import importlib.util
+import json
+import pickle
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import quote
 
-from wsi_pipeline.stages.common.errors import UsageError
+from wsi_pipeline.stages.common.errors import StorageError, UsageError
+from wsi_pipeline.stages.common.extras import install_command
 from wsi_pipeline.stages.common.user_code import UserCode, locate_code
-from wsi_pipeline.stages.extract.encoders.catalogue import EncoderSpec
-from wsi_pipeline.stages.extract.encoders.timm_source import hub_source
+from wsi_pipeline.stages.extract.encoders.catalogue import EncoderSpec, pretrained_config
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 WEIGHT_FILES: tuple[str, ...] = ("model.safetensors", "pytorch_model.bin")
+CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
 
 
 class WeightsNotHere(UsageError):
@@ -19,6 +33,14 @@ class WeightsNotHere(UsageError):
 
 @dataclass(frozen=True)
 class Weights:
+    """An encoder's weights on this machine.
+
+    Attributes:
+        sha256: The hash of the file. For a user's encoder, that of its code and of the tensors that it ends up with.
+        given: Whether the user named the file.
+        code: The function that builds a user's encoder.
+    """
+
     spec: EncoderSpec
     path: Path
     sha256: str
@@ -27,16 +49,24 @@ class Weights:
 
 
 def locate_weights(spec: EncoderSpec, given: Path | None = None, download: bool = True) -> Weights:
-    """Return the weights and their hash. The network is used only if the cache lacks them."""
+    """Return an encoder's weights with their hash.
+
+    Args:
+        spec: The encoder.
+        given: The user's file of weights, or the folder that holds it.
+        download: Whether to fetch weights that the cache lacks. If not, they raise WeightsNotHere.
+    """
     if spec.library == "own":
-        return _own(spec, given and _local(given))
+        return _own(spec, _local(given) if given else None)
     if spec.library == "transformers" and not importlib.util.find_spec("transformers"):
-        raise UsageError(f"{spec.name} needs the transformers library: pip install transformers")
+        raise UsageError(f"{spec.name} needs the transformers library: {install_command('transformers')}")
     files = WEIGHT_FILES
     path = _local(given) if given else _cached(spec.repo, files)
     if path is None and spec.name.startswith("timm:") and not spec.architecture.startswith("hf-hub:"):
-        repo, named = hub_source(spec.architecture)
-        spec, files = replace(spec, repo=repo), _with_safe_twin(named) if named else files
+        repo, unusual_file = _timm_source(spec.architecture)
+        spec = replace(spec, repo=repo)
+        if unusual_file:
+            files = _with_safe_twin(unusual_file)
         path = _cached(repo, files)
     if path is None and download:
         path = _download(spec, files)
@@ -45,18 +75,62 @@ def locate_weights(spec: EncoderSpec, given: Path | None = None, download: bool 
     if spec.library == "transformers" and not path.with_name("config.json").is_file():
         raise UsageError(f"{spec.name} needs the config.json of https://huggingface.co/{spec.repo} beside {path}.")
     with path.open("rb") as file:
-        return Weights(spec, path.absolute(), hashlib.file_digest(file, "sha256").hexdigest(), given is not None)
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    return Weights(spec, path.absolute(), sha256, given=given is not None)
+
+
+def read_state(path: Path, spec: EncoderSpec) -> "dict[str, Tensor]":
+    """Return the tensors in a file of weights, by name."""
+    import safetensors.torch
+    import torch
+
+    try:
+        if path.suffix == ".safetensors":
+            return safetensors.torch.load_file(path)
+        state = torch.load(path, map_location="cpu", weights_only=True)
+    except (safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError) as error:
+        raise misfit(path, spec, "it is cut short, or is not a file of plain tensors") from error
+    if not isinstance(state, dict):
+        raise misfit(path, spec, "it is not a state dict")
+    return state
+
+
+def misfit(path: Path, spec: EncoderSpec, cause: str) -> UsageError:
+    """Return the error for a file that does not hold this encoder's weights."""
+    right = f"the file from https://huggingface.co/{spec.repo}" if spec.repo else "its state dict"
+    return UsageError(f"{path} does not load as {spec.name}: {cause}. Check --extractor, and give --weights {right}.")
 
 
 def _own(spec: EncoderSpec, given: Path | None) -> Weights:
-    """Its weights may come from anywhere, so only building it tells what they are."""
+    """Build and try a user's encoder. Its weights may come from anywhere, so only that tells what they are."""
     from wsi_pipeline.stages.extract.encoders.own_encoder import build_own, try_contract
-    from wsi_pipeline.stages.extract.encoders.state_files import read_state
 
     code = locate_code(spec.name, "extractor")
-    module, preprocessing, sha256 = build_own(code, read_state(given, spec) if given else None)
-    try_contract(code, module, preprocessing.crop)
-    return Weights(spec, (given or code.path).absolute(), sha256, given is not None, code)
+    built = build_own(code, read_state(given, spec) if given else None)
+    try_contract(code, built.module, built.preprocessing.crop)
+    return Weights(spec, (given or code.path).absolute(), built.sha256, given=given is not None, code=code)
+
+
+def _timm_source(model: str) -> tuple[str, str | None]:
+    """Return a timm model's repository, and its file if that has an unusual name.
+
+    The answer is noted beside the cache, which saves the next run importing timm.
+    """
+    from huggingface_hub import constants
+
+    notes = Path(constants.HF_ASSETS_CACHE, "wsi-pipeline", f"timm-{importlib.metadata.version('timm')}")
+    note = notes / f"{quote(model, safe='')}.json"
+    with suppress(OSError, ValueError):
+        repo, file = json.loads(note.read_bytes())
+        return repo, file
+    config = pretrained_config(model)
+    if not config.hf_hub_id:
+        remedy = f"Download {config.url} and give it" if config.url else "Give a file of your own"
+        raise UsageError(f"The weights of timm:{model} are not on Hugging Face. {remedy} with --weights FILE.")
+    with suppress(OSError):  # A shared cache may be read-only.
+        notes.mkdir(parents=True, exist_ok=True)
+        note.write_text(json.dumps([config.hf_hub_id, config.hf_hub_filename]))
+    return config.hf_hub_id, config.hf_hub_filename
 
 
 def _local(given: Path) -> Path:
@@ -73,7 +147,10 @@ def _with_safe_twin(file: str) -> tuple[str, ...]:
 
 
 def _cached(repo: str, files: tuple[str, ...]) -> Path | None:
-    """The Hub ignores case and its cache does not: TRIDENT's UNI is under MahmoodLab/uni. Our spelling goes first."""
+    """Return the first of these files that the Hugging Face cache holds.
+
+    The Hub ignores case and its cache does not: TRIDENT's UNI is under MahmoodLab/uni. Our spelling goes first.
+    """
     from huggingface_hub import constants, try_to_load_from_cache
 
     folders = sorted(Path(constants.HF_HUB_CACHE).glob("models--*"))
@@ -84,7 +161,7 @@ def _cached(repo: str, files: tuple[str, ...]) -> Path | None:
 
 
 def _download(spec: EncoderSpec, files: tuple[str, ...]) -> Path:
-    from huggingface_hub import errors, hf_hub_download
+    from huggingface_hub import constants, errors, hf_hub_download
 
     try:
         if spec.library == "transformers" or spec.architecture.startswith("hf-hub:"):
@@ -99,6 +176,16 @@ def _download(spec: EncoderSpec, files: tuple[str, ...]) -> Path:
         raise _unavailable(spec, "Hugging Face has no such model, or hides it from you") from error
     except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError) as error:
         raise _unavailable(spec, "they are not in the local cache, and Hugging Face did not provide them") from error
+    except Exception as error:  # The hub's two transports pass on errors of their own, which share no type.
+        if isinstance(error, OSError) and error.errno in CANNOT_WRITE:
+            raise StorageError(
+                f"Cannot write the weights of {spec.name} to {constants.HF_HUB_CACHE}: {error.strerror}. "
+                "Free some space there, or set HF_HOME to another folder."
+            ) from error
+        raise UsageError(
+            f"The download of the weights of {spec.name} broke off ({type(error).__name__}: {error}). "
+            "Run the command again, or give a local copy with --weights FILE."
+        ) from error
 
 
 def _unavailable(spec: EncoderSpec, cause: str) -> UsageError:
