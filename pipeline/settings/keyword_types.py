@@ -22,6 +22,7 @@ class RunFlags(TypedDict, total=False):
     weights: str | Sequence[str] | None
     read: Literal["exact", "fast"] | None
     stain: Literal["macenko"] | None
+    colour: Literal["icc"] | None
     precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] | None
     labels: PathLike | None
     target: str | Sequence[str] | None
@@ -105,6 +106,7 @@ class ExtractFlags(TypedDict, total=False):
     weights: str | Sequence[str] | None
     read: Literal["exact", "fast"] | None
     stain: Literal["macenko"] | None
+    colour: Literal["icc"] | None
     precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] | None
     workers: int | None
     scheduler: str | None
@@ -208,6 +210,7 @@ class PredictFlags(TypedDict, total=False):
     weights: str | Sequence[str] | None
     read: Literal["exact", "fast"] | None
     stain: Literal["macenko"] | None
+    colour: Literal["icc"] | None
     precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] | None
     features: str | None
     labels: PathLike | None
@@ -252,6 +255,7 @@ class EmbedFlags(TypedDict, total=False):
     weights: str | Sequence[str] | None
     read: Literal["exact", "fast"] | None
     stain: Literal["macenko"] | None
+    colour: Literal["icc"] | None
     precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] | None
     features: str | None
     labels: PathLike | None
@@ -328,6 +332,7 @@ class DoctorFlags(TypedDict, total=False):
     weights: str | Sequence[str] | None
     read: Literal["exact", "fast"] | None
     stain: Literal["macenko"] | None
+    colour: Literal["icc"] | None
     precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] | None
     out: PathLike | None
     device: str | None
@@ -338,6 +343,7 @@ class DemoFlags(TypedDict, total=False):
     weights: str | Sequence[str] | None
     read: Literal["exact", "fast"] | None
     stain: Literal["macenko"] | None
+    colour: Literal["icc"] | None
     precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] | None
     out: PathLike | None
     device: str | None
