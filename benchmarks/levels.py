@@ -20,12 +20,12 @@ from measuring import data_folder
 from scipy import stats
 
 import wsi_pipeline
-from wsi_pipeline.models.training.experiment import load_cohort
+from wsi_pipeline.models.cohorts import training_cohort, training_reader
 from wsi_pipeline.settings.config import load_settings
 from wsi_pipeline.stages.aggregate.bags import Bag, Bags
 from wsi_pipeline.stages.aggregate.training.linear_fit import fit_linear
 from wsi_pipeline.stages.aggregate.training.loop import FoldTrainer
-from wsi_pipeline.stages.cohort.covariates import one_each
+from wsi_pipeline.stages.cohort.samples import one_each
 from wsi_pipeline.stages.cohort.splits.folds import make_splits
 from wsi_pipeline.stages.evaluate.effects import effect_rows
 from wsi_pipeline.stages.evaluate.parts import CrossValidated, fold_outputs
@@ -105,7 +105,7 @@ def open_study(folder, name, aggregator, **more):
     table, flags = STUDIES[name]
     settings = load_settings([], {"labels": tcga / "panel" / table, "aggregator": aggregator} | flags | more, {})
     stored = wsi_pipeline.open_features(folder)
-    cohort = load_cohort(settings, list(stored))
+    cohort = training_cohort(training_reader(settings, list(stored), {}), settings)
     samples = tuple(one_each(cohort.samples))
     return settings, replace(cohort, samples=samples), [Bag(stored[each.slides[0]].features) for each in samples]
 

@@ -6,9 +6,10 @@ from typing import Any, Unpack
 from wsi_pipeline.commands.result import Result, announce
 from wsi_pipeline.commands.slidework import refuse_shard
 from wsi_pipeline.commands.training import raise_failures, stored_features, train_all
+from wsi_pipeline.models.cohorts import training_cohort
 from wsi_pipeline.models.runs import ComparisonRun
 from wsi_pipeline.models.training.comparison import ComparisonStep
-from wsi_pipeline.models.training.experiment import plan_experiments
+from wsi_pipeline.models.training.experiment import plan_experiments, read_tables
 from wsi_pipeline.reports.report import ensure_report
 from wsi_pipeline.runner.folder import OutputFolder, checked_name
 from wsi_pipeline.runner.job import open_job
@@ -38,7 +39,13 @@ def compare(*, config: Config = None, settings: Overrides = None, **flags: Unpac
         raise UsageError(f"A variant and the comparison are both called {name}. Give the comparison another --name.")
     with open_job(chosen, "compare") as job:
         result, features, states = stored_features(job, chosen)
-        trained, failures = train_all(job, plan_experiments(features, variants), features, states, reports=False)
+        trained, failures = train_all(
+            job,
+            plan_experiments(features, variants, training_cohort(read_tables(features, chosen), chosen)),
+            features,
+            states,
+            reports=False,
+        )
         # A model that lacks one of its seeds cannot be paired with the others.
         members = {
             model: [trained[run].run for run in runs] for model, runs in models.items() if runs.keys() <= trained.keys()

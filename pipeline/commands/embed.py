@@ -1,7 +1,7 @@
 """`embed`: a vector for each bag."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Unpack
@@ -12,11 +12,11 @@ from wsi_pipeline.features.feature_set import FeatureSet
 from wsi_pipeline.features.plans import VERSIONS
 from wsi_pipeline.features.sources import Slides, listed
 from wsi_pipeline.features.steps.slide_state import SlideState
+from wsi_pipeline.models.cohorts import reading_context
 from wsi_pipeline.models.prediction.embedding import EmbeddingStep
 from wsi_pipeline.models.run_step import account_of
 from wsi_pipeline.models.runs import Run, run_of
 from wsi_pipeline.models.saved_model import SavedModel
-from wsi_pipeline.models.training.experiment import cohort_warnings
 from wsi_pipeline.reports.report import ensure_report
 from wsi_pipeline.runner.console import say, warn
 from wsi_pipeline.runner.job import Job
@@ -26,7 +26,7 @@ from wsi_pipeline.settings.config import Config, Overrides, PathLike, build_sett
 from wsi_pipeline.settings.keyword_types import EmbedFlags
 from wsi_pipeline.settings.keywords import shows_flags
 from wsi_pipeline.settings.sections import Settings
-from wsi_pipeline.stages.cohort.new_cohort import any_cohort
+from wsi_pipeline.stages.cohort.new_slides import cohort_without_model
 from wsi_pipeline.stages.cohort.samples import Cohort
 from wsi_pipeline.stages.tasks.catalogue import task_for
 
@@ -52,7 +52,9 @@ def embed(
 
 
 def _cohort(model: SavedModel | None, settings: Settings, slides: list[str]) -> Cohort:
-    return model.cohort(settings.labels, slides) if model else any_cohort(settings.labels, slides, task_for)
+    if model:
+        return model.cohort(settings, slides, with_covariates=False)
+    return cohort_without_model(settings.labels, slides, task_for, reading_context(settings))
 
 
 def _embed(
@@ -64,7 +66,7 @@ def _embed(
         model.check_features(described.identity, features.name)
         warnings += model.doubts(described)
     cohort = _cohort(model, settings, slides)
-    for warning in (warnings := [*warnings, *cohort_warnings(replace(cohort, without_label=()))]):
+    for warning in (warnings := [*warnings, *cohort.notices()]):
         warn(warning)
     bags = [
         features.name,

@@ -12,10 +12,9 @@ from wsi_pipeline.models.saved_model import SavedModel
 from wsi_pipeline.runner.workers.hardware import choose_device
 from wsi_pipeline.settings.config import PathLike
 from wsi_pipeline.stages.aggregate.bags import Bag, join_slides
-from wsi_pipeline.stages.cohort.covariates import read_covariate
-from wsi_pipeline.stages.cohort.samples import Sample, Value
-from wsi_pipeline.stages.common.errors import UsageError, listing
-from wsi_pipeline.stages.common.tables import Table
+from wsi_pipeline.stages.cohort.covariates import with_given_covariates
+from wsi_pipeline.stages.cohort.samples import Sample
+from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.common.user_code import PassedCode
 from wsi_pipeline.stages.evaluate.confidence.familiarity import signature
 from wsi_pipeline.stages.evaluate.confidence.recognition import seen_by_content
@@ -47,12 +46,14 @@ class LoadedModel:
         bag, task = self._bag(features, coords, footprint), self._saved.task
         outputs, mean = np.array([fold.predict([bag]) for fold in self._folds]), signature(bag.features)[None]
         distances, seen = self._reference.distances(mean), seen_by_content(self._signatures, mean).tolist()
-        part = self._saved.part(
-            [Sample("", (), "", covariates=self._values(covariates or {}))], outputs, distances, seen, self._evidence
-        )
-        return task.presenting.output_columns(part, self.classes)[0] | {
+        known = self._saved.record.covariates
+        sample = with_given_covariates(Sample("", (), ""), known, covariates or {})
+        part = self._saved.part([sample], outputs, distances, seen, self._evidence)
+        note = {"covariate_note": sample.covariate_note} if known else {}
+        columns = task.presenting.output_columns(part, self.classes)[0] | {
             name: values[0] for name, values in part.columns.items()
         }
+        return columns | note
 
     def attention(
         self, features: ArrayLike, coords: ArrayLike | None = None, footprint: int | None = None
@@ -65,15 +66,6 @@ class LoadedModel:
         """Return the folds' embeddings side by side."""
         bag = self._bag(features, coords, footprint)
         return np.concatenate([fold.embed(bag) for fold in self._folds])
-
-    def _values(self, given: Mapping[str, Any]) -> tuple[Value, ...]:
-        """Read them as a table's row would be."""
-        needed = self._saved.record.covariates
-        if lacking := [each.name for each in needed if each.name not in given]:
-            raise UsageError(f"This model also takes covariates={{...}} with {listing(lacking)}. None means missing.")
-        cells = ["" if given[each.name] is None else str(given[each.name]).strip() for each in needed]
-        table = Table(Path("covariates"), [each.name for each in needed], [cells], [1])
-        return tuple(read_covariate(table, each)[0] for each in needed)
 
     def _bag(self, features: ArrayLike, coords: ArrayLike | None, footprint: int | None) -> Bag:
         trained, values = self._saved.record.features, _array(features).astype(np.float32)

@@ -16,7 +16,6 @@ from wsi_pipeline.models.prediction.prediction_run import PredictionStep
 from wsi_pipeline.models.run_step import account_of
 from wsi_pipeline.models.runs import ScoredRun
 from wsi_pipeline.models.saved_model import SavedModel
-from wsi_pipeline.models.training.experiment import cohort_warnings
 from wsi_pipeline.reports.report import ensure_report
 from wsi_pipeline.runner.console import say, warn
 from wsi_pipeline.runner.job import Job
@@ -26,7 +25,6 @@ from wsi_pipeline.settings.config import Config, Overrides, PathLike, given_valu
 from wsi_pipeline.settings.keyword_types import PredictFlags
 from wsi_pipeline.settings.keywords import shows_flags
 from wsi_pipeline.settings.sections import Settings
-from wsi_pipeline.stages.cohort.covariates import with_covariates
 from wsi_pipeline.stages.cohort.samples import Cohort
 from wsi_pipeline.stages.common.errors import listing
 from wsi_pipeline.stages.evaluate.confidence.recognition import seen_by_id
@@ -52,11 +50,11 @@ def predict(
 
 
 def _cohort(model: SavedModel, settings: Settings, slides: list[str]) -> Cohort:
-    cohort = model.cohort(settings.labels, slides)
+    cohort = model.cohort(settings, slides)
     # A model's own horizons may lie beyond a new cohort's follow-up, where they are only not scored.
     asked = model.evidence(settings.evidence).model_copy(update={"horizons": settings.evidence.horizons})
     model.task.scoring.check_evidence(asked, replace(cohort, classes=tuple(model.record.classes)))
-    return with_covariates(cohort, settings.labels, settings.evidence.subgroups, model.record.covariates)
+    return cohort
 
 
 def _predict(
@@ -68,7 +66,7 @@ def _predict(
     cohort = _cohort(model, settings, slides)
     warnings = [
         *features.warnings(slides),
-        *cohort_warnings(replace(cohort, without_label=())),
+        *cohort.notices(),
         *model.doubts(described),
     ]
     for warning in warnings:

@@ -12,7 +12,7 @@ from wsi_pipeline.commands.train import train_named
 from wsi_pipeline.features.feature_set import open_set
 from wsi_pipeline.features.roster_records import Stage
 from wsi_pipeline.features.sources import Slides, find_slides, listed
-from wsi_pipeline.models.training.experiment import load_cohort
+from wsi_pipeline.models.cohorts import training_cohort, training_reader
 from wsi_pipeline.models.training.trials import trials_of
 from wsi_pipeline.runner.console import say
 from wsi_pipeline.runner.folder import checked_name
@@ -83,10 +83,11 @@ def extract(
 def _check_training(settings: Settings, slides: list[str]) -> None:
     """A typing error must not wait for days of extraction."""
     refuse_shard(settings.jobs.shard)
+    reader = training_reader(settings, slides, {})
     if settings.labels.screen:
         check_screen(settings)
     else:
-        cohort = load_cohort(settings, slides)
+        cohort = training_cohort(reader, settings)
         make_splits(TASKS[cohort.task], cohort, settings.split, settings.train.seed, settings.labels)
     trials_of(settings)
     if code := settings.network.located().code:

@@ -23,6 +23,7 @@ class Flow(Fields):
     used: int
     labelled_without_features: list[str]
     excluded: list[str] = []
+    left_out: dict[str, list[str]] = {}  # slides by the reason, such as "by --where sex=female"
 
 
 class Account(Fields):

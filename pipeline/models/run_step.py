@@ -67,6 +67,7 @@ def account_of(
         unfinished=[state.id for state in lost if state.status not in ("failed", "no_tissue")],
         unlabelled=list(cohort.without_label),
         excluded=sorted(usable - used - set(cohort.without_label)) if used else [],
+        left_out={reason: list(slides) for reason, slides in cohort.left_out.items()},
         used=len(used),
         labelled_without_features=list(cohort.without_features),
     )

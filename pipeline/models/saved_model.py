@@ -11,6 +11,7 @@ import numpy as np
 from wsi_pipeline.features.importing import UNNAMED
 from wsi_pipeline.features.ink_rule import BETTER_RULE
 from wsi_pipeline.features.records import Features, Identity, Import
+from wsi_pipeline.models.cohorts import reading_context
 from wsi_pipeline.models.model_records import ModelRecord
 from wsi_pipeline.models.run_records import RunRecord, TrainingRecord
 from wsi_pipeline.runner.console import say, warn
@@ -20,7 +21,7 @@ from wsi_pipeline.runner.stored import Damaged, Place, Stored
 from wsi_pipeline.settings.config import Values, build_settings, flatten
 from wsi_pipeline.settings.sections import Settings, Upstream
 from wsi_pipeline.stages.aggregate.networks.settings import BUILT_IN
-from wsi_pipeline.stages.cohort.new_cohort import TrainedOn, new_cohort
+from wsi_pipeline.stages.cohort.new_slides import TrainedOn, cohort_for_model
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample
 from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.common.errors import UsageError
@@ -106,11 +107,16 @@ class SavedModel:
             warn(f"{code} has changed since training (hash {code.sha256[:12]}, not {sha256[:12]}), so results may too.")
         return replace(self, code=code)
 
-    def cohort(self, labels: LabelSettings, slides: list[str]) -> Cohort:
-        """Return the bags that the model makes of these slides."""
-        own = LabelSettings(**self.record.settings["labels"])
-        trained = TrainedOn(self.task, own, self.record.level, tuple(self.record.classes))
-        return new_cohort(trained, labels, slides, task_for)
+    def cohort(self, settings: Settings, slides: list[str], with_covariates: bool = True) -> Cohort:
+        """Return the bags that the model makes of these slides, reading their tables as training read its own."""
+        trained = TrainedOn(
+            task=self.task,
+            labels=LabelSettings(**self.record.settings["labels"]),
+            level=self.record.level,
+            classes=tuple(self.record.classes),
+            covariates=tuple(self.record.covariates) if with_covariates else (),
+        )
+        return cohort_for_model(trained, settings.labels, slides, task_for, reading_context(settings))
 
     def evidence(self, given: EvidenceSettings) -> EvidenceSettings:
         """Return a call's settings, with the model's own working point and horizons unless it asks for others."""
@@ -153,6 +159,8 @@ class SavedModel:
     def settings_for(self, configured: Values, given: Values, from_slides: bool) -> Settings:
         """Return a call's settings. What a config file says about the training cohort is left out."""
         general = {name: value for name, value in configured.items() if not name.startswith(OF_THE_COHORT)}
+        if "labels.exclude_slides" in configured:  # A withdrawn slide is withdrawn from every use.
+            general["labels.exclude_slides"] = configured["labels.exclude_slides"]
         if configured.get("network.aggregator") == self.aggregator:
             general["network.aggregator"] = self.aggregator
         segment = SegmentSettings.as_stored(self.record.features.settings.get("segment", {}))

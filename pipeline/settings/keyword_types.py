@@ -24,18 +24,20 @@ class RunFlags(TypedDict, total=False):
     stain: Literal["macenko"] | None
     colour: Literal["icc"] | None
     precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] | None
-    labels: PathLike | None
+    labels: PathLike | Sequence[PathLike] | None
     target: str | Sequence[str] | None
     task: str | None
     time: str | None
     event: str | None
     censored: str | None
-    slide_column: str | None
-    patient_column: str | None
+    slide_column: str | Sequence[str] | None
+    patient_column: str | Sequence[str] | None
+    patient_pattern: str | None
     site_column: str | None
     level: Literal["slide", "patient"] | None
     order: str | Sequence[str] | None
     ignore: str | Sequence[str] | None
+    recode: str | Sequence[str] | None
     where: str | Sequence[str] | None
     exclude_slides: PathLike | None
     final: bool | None
@@ -118,18 +120,20 @@ class ExtractFlags(TypedDict, total=False):
 class TrainFlags(TypedDict, total=False):
     features: str | None
     extractor: str | Sequence[str] | None
-    labels: PathLike | None
+    labels: PathLike | Sequence[PathLike] | None
     target: str | Sequence[str] | None
     task: str | None
     time: str | None
     event: str | None
     censored: str | None
-    slide_column: str | None
-    patient_column: str | None
+    slide_column: str | Sequence[str] | None
+    patient_column: str | Sequence[str] | None
+    patient_pattern: str | None
     site_column: str | None
     level: Literal["slide", "patient"] | None
     order: str | Sequence[str] | None
     ignore: str | Sequence[str] | None
+    recode: str | Sequence[str] | None
     where: str | Sequence[str] | None
     exclude_slides: PathLike | None
     final: bool | None
@@ -160,18 +164,20 @@ class CompareFlags(TypedDict, total=False):
     seeds: str | Sequence[int] | None
     features: str | None
     extractor: str | Sequence[str] | None
-    labels: PathLike | None
+    labels: PathLike | Sequence[PathLike] | None
     target: str | Sequence[str] | None
     task: str | None
     time: str | None
     event: str | None
     censored: str | None
-    slide_column: str | None
-    patient_column: str | None
+    slide_column: str | Sequence[str] | None
+    patient_column: str | Sequence[str] | None
+    patient_pattern: str | None
     site_column: str | None
     level: Literal["slide", "patient"] | None
     order: str | Sequence[str] | None
     ignore: str | Sequence[str] | None
+    recode: str | Sequence[str] | None
     where: str | Sequence[str] | None
     exclude_slides: PathLike | None
     final: bool | None
@@ -213,18 +219,20 @@ class PredictFlags(TypedDict, total=False):
     colour: Literal["icc"] | None
     precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] | None
     features: str | None
-    labels: PathLike | None
+    labels: PathLike | Sequence[PathLike] | None
     target: str | Sequence[str] | None
     task: str | None
     time: str | None
     event: str | None
     censored: str | None
-    slide_column: str | None
-    patient_column: str | None
+    slide_column: str | Sequence[str] | None
+    patient_column: str | Sequence[str] | None
+    patient_pattern: str | None
     site_column: str | None
     level: Literal["slide", "patient"] | None
     order: str | Sequence[str] | None
     ignore: str | Sequence[str] | None
+    recode: str | Sequence[str] | None
     where: str | Sequence[str] | None
     exclude_slides: PathLike | None
     name: str | None
@@ -258,18 +266,20 @@ class EmbedFlags(TypedDict, total=False):
     colour: Literal["icc"] | None
     precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] | None
     features: str | None
-    labels: PathLike | None
+    labels: PathLike | Sequence[PathLike] | None
     target: str | Sequence[str] | None
     task: str | None
     time: str | None
     event: str | None
     censored: str | None
-    slide_column: str | None
-    patient_column: str | None
+    slide_column: str | Sequence[str] | None
+    patient_column: str | Sequence[str] | None
+    patient_pattern: str | None
     site_column: str | None
     level: Literal["slide", "patient"] | None
     order: str | Sequence[str] | None
     ignore: str | Sequence[str] | None
+    recode: str | Sequence[str] | None
     where: str | Sequence[str] | None
     exclude_slides: PathLike | None
     name: str | None

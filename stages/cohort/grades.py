@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Collection
+from typing import Any, NamedTuple
 
-from wsi_pipeline.stages.cohort.identifiers import folded
+from wsi_pipeline.stages.cohort.identifiers import folded, whole_number
 
 ROMAN = {"i": 1, "ii": 2, "iii": 3, "iv": 4, "v": 5}
 STEP = re.compile(
@@ -17,25 +18,44 @@ SCALES = (
 )
 
 
-def step_of(value: str) -> tuple[int | None, str] | None:
-    """Read `Stage IIB` as (2, "b"). X, which means not assessed, has no rank. Anything else gives None."""
-    if not (match := STEP.fullmatch(folded(value))):
+class Step(NamedTuple):
+    """A stage or grade. `Stage IIB` has the rank 2 and the part "b". X, which means not assessed, has no rank."""
+
+    rank: int | None
+    part: str
+
+
+def step_of(value: str) -> Step | None:
+    """Read a stage or grade. Anything else gives None."""
+    match = STEP.fullmatch(folded(whole_number(value)))
+    if not match:
         return None
-    return None if (rank := match["rank"]) == "x" else ROMAN.get(rank) or int(rank), match["part"] or ""
+    rank = None if match["rank"] == "x" else ROMAN.get(match["rank"]) or int(match["rank"])
+    return Step(rank, match["part"] or "")
 
 
 def evident_order(values: Collection[str]) -> list[str] | None:
-    """Sort numbers, stages or grades, or the words of one scale. Return None if their order is not plain."""
-    numbers = {value: re.fullmatch(r"(\D*?)(-?\d+(?:\.\d+)?)\+?", folded(value)) for value in values}
-    candidates: list[dict[str, object]] = [
-        {value: (step := step_of(value)) and step[0] is not None and step for value in values}
-    ]
-    if len({match and match[1] for match in numbers.values()}) == 1:
-        candidates.append({value: match and (float(match[2]),) for value, match in numbers.items()})
-    for scale in SCALES:
-        ranks = {word: (rank,) for rank, words in enumerate(scale.split(" < ")) for word in words.split("|")}
-        candidates.append({v: ranks.get(re.sub(r"[ _-](grade|risk|differentiated)$", "", folded(v))) for v in values})
-    for keys in candidates:
-        if all(keys.values()) and len(set(keys.values())) == len(keys):
-            return sorted(values, key=keys.__getitem__)  # type: ignore[arg-type]
+    """Sort stages or grades, numbers, or the words of one scale. Return None if their order is not plain."""
+    for places in (_as_steps(values), _as_numbers(values), *(_on_scale(values, scale) for scale in SCALES)):
+        if len(set(places.values())) == len(values):
+            return sorted(values, key=places.__getitem__)
     return None
+
+
+def _as_steps(values: Collection[str]) -> dict[str, Any]:
+    steps = {value: step_of(value) for value in values}
+    return {value: step for value, step in steps.items() if step and step.rank is not None}
+
+
+def _as_numbers(values: Collection[str]) -> dict[str, Any]:
+    """They may all begin with the same words, as `score 2` and `score 10` do."""
+    matches = {value: re.fullmatch(r"(\D*?)(-?\d+(?:\.\d+)?)\+?", folded(value)) for value in values}
+    if len({match[1] for match in matches.values() if match}) > 1:
+        return {}
+    return {value: float(match[2]) for value, match in matches.items() if match}
+
+
+def _on_scale(values: Collection[str], scale: str) -> dict[str, Any]:
+    ranks = {word: rank for rank, words in enumerate(scale.split(" < ")) for word in words.split("|")}
+    words = {value: re.sub(r"[ _-](grade|risk|differentiated)$", "", folded(value)) for value in values}
+    return {value: ranks[word] for value, word in words.items() if word in ranks}

@@ -1,5 +1,10 @@
 """The errors that users see. Each message names the thing, the cause and the remedy."""
 
+from collections.abc import Sequence
+
+FEWEST_LISTED = 3
+USUAL_NAME_LENGTH = 16
+
 
 class PipelineError(Exception):
     """Parent of every error that wsi-pipeline raises on purpose."""
@@ -21,7 +26,10 @@ class StorageError(PipelineError):
     """The output folder cannot be written, or something in it is damaged. Exit status 1."""
 
 
-def listing(names: list[str], most: int = 10) -> str:
-    """Join names for a message, cutting a long list short."""
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
+def listing(names: Sequence[str], most: int = 10) -> str:
+    """Join names for a message: at most `most` of them, and fewer long ones, such as three TCGA slides."""
+    shown = list(names[:most])
+    while len(shown) > FEWEST_LISTED and sum(map(len, shown)) > most * USUAL_NAME_LENGTH:
+        shown.pop()
+    rest = f" and {len(names) - len(shown)} more" if len(names) > len(shown) else ""
+    return ", ".join(shown) + rest

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from wsi_pipeline.stages.cohort.covariates import one_each
+from wsi_pipeline.stages.cohort.samples import one_each
 from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.evaluate.predictions import Predictions, Row
 

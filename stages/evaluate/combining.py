@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from wsi_pipeline.stages.aggregate.ridge import fit_ridge
-from wsi_pipeline.stages.cohort.covariates import one_each
-from wsi_pipeline.stages.cohort.samples import Cohort, Covariate, Sample, Value
+from wsi_pipeline.stages.cohort.samples import Cohort, Covariate, Sample, Value, one_each
 from wsi_pipeline.stages.common.task import Task
 
 COVARIATES_DOUBT, SLIDES_DOUBT = 0.5, 1.0  # prior deviations of the two shares

@@ -34,6 +34,8 @@ def prediction_rows(task: Task, predictions: Predictions) -> list[Row]:
             row |= {
                 f"covariate_{each.name}": v for each, v in zip(predictions.covariates, sample.covariates, strict=True)
             }
+            if predictions.covariates and part.fold is None:
+                row["covariate_note"] = sample.covariate_note
             rows.append((sample.id, row | {name: values[index] for name, values in part.columns.items()}))
     return [row for _, row in sorted(rows, key=lambda pair: pair[0])]
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from wsi_pipeline.stages.cohort.covariates import one_each
-from wsi_pipeline.stages.cohort.samples import Cohort
+from wsi_pipeline.stages.cohort.samples import Cohort, one_each
 from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.evaluate.predictions import Predictions, Row
 from wsi_pipeline.stages.evaluate.scores.intervals import above_chance, adjusted, paired_difference, summarise

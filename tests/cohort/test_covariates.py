@@ -1,23 +1,21 @@
 from pathlib import Path
 
 import pytest
+from label_tables import read_cohort
 
-from wsi_pipeline.stages.cohort.covariates import describe_covariates, with_covariates
+from wsi_pipeline.stages.cohort.covariates import describe_covariates
 from wsi_pipeline.stages.cohort.grades import evident_order
-from wsi_pipeline.stages.cohort.labels import read_cohort
 from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.common.errors import UsageError
-from wsi_pipeline.stages.tasks.catalogue import task_for
 
 pytestmark = pytest.mark.usefixtures("here")
 
 
-def read(cells, trained=None, **flags):
+def read(cells, **flags):
     lines = [f"s{row:02};p{row};{'ab'[row % 2]};{cell}" for row, cell in enumerate(cells)]
     Path("t.csv").write_text("\n".join(["slide_id;case_id;label;X", *lines]))
     labels = LabelSettings(**{"file": "t.csv", "target": "label", "covariates": "x"} | flags)
-    cohort = read_cohort(task_for(labels), labels, [f"s{row:02}" for row in range(len(cells))])
-    return with_covariates(cohort, labels, None, trained)
+    return read_cohort(labels, [f"s{row:02}" for row in range(len(cells))])
 
 
 @pytest.mark.parametrize(
@@ -51,24 +49,8 @@ def test_a_column_that_is_neither_is_refused(cells, message):
         read(cells.split("|"))
 
 
-def test_new_slides_are_read_as_the_training_ones_were():
-    trained = read(["1", "2", "1", "2"], covariates="x:category").covariates
-    new = read(["2.0", "3", ""], trained)
-    assert [sample.covariates for sample in new.samples] == [("2",), ("3",), (None,)]
-    assert "never saw x 3" in new.warnings[0] and "1 have no x" in new.warnings[1]
-
-
-def test_where_and_ignore_choose_rows():
-    cells = ["Male", "female", "1.0", "FEMALE", "female", "male"]
-    assert [each.id for each in read(cells, covariates="", where=["x=Female", "X = 1"]).samples] == [
-        "s01",
-        "s02",
-        "s03",
-        "s04",
-    ]
-    assert [each.id for each in read(cells, covariates="", where="x=female", ignore="B").samples] == ["s04"]
-    with pytest.raises(UsageError, match="has 'femal' in 'x'"):
-        read(cells, where="x=femal")
+def test_numbers_may_be_declared_categories():
+    assert read(["1", "2.0", "1", "2"], covariates="x:category").covariates[0].levels == ("1", "2")
 
 
 @pytest.mark.parametrize(

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from label_tables import described, read_cohort
 
-from wsi_pipeline.stages.cohort.labels import describe_cohort, read_cohort
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
 from wsi_pipeline.stages.cohort.settings import LabelSettings, SplitSettings
 from wsi_pipeline.stages.cohort.splits.folds import make_splits
 from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.common.tables import read_table
-from wsi_pipeline.stages.tasks.catalogue import TASKS, task_for
+from wsi_pipeline.stages.tasks.catalogue import TASKS
 
 
 def cohort_of(task="classification", **columns):
@@ -241,7 +241,7 @@ def test_parts_of_other_studies_or_half_a_fold_are_never_mixed_in(tmp_path):
 
 def real_cohort(path, **settings):
     labels = LabelSettings(file=path, **settings)
-    return read_cohort(task_for(labels), labels, read_table(path, ["slide_id"]).column("slide_id"))
+    return read_cohort(labels, read_table(path, ["slide_id"]).column("slide_id"))
 
 
 def test_the_published_nsclc_split_leaks(data):
@@ -255,7 +255,7 @@ def test_the_published_nsclc_split_leaks(data):
 def test_the_published_kirc_splits_report_their_validation_part(data):
     cohort = real_cohort(data / "tcga/labels/kirc_survival.csv", time="survival_months", censored="censorship")
     splits, _ = split(cohort, file=data / "tables/mambamil-kirc-splits")
-    assert "164 events" in describe_cohort(TASKS[cohort.task], cohort)
+    assert "164 events" in described(cohort)
     assert sorted(index for fold in splits for index in fold.test) == list(range(479))
     assert all(fold.validation for fold in splits)
 

@@ -64,14 +64,17 @@ def test_numbers(read, delimiter, cells, numbers):
         ("slide_id,x,x\na,1,2\n", "2 different columns"),
         ("slide_id,y\na,1\n", "no column 'x'.*slide_id, y"),
         ("name,y\na,1\n", "no column called.*name, y"),
-        ("slide_id,x\né,1\n".encode("cp1252"), "line 2: not UTF-8"),
-        ("slide_id,x\n".encode("utf-16-le"), "not UTF-8"),
         ("\n", "empty"),
     ],
 )
 def test_refusals_name_the_cause(read, content, message):
     with pytest.raises(UsageError, match=rf"t\.csv.*{message}"):
         read(content).numbers("x")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+def test_the_encodings_that_excel_writes(read, encoding):
+    assert read("slide_id\tx\r\nMüller–1\t4 µm\r\n".encode(encoding)).rows == [["Müller–1", "4 µm"]]
 
 
 def test_files_that_are_no_table(read, tmp_path):
@@ -98,8 +101,12 @@ def test_workbook(tmp_path):
 
     book.create_sheet("second").append(["slide_id"])
     book.save(path)
-    with pytest.raises(UsageError, match="first, second"):
+    with pytest.raises(UsageError, match=r"first, second.*t\.xlsx:first"):
         read_table(path, ["slide_id"])
+    assert read_table(tmp_path / "t.xlsx:First", ["slide_id"]).rows == table.rows
+    assert read_table(tmp_path / "t.xlsx:second", ["slide_id"]).rows == []
+    with pytest.raises(UsageError, match="Sheet, first, second"):
+        read_table(tmp_path / "t.xlsx:third", ["slide_id"])
 
 
 def test_written_cells_are_never_formulas_and_read_back():

@@ -77,7 +77,7 @@ def test_flags_win_over_set_and_set_over_the_file(tmp_path, monkeypatch):
         '\ufeffTile-Size = 128\r\nlabels = "a.csv"\r\n[Train]\r\nseed = 1\r\nepochs = 1\r\n'
     )
     settings = load_settings(None, {"train.seed": "2", "epochs": "2", "clip_norm": "none"}, {"epochs": 3, "mpp": None})
-    assert (settings.tile.size, settings.labels.file, settings.train.clip_norm) == (128, Path("a.csv"), None)
+    assert (settings.tile.size, settings.labels.file, settings.train.clip_norm) == (128, (Path("a.csv"),), None)
     assert (settings.train.seed, settings.train.epochs) == (2, 3)
 
 

@@ -1,7 +1,6 @@
 """An experiment: one cohort, one set of folds and one way to train."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from statistics import median
@@ -9,21 +8,22 @@ from statistics import median
 from wsi_pipeline.features.feature_set import FeatureSet
 from wsi_pipeline.features.plans import VERSIONS
 from wsi_pipeline.features.records import Features
+from wsi_pipeline.models.cohorts import training_reader
 from wsi_pipeline.models.training.trials import trials_of
 from wsi_pipeline.runner.console import say, warn
 from wsi_pipeline.runner.records import digest
 from wsi_pipeline.settings.config import Values
-from wsi_pipeline.settings.sections import Modelling
-from wsi_pipeline.stages.cohort.covariates import describe_covariates, with_covariates
-from wsi_pipeline.stages.cohort.labels import describe_cohort, read_cohort
+from wsi_pipeline.settings.sections import Modelling, Settings
+from wsi_pipeline.stages.cohort.covariates import describe_covariates
+from wsi_pipeline.stages.cohort.reader import CohortReader, describe_cohort
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
 from wsi_pipeline.stages.cohort.splits.folds import make_splits
-from wsi_pipeline.stages.common.errors import UsageError, listing
+from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.evaluate.combining import giveaways
 from wsi_pipeline.stages.evaluate.parts import CrossValidated, Outputs
 from wsi_pipeline.stages.evaluate.sites import SIGNIFICANT, site_dependence
-from wsi_pipeline.stages.tasks.catalogue import TASKS, task_for
+from wsi_pipeline.stages.tasks.catalogue import TASKS
 
 
 @dataclass(frozen=True)
@@ -84,17 +84,16 @@ class Experiment:
         return digest(VERSIONS["evaluate"], self.model_key, asked, beside, self.cohort.patients_known)
 
 
-def load_cohort(settings: Modelling, slides: Sequence[str]) -> Cohort:
-    if settings.labels.file is None:
-        raise UsageError("Training needs a label table. Give --labels FILE with --target, or with --time and --event.")
-    cohort = read_cohort(task := task_for(settings.labels), settings.labels, slides, settings.split.fold_column)
-    task.scoring.check_evidence(settings.evidence, cohort)
-    return with_covariates(cohort, settings.labels, settings.evidence.subgroups)
+def read_tables(features: FeatureSet, settings: Settings) -> CohortReader:
+    """Read the label tables, and match them to a feature set's slides."""
+    contents = {slide: store.fingerprint for slide, store in features.stores.items()}
+    return training_reader(settings, contents.keys(), contents)
 
 
-def plan_experiments(features: FeatureSet, variants: Mapping[str, Modelling]) -> list[Experiment]:
-    """Read the labels once, say what was read, and draw the folds of each named variant."""
-    cohort = load_cohort(next(iter(variants.values())), list(features.stores))
+def plan_experiments(
+    features: FeatureSet, variants: Mapping[str, Settings], cohort: Cohort, warn: Callable[[str], None] = warn
+) -> list[Experiment]:
+    """Say what was read, and draw the folds of each named variant."""
     task = TASKS[cohort.task]
     slides = [slide for sample in cohort.samples for slide in sample.slides]
     say(f"Features: {features.name}\nCohort: {describe_cohort(task, cohort)}")
@@ -102,7 +101,7 @@ def plan_experiments(features: FeatureSet, variants: Mapping[str, Modelling]) ->
         say(f"Covariate {line}")
     shared = [
         *features.warnings(slides),
-        *cohort_warnings(cohort),
+        *cohort.notices(),
         *_data_warnings(features, cohort),
         *giveaways(task, cohort),
     ]
@@ -110,7 +109,12 @@ def plan_experiments(features: FeatureSet, variants: Mapping[str, Modelling]) ->
     unplaced = sum(not features.stores[slide].has_coords for slide in slides)
     experiments = []
     for name, given in variants.items():
-        settings = given.model_copy(update={"network": given.network.located()})
+        settings = given.model_copy(
+            update={
+                "network": given.network.located(),
+                "labels": given.labels.model_copy(update={"patient_column": cohort.patient_columns}),
+            }
+        )
         splits, warnings = make_splits(task, cohort, settings.split, settings.train.seed, settings.labels)
         if unplaced and settings.network.uses_positions:
             warnings.append(f"{unplaced} slides have no tile coordinates; their stored order stands in for position.")
@@ -149,25 +153,8 @@ def _with_candidates(plain: Experiment) -> Experiment:
     return replace(plain, settings=settings, candidates=tuple(found))
 
 
-def cohort_warnings(cohort: Cohort) -> list[str]:
-    gaps = {
-        "labelled but with no features": cohort.without_features,
-        "with features but no label": cohort.without_label,
-    }
-    return [
-        *cohort.warnings,
-        *(f"{len(names)} {what}: {listing(list(names))}" for what, names in gaps.items() if names),
-    ]
-
-
 def _data_warnings(features: FeatureSet, cohort: Cohort) -> list[str]:
-    owners: dict[str, dict[str, str]] = defaultdict(dict)
-    for sample in cohort.samples:
-        for slide in sample.slides:
-            owners[features.stores[slide].fingerprint][sample.patient] = slide
     warnings = []
-    if copies := [" = ".join(slides.values()) for slides in owners.values() if len(slides) > 1]:
-        warnings.append(f"Identical slides belong to different patients, and may leak across folds: {listing(copies)}")
     if (p := site_dependence(TASKS[cohort.task], cohort.samples)) is not None and p < SIGNIFICANT:
         warnings.append(f"The site alone predicts the label (p = {p:.2g}). A model can score by recognising the site.")
     return warnings

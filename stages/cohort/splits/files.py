@@ -100,8 +100,8 @@ def _read_parts(files: dict[str, dict[str, Path]], labels: LabelSettings) -> tup
 
 def _id_columns(labels: LabelSettings) -> dict[str, Kind]:
     """The columns that may hold the ids, in order of preference: slides say more than their patients do."""
-    slides: dict[str, Kind] = dict.fromkeys([labels.slide_column or "slide_id", "slide_id"], "slides")
-    return slides | dict.fromkeys([labels.patient_column or "case_id", "case_id"], "patients")
+    slides: dict[str, Kind] = dict.fromkeys([*labels.slide_column, "slide_id"], "slides")
+    return slides | dict.fromkeys([*labels.patient_column, "case_id"], "patients")
 
 
 def _id_column(tables: list[Table], labels: LabelSettings) -> tuple[str, Kind]:
@@ -121,21 +121,13 @@ def _read_clam(table: Table, labels: LabelSettings) -> dict[str, list[str]]:
     marks = {cell.casefold() for cells in columns.values() for cell in cells} - {""}
     others = [position for position, name in enumerate(table.names) if name.casefold() not in PART_NAMES]
     if not others or not (marks <= {"true", "false"} or (marks <= {"0", "1"} and len(table.rows) > 2)):
-        return {part: _unpadded(cells) for part, cells in columns.items()}
+        return {part: list(filter(None, cells)) for part, cells in columns.items()}
     named = [table.column(name) for name in _id_columns(labels) if table.has(name)]
     ids = named[0] if named else [row[others[0]] for row in table.rows]
     return {
         part: [name for name, cell in zip(ids, cells, strict=True) if cell.casefold() in ("true", "1")]
         for part, cells in columns.items()
     }
-
-
-def _unpadded(cells: list[str]) -> list[str]:
-    """Drop the blanks below a short list, and the ".0" that pandas adds to whole-number ids beside blanks."""
-    names = [cell for cell in cells if cell]
-    if len(names) < len(cells) and all(re.fullmatch(r"\d+\.0", name) for name in names):
-        return [name.removesuffix(".0") for name in names]
-    return names
 
 
 def _read_pathobench(table: Table, key: str) -> Listed:
@@ -174,7 +166,8 @@ def _members(names: set[str], kind: Kind, samples: Sequence[Sample], path: Path)
     for index, sample in enumerate(samples):
         of_patient[sample.patient].append(index)
 
-    as_slides, as_patients = {}, {}
+    as_slides = {}
+    as_patients = {}
     if kind != "patients":
         as_slides = {name: of_slide[slide] for name, slide in match_slides(names, of_slide, str(path)).items()}
     if kind != "slides":

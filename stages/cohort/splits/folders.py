@@ -25,9 +25,12 @@ def part_files(places: Sequence[Path], source: Path) -> dict[str, dict[str, Path
     found: dict[str, dict[str, Path]] = defaultdict(dict)
     for file in _tables(places):
         stem = table_stem(file.name).lower()
-        if len(parts := _PART.findall(stem)) == 1:
-            fold, part = f"{file.parent.absolute().name}/{_PART.sub('*', stem)}", PART_NAMES[parts[0]]
-            if (other := found[fold].setdefault(part, file)) != file:
+        parts = _PART.findall(stem)
+        if len(parts) == 1:
+            fold = f"{file.parent.absolute().name}/{_PART.sub('*', stem)}"
+            part = PART_NAMES[parts[0]]
+            other = found[fold].setdefault(part, file)
+            if other != file:
                 raise UsageError(f"{other} and {file} both list one fold's {part} part. Keep one of them.")
 
     # A fold that has lost its test file must not pass for one that reports its validation part.
@@ -48,7 +51,8 @@ def _fold_numbers(folds: list[str], source: Path) -> Sequence[str]:
         return [(re.findall(r"\d+", fold) or ["0"])[-1] for fold in folds]
     if len({re.sub(r"\d+", "0", fold) for fold in folds}) == 1:
         numbers = zip(*(re.findall(r"\d+", fold) for fold in folds), strict=True)
-        if len(differing := [each for each in numbers if len(set(each)) > 1]) == 1:
+        differing = [in_each_fold for in_each_fold in numbers if len(set(in_each_fold)) > 1]
+        if len(differing) == 1:
             return differing[0]
     raise UsageError(
         f"{source} holds the folds of more than one study: {listing(sorted(folds), 6)}. Give a folder with one "

@@ -2,11 +2,14 @@
 
 import zlib
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 
 from wsi_pipeline.stages.cohort.identifiers import natural_order
+from wsi_pipeline.stages.cohort.patients import merge_groups
 from wsi_pipeline.stages.cohort.samples import Cohort, Split
 from wsi_pipeline.stages.cohort.settings import LabelSettings, SplitSettings
 from wsi_pipeline.stages.cohort.splits.files import read_splits
@@ -31,14 +34,16 @@ def make_splits(
         source = f"Column '{settings.fold_column}'"
         splits = _from_column(cohort, source)
     else:
-        source, splits = f"--folds {settings.folds}", _drawn(task, cohort, settings.folds, seed)
+        source = f"--folds {settings.folds}"
+        splits = _drawn(task, cohort, settings.folds, seed)
 
     _check_patients_apart(cohort, splits, source, settings.allow_patient_overlap, warnings)
     _check_sites_apart(cohort, splits, source)
     for split in splits:
         _check_fold(task, cohort, split, source, warnings)
     splits = [_with_validation(task, cohort, split, settings.validation_share, seed) for split in splits]
-    if settings.validation_share and (bare := [split.name for split in splits if not split.validation]):
+    bare = [split.name for split in splits if not split.validation]
+    if settings.validation_share and bare:
         warnings.append(f"Too few patients for a validation set, so no early stopping, in fold {listing(bare)}.")
     return splits, warnings
 
@@ -49,7 +54,7 @@ def _random(seed: int, purpose: str) -> np.random.Generator:
 
 def _drawn(task: Task, cohort: Cohort, folds: int, seed: int) -> list[Split]:
     unit = "site" if any(sample.site for sample in cohort.samples) else "patient"
-    groups = [sample.site or sample.patient for sample in cohort.samples]
+    groups = _undivided_groups(cohort)
     if len(set(groups)) < folds:
         remedy = "Lower --folds" + (", or leave out --site-column." if unit == "site" else ", or add patients.")
         raise UsageError(f"{folds} folds need at least {folds} {unit}s, and there are {len(set(groups))}. {remedy}")
@@ -57,6 +62,16 @@ def _drawn(task: Task, cohort: Cohort, folds: int, seed: int) -> list[Split]:
     task.outcome.check_groups(cohort, groups, unit)
     fold_of = draw_folds(task, cohort.samples, groups, folds, _random(seed, "folds"))
     return [_holding_out(str(fold), fold_of == fold) for fold in range(folds)]
+
+
+def _undivided_groups(cohort: Cohort) -> list[str]:
+    """Name the group that each sample shares a fold with: its site or else its patient, and any tied to them."""
+    sites_of = defaultdict(set)
+    for sample in cohort.samples:
+        if sample.site:
+            sites_of[sample.unit].add(sample.site)
+    joined = merge_groups([sites for sites in sites_of.values() if len(sites) > 1])
+    return [joined.get(sample.site, sample.site) if sample.site else sample.unit for sample in cohort.samples]
 
 
 def _from_column(cohort: Cohort, source: str) -> list[Split]:
@@ -92,24 +107,27 @@ def _with_validation(task: Task, cohort: Cohort, split: Split, share: float, see
     return replace(split, train=tuple(indices[~chosen].tolist()), validation=tuple(indices[chosen].tolist()))
 
 
-def _check_patients_apart(cohort: Cohort, splits: list[Split], source: str, allow: bool, warnings: list[str]) -> None:
+def shared_patients(cohort: Cohort, splits: Sequence[Split]) -> dict[str, set[str]]:
+    """Return the patients who are in two parts of a fold, themselves or by an identical slide, by those two parts."""
     shared: dict[str, set[str]] = defaultdict(set)
     for split in splits:
-        train, validation, test = (
-            {cohort.samples[index].patient for index in part} for part in (split.train, split.validation, split.test)
-        )
-        for sides, patients in (
-            ("training and test", train & test),
-            ("validation and test", validation & test),
-            ("training and validation", train & validation),
-        ):
-            if patients:
-                shared[sides] |= patients
+        parts = {"training": split.train, "validation": split.validation, "test": split.test}
+        units = {name: {cohort.samples[index].unit for index in part} for name, part in parts.items()}
+        for one, other in combinations(units, 2):
+            if both := units[one] & units[other]:
+                shared[f"{one} and {other}"] |= both
+    return shared
+
+
+def _check_patients_apart(cohort: Cohort, splits: list[Split], source: str, allow: bool, warnings: list[str]) -> None:
+    shared = shared_patients(cohort, splits)
     if not shared:
         return
     found = "; and ".join(
         f"{len(who)} patients in both {sides}: {listing(sorted(who))}" for sides, who in shared.items()
     )
+    if any(sample.tied_to in who for who in shared.values() for sample in cohort.samples):
+        found += " (patients with an identical slide count as one)"
     if not allow:
         raise UsageError(
             f"{source} puts {found}. Scores would be too high. "

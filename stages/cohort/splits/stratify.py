@@ -18,7 +18,8 @@ def draw_folds(
     group_of, counts = _count(groups, strata)
     reachable = np.minimum((counts > 0).sum(axis=0), folds)
 
-    best, least_fault = np.empty(0, dtype=int), (np.inf, np.inf)
+    best = np.empty(0, dtype=int)
+    least_fault = (np.inf, np.inf)
     for attempt in range(ATTEMPTS):
         order = random.permutation(len(counts))
         if attempt == 0:  # large groups first leaves the small ones to even things out
@@ -28,7 +29,8 @@ def draw_folds(
         # A stratum in one fold alone is missing from that fold's training, which is worse than from a test.
         fault = (int((spread < np.minimum(reachable, 2)).sum()), int((reachable - spread).sum()))
         if fault < least_fault:
-            best, least_fault = fold_of, fault
+            best = fold_of
+            least_fault = fault
         if fault == (0, 0):
             break
     return best[group_of]
@@ -36,7 +38,7 @@ def draw_folds(
 
 def draw_validation(task: Task, samples: Sequence[Sample], share: float, random: np.random.Generator) -> np.ndarray:
     """Mark a share of each stratum's patients, at least one, but never the last to hold a stratum."""
-    patients = [sample.patient for sample in samples]
+    patients = [sample.unit for sample in samples]
     if share == 0:
         return np.zeros(len(samples), dtype=bool)
     strata = _strata(task, samples, bins=round(share * len(set(patients))))

@@ -36,11 +36,14 @@ def _arrow(kind: str, path: Path, content: bytes) -> "DataFrame":
     from pyarrow import dataset
 
     source = getattr(dataset, kind)().make_fragment(pyarrow.py_buffer(content))
-    rows, schema = source.count_rows(), source.physical_schema
+    rows = source.count_rows()
+    schema = source.physical_schema
     check_size(path, rows=rows, cells=rows * len(schema))
-    batches, size = [], 0
+    batches = []
+    size = 0
     for batch in source.to_batches(batch_size=1024, batch_readahead=1, use_threads=False):
-        check_size(path, size=(size := size + batch.nbytes))
+        size += batch.nbytes
+        check_size(path, size=size)
         batches.append(batch)
     return pyarrow.Table.from_batches(batches, schema).to_pandas(integer_object_nulls=True)
 

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from wsi_pipeline.stages.common.errors import UsageError, listing
+from wsi_pipeline.stages.common.extras import needs_extra
 from wsi_pipeline.stages.common.tables.cells import header_key
 from wsi_pipeline.stages.common.tables.frames import FRAMES, frame_rows
 from wsi_pipeline.stages.common.tables.rows import HEADER_SEARCH_ROWS, Row, check_size, find_header
 from wsi_pipeline.stages.common.tables.table import Table, lines_text
 from wsi_pipeline.stages.common.tables.text import text_rows
 from wsi_pipeline.stages.common.tables.unpacking import COMPRESSED, unpack
-from wsi_pipeline.stages.common.tables.workbooks import WORKBOOKS, workbook_rows
+from wsi_pipeline.stages.common.tables.workbooks import WORKBOOKS, split_sheet, workbook_rows
 
 _EXTENSION = re.compile(
     rf"({'|'.join(map(re.escape, ['.csv', '.tsv', '.tab', '.txt', *WORKBOOKS, *FRAMES]))})"
@@ -35,10 +36,14 @@ def table_stem(name: str) -> str:
     return _EXTENSION.sub("", name)
 
 
-def read_table(path: Path, wanted: Sequence[str], bare_list: str | None = None) -> Table:
-    """Read a table whose header holds some of the wanted names. A file of unknown suffix is read as text.
+def read_table(path: Path, wanted: Sequence[str], bare_list: str | None = None, keep_total: bool = False) -> Table:
+    """Read a table of any format. A file of unknown suffix is read as text.
 
-    With `bare_list`, a single column with no such header is taken too, under that name.
+    Args:
+        path: The file, or FILE:SHEET for one sheet of a workbook.
+        wanted: Names of columns. The header is the row that holds the most of them.
+        bare_list: Also take a single column with no such header, and give it this name.
+        keep_total: Keep a last row that looks like a total, for a caller that can tell whether it is data.
     """
     keys = {header_key(name) for name in wanted}
     rows, delimiter = _rows(path, keys)
@@ -50,8 +55,9 @@ def read_table(path: Path, wanted: Sequence[str], bare_list: str | None = None) 
     if not found:
         widest = max((cells for _, cells in rows[:HEADER_SEARCH_ROWS]), key=lambda cells: sum(map(bool, cells)))
         raise UsageError(
-            f"{path} has no column called {' or '.join(repr(name) for name in wanted)}. Its header seems to be: "
-            f"{listing([cell[:60] for cell in widest if cell], 50)}. Name the right columns, or add a header."
+            f"{path} has no column called {' or '.join(repr(name) for name in wanted)}. Its first row is: "
+            f"{listing([cell[:60] for cell in widest if cell], 50)}. Name the right columns or, if that row is "
+            "data, add a header above it."
         )
     names = rows[start][1]
     body = _body(rows[start + 1 :], names)
@@ -60,17 +66,22 @@ def read_table(path: Path, wanted: Sequence[str], bare_list: str | None = None) 
         _check_widths(path, len(names), body, delimiter)
     for _, cells in body:
         cells[len(names) :] = [""] * (len(names) - len(cells))
-    return Table(path, names, [cells for _, cells in body], [line for line, _ in body], delimiter)
+    table = Table(path, names, [cells for _, cells in body], [line for line, _ in body], delimiter)
+    if table.ends_with_total() and not keep_total:
+        return table.only_rows(range(len(body) - 1))
+    return table
 
 
 def _rows(path: Path, keys: set[str]) -> tuple[list[Row], str | None]:
+    file, sheet = split_sheet(path)
     try:
-        content, suffix = unpack(path)
+        content, suffix = unpack(file)
         if suffix in _REFUSED:
             raise UsageError(f"{path}: {suffix} files cannot be read. {_REFUSED[suffix]}")
-        with warnings.catch_warnings(action="ignore"):  # They concern styles and extensions, never the cells.
+        # The libraries' warnings concern styles and extensions, never the cells.
+        with warnings.catch_warnings(action="ignore"), needs_extra("tables", f"Reading {path}"):
             if suffix in WORKBOOKS:
-                return workbook_rows(path, content, suffix, keys), None
+                return workbook_rows(path, content, suffix, keys, sheet), None
             if suffix in FRAMES:
                 return frame_rows(path, content, suffix), None
         return text_rows(path, content, keys)
@@ -85,14 +96,11 @@ def _rows(path: Path, keys: set[str]) -> tuple[list[Row], str | None]:
 
 
 def _body(rows: list[Row], names: list[str]) -> list[Row]:
-    """Leave out repeats of the header, TCGA's further header rows, a pasted Markdown fence and a closing total."""
+    """Leave out repeats of the header, TCGA's further header rows and a pasted Markdown fence."""
     for position, (_, cells) in enumerate(rows[:2]):
         if cells[0].startswith("CDE_ID:"):
             rows = rows[position + 1 :]
-    body = [row for row in rows if row[1] != names and row[1] != ["```"]]
-    if body and next(filter(None, body[-1][1])).casefold().rstrip(":") in {"total", "totals", "grand total", "sum"}:
-        body.pop()
-    return body
+    return [(line, cells) for line, cells in rows if cells not in (names, ["```"])]
 
 
 def _check_widths(path: Path, width: int, body: list[Row], delimiter: str) -> None:

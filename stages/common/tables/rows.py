@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from wsi_pipeline.stages.common.errors import UsageError
-from wsi_pipeline.stages.common.tables.cells import header_key
+from wsi_pipeline.stages.common.tables.cells import header_key, short_key
 
 MOST_MEGABYTES = 100
 MOST_ROWS = 1_000_000
@@ -44,8 +44,13 @@ def filled_rows(path: Path, rows: Iterable[Row]) -> list[Row]:
 
 def find_header(rows: list[Row], keys: set[str]) -> tuple[int, int]:
     """Return how many wanted names the header holds, and its position: the first row that holds the most."""
-    held = [keys.intersection(map(header_key, set(cells))) for _, cells in rows[:HEADER_SEARCH_ROWS]]
+    held = [_wanted_names(cells, keys) for _, cells in rows[:HEADER_SEARCH_ROWS]]
     most = max(held, key=len, default=set())
     holders = [position for position, names in enumerate(held) if names == most]
     # cBioPortal repeats the names in comments above its header.
     return len(most), min(holders, key=lambda position: rows[position][1][0].startswith("#"), default=0)
+
+
+def _wanted_names(cells: list[str], keys: set[str]) -> set[str]:
+    own = set(map(header_key, set(cells)))
+    return keys & (own | set(map(short_key, own)))

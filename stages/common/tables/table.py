@@ -1,11 +1,13 @@
 """A table that has been read, and its columns as text or numbers."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from wsi_pipeline.stages.common.errors import UsageError, listing
-from wsi_pipeline.stages.common.tables.cells import MAYBE_MISSING, as_number, header_key, is_missing
+from wsi_pipeline.stages.common.tables.cells import as_number, header_key, is_not_known, short_key
 
 
 def lines_text(lines: Sequence[int]) -> str:
@@ -42,12 +44,12 @@ class Table:
     def numbers(self, name: str) -> list[float | None]:
         """Return a column as numbers, None where missing. The whole column decides on its decimal mark."""
         cells = self.column(name)
-        filled = {row: cell for row, cell in enumerate(cells) if not is_missing(cell)}
-        filled = {row: cell for row, cell in filled.items() if cell.casefold() not in MAYBE_MISSING}
+        filled = {row: cell for row, cell in enumerate(cells) if not is_not_known(cell) and cell.casefold() != "none"}
         point = {row: as_number(cell, ".") for row, cell in filled.items()}
         comma = {row: as_number(cell, ",") for row, cell in filled.items()}
 
-        if unreadable := [row for row in filled if point[row] is None and comma[row] is None]:
+        unreadable = [row for row in filled if point[row] is None and comma[row] is None]
+        if unreadable:
             raise self.error(name, unreadable, "is not a number. Write a plain number, or leave the cell empty.")
         needs_comma = [row for row in filled if point[row] is None]
         needs_point = [row for row in filled if comma[row] is None]
@@ -56,7 +58,8 @@ class Table:
             raise self.error(name, fewer, "has another decimal mark than the rest. Use one mark throughout.")
 
         use_comma = bool(needs_comma)
-        if not needs_comma and not needs_point and (doubtful := [row for row in filled if point[row] != comma[row]]):
+        doubtful = [row for row in filled if point[row] != comma[row]]
+        if doubtful and not needs_comma and not needs_point:
             marks = {mark for row in doubtful for mark in ".," if mark in filled[row]}
             # Among semicolons either mark is usual, but a mark in every cell is a fixed count of decimals.
             settled = (len(doubtful) == len(filled) and len(marks) == 1) if self.delimiter == ";" else marks == {"."}
@@ -76,7 +79,28 @@ class Table:
         where = lines_text([self.lines[row] for row in rows])
         return UsageError(f"{self.path}, column '{name}', {where}: '{self.column(name)[rows[0]][:80]}' {problem}")
 
+    def only_rows(self, rows: Sequence[int]) -> "Table":
+        """Return the table with just these rows."""
+        return replace(self, rows=[self.rows[row] for row in rows], lines=[self.lines[row] for row in rows])
+
+    def ends_with_total(self) -> bool:
+        """Tell whether the last row looks like a spreadsheet's total: such a word, and then only numbers."""
+        filled = [cell for cell in self.rows[-1] if cell] if self.rows else []
+        return bool(filled) and is_total(filled[0]) and not any(cell[0].isalpha() for cell in filled[1:])
+
     def _positions(self, name: str) -> list[int]:
-        exact = [position for position, header in enumerate(self.names) if header == name]
-        key = header_key(name)
-        return exact or [position for position, header in enumerate(self.names) if header_key(header) == key]
+        positions = self._positions_by_key.get(header_key(name), [])
+        return [position for position in positions if self.names[position] == name] or positions
+
+    @cached_property
+    def _positions_by_key(self) -> dict[str, list[int]]:
+        by_key = defaultdict(list)
+        by_short_key = defaultdict(list)
+        for position, name in enumerate(self.names):
+            by_key[header_key(name)].append(position)
+            by_short_key[short_key(header_key(name))].append(position)
+        return by_short_key | by_key
+
+
+def is_total(cell: str) -> bool:
+    return cell.casefold().rstrip(":") in {"total", "totals", "grand total", "sum"}

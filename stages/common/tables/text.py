@@ -15,19 +15,16 @@ DELIMITERS = ",\t;|"
 
 def text_rows(path: Path, content: bytes, keys: set[str]) -> tuple[list[Row], str]:
     """Return the rows and their delimiter, which is the one that shows the most wanted names."""
-    remedy = "Save the table as 'CSV UTF-8' or .xlsx."
-    try:
-        content.decode()
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"{path}, line {line}: not UTF-8 text. {remedy}") from error
-    if b"\0" in content:
-        raise UsageError(f"{path} is not UTF-8 text. {remedy}")
-    lines = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig")
+    from bs4 import UnicodeDammit
+
+    # A byte-order mark decides. Without one, the first of these that fits does: Excel on Windows writes the second.
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup
+    lines = io.TextIOWrapper(io.BytesIO((text or "").encode()), encoding="utf-8")  # StringIO takes 4 bytes a letter.
     opening = list(islice(filter(str.strip, lines), HEADER_SEARCH_ROWS))
     lines.seek(0)
 
     def fit(delimiter: str) -> tuple[int, int]:
+        """Return how many wanted names, and how many columns, the header has with this delimiter."""
         try:
             rows = [row for line in opening for row in _split(path, [line], delimiter, strict=False) if any(row[1])]
         except UsageError:  # With the wrong delimiter, a wide table's line is one overlong cell.

@@ -24,9 +24,11 @@ def unpack(path: Path) -> tuple[bytes, str]:
         if name.suffix == ".zip":
             archive = zipfile.ZipFile(file)
             member = _only_member(path, archive)
-            stream, name = archive.open(member), PurePosixPath(member.lower())
+            stream = archive.open(member)
+            name = PurePosixPath(member.lower())
         elif name.suffix in _STREAMS:
-            stream, name = _STREAMS[name.suffix](file), name.with_suffix("")
+            stream = _STREAMS[name.suffix](file)
+            name = name.with_suffix("")
         content = b"".join(islice(iter(lambda: stream.read(10**6), b""), MOST_MEGABYTES + 1))
     check_size(path, size=len(content))
     return content, name.suffix
@@ -34,7 +36,7 @@ def unpack(path: Path) -> tuple[bytes, str]:
 
 def _only_member(path: Path, archive: zipfile.ZipFile) -> str:
     # macOS adds a hidden twin of every file.
-    names = [each for each in archive.namelist() if not each.endswith("/") and PurePosixPath(each).name[:1] != "."]
+    names = [name for name in archive.namelist() if not name.endswith("/") and PurePosixPath(name).name[:1] != "."]
     if len(names) != 1:
         raise UsageError(f"{path} holds {listing(names) or 'nothing'}. Unpack it, and give the one table.")
     return names[0]

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from wsi_pipeline.stages.common.errors import UsageError
-from wsi_pipeline.stages.common.tables import Table
 
 if TYPE_CHECKING:
-    from wsi_pipeline.stages.cohort.samples import Cohort, Level, Sample
+    from wsi_pipeline.stages.cohort.joining import JoinedTables, SlideValues
+    from wsi_pipeline.stages.cohort.samples import Cohort, Level, Notes, Sample
     from wsi_pipeline.stages.cohort.settings import LabelSettings
-
-Columns = dict[str, tuple[str, Sequence[Any]]]
-"""For some of `Sample`'s fields: the column's name, and each row's value or None."""
 
 
 class OutcomePart(ABC):
@@ -33,21 +30,19 @@ class OutcomePart(ABC):
         return all(getattr(sample, field) is not None for field in self.fields)
 
     @abstractmethod
-    def read_outcome(self, table: Table, labels: LabelSettings, warnings: list[str]) -> Columns:
+    def read_outcome(self, tables: JoinedTables, labels: LabelSettings, notes: Notes) -> dict[str, SlideValues]:
         """Read `fields` from the columns that the settings name."""
 
-    def fault(self, values: Mapping[str, Any]) -> tuple[str, str] | None:
-        """Return the field that makes a labelled slide's outcome impossible, and the message."""
-        return None
-
     def in_order(self, classes: Sequence[str], labels: LabelSettings) -> Sequence[str]:
+        """Return the classes in the order of the model's outputs."""
         if labels.order:
             raise UsageError("--order is for grades. Add --task ordinal, or leave it out.")
         return classes
 
     def too_rare(self, cohort: Cohort, fewest: int) -> list[str]:
         """Return the outcomes that too few patients have for a screen to test."""
-        return ["a value"] * (len({sample.patient for sample in cohort.samples}) < 2 * fewest)
+        patients = {sample.patient for sample in cohort.samples}
+        return ["a value"] if len(patients) < 2 * fewest else []
 
     @abstractmethod
     def describe_outcomes(self, cohort: Cohort) -> str:

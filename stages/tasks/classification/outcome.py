@@ -3,20 +3,16 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from wsi_pipeline.stages.cohort.columns import read_classes
+from wsi_pipeline.stages.cohort.columns import outcome_column, read_classes
 from wsi_pipeline.stages.cohort.identifiers import natural_order
-from wsi_pipeline.stages.cohort.samples import Cohort, Sample
+from wsi_pipeline.stages.cohort.joining import JoinedTables, SlideValues
+from wsi_pipeline.stages.cohort.samples import Cohort, Notes, Sample
 from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.common.errors import UsageError, listing
-from wsi_pipeline.stages.common.tables import Table
-from wsi_pipeline.stages.common.task.outcome import Columns, OutcomePart
-
-if TYPE_CHECKING:
-    pass
+from wsi_pipeline.stages.common.task.outcome import OutcomePart
 
 MOST_WHOLE_NUMBER_CLASSES = 10
 MOST_FRACTIONAL_CLASSES = 5
@@ -25,9 +21,11 @@ MOST_FRACTIONAL_CLASSES = 5
 class ClassificationOutcome(OutcomePart):
     fields = ("label",)
 
-    def read_outcome(self, table: Table, labels: LabelSettings, warnings: list[str]) -> Columns:
+    def read_outcome(self, tables: JoinedTables, labels: LabelSettings, notes: Notes) -> dict[str, SlideValues]:
         assert labels.target
-        return {"label": (labels.target, read_classes(table, labels.target, warnings))}
+        column = outcome_column(tables, labels.target, "--target", labels, notes)
+        declared = {*labels.order, *(new for _, new in labels.renamings)}
+        return {"label": column.by_slide(read_classes(column, declared, notes))}
 
     def describe_outcomes(self, cohort: Cohort) -> str:
         counts = Counter(sample.label for sample in cohort.samples)
@@ -58,11 +56,12 @@ class ClassificationOutcome(OutcomePart):
             numeric = " If the target is a measurement, add --task regression." if _all_numbers(cohort.classes) else ""
             raise UsageError(
                 f"A class needs two {unit}s, one to train on while the other is tested. These have one: "
-                f"{listing(lonely)}. Check the spelling, join the class to another, or empty those labels.{numeric}"
+                f"{listing(lonely)}. Check the spelling, merge the class with --recode, or --ignore it.{numeric}"
             )
 
     def check_fold(self, cohort: Cohort, train: Sequence[Sample], test: Sequence[Sample], where: str) -> list[str]:
-        trained, tested = ({sample.label for sample in part} for part in (train, test))
+        trained = {sample.label for sample in train}
+        tested = {sample.label for sample in test}
         if len(trained) < 2:
             raise UsageError(f"{where} trains on class '{train[0].label}' alone. Spread the classes over the folds.")
         warnings = []

@@ -1,18 +1,15 @@
 """Reading and checking the outcomes of regression."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from wsi_pipeline.stages.cohort.samples import Cohort, Sample
+from wsi_pipeline.stages.cohort.columns import outcome_column
+from wsi_pipeline.stages.cohort.joining import JoinedTables, SlideValues
+from wsi_pipeline.stages.cohort.samples import Cohort, Notes, Sample
 from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.common.errors import UsageError
-from wsi_pipeline.stages.common.tables import Table
-from wsi_pipeline.stages.common.task.outcome import Columns, OutcomePart
-
-if TYPE_CHECKING:
-    pass
+from wsi_pipeline.stages.common.task.outcome import OutcomePart
 
 MOST_VALUE_BINS = 5
 
@@ -20,9 +17,10 @@ MOST_VALUE_BINS = 5
 class RegressionOutcome(OutcomePart):
     fields = ("value",)
 
-    def read_outcome(self, table: Table, labels: LabelSettings, warnings: list[str]) -> Columns:
+    def read_outcome(self, tables: JoinedTables, labels: LabelSettings, notes: Notes) -> dict[str, SlideValues]:
         assert labels.target
-        return {"value": (labels.target, table.numbers(labels.target))}
+        column = outcome_column(tables, labels.target, "--target", labels, notes)
+        return {"value": column.by_slide(column.numbers())}
 
     def describe_outcomes(self, cohort: Cohort) -> str:
         values = values_of(cohort.samples)

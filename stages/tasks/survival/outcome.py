@@ -1,19 +1,15 @@
 """Reading and checking the outcomes of survival."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from wsi_pipeline.stages.cohort.columns import read_events, read_times
-from wsi_pipeline.stages.cohort.samples import Cohort, Sample
+from wsi_pipeline.stages.cohort.columns import outcome_column, read_events, read_times
+from wsi_pipeline.stages.cohort.joining import JoinedTables, SlideValues
+from wsi_pipeline.stages.cohort.samples import Cohort, Notes, Sample
 from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.common.errors import UsageError
-from wsi_pipeline.stages.common.tables import Table
-from wsi_pipeline.stages.common.task.outcome import Columns, OutcomePart
-
-if TYPE_CHECKING:
-    pass
+from wsi_pipeline.stages.common.task.outcome import OutcomePart
 
 
 class SurvivalOutcome(OutcomePart):
@@ -21,19 +17,16 @@ class SurvivalOutcome(OutcomePart):
     level = "patient"
     one_outcome_a_patient = "A patient has one survival time and status: correct the rows."
 
-    def read_outcome(self, table: Table, labels: LabelSettings, warnings: list[str]) -> Columns:
-        column = labels.event or labels.censored
-        assert labels.time and column
-        events = read_events(table, column, bool(labels.censored), warnings)
-        return {"event": (column, events), "time": (labels.time, read_times(table, labels.time, events, warnings))}
-
-    def fault(self, values: Mapping[str, Any]) -> tuple[str, str] | None:
-        if values["time"] < 0:
-            return "time", "a negative time. Correct it, or empty the cell to leave the patient out."
-        return None
+    def read_outcome(self, tables: JoinedTables, labels: LabelSettings, notes: Notes) -> dict[str, SlideValues]:
+        name = labels.event or labels.censored
+        assert labels.time and name
+        column = outcome_column(tables, name, "--event" if labels.event else "--censored", labels, notes)
+        events = column.by_slide(read_events(column, flags_censoring=bool(labels.censored)))
+        return {"event": events, "time": read_times(tables, labels.time, events, notes)}
 
     def describe_outcomes(self, cohort: Cohort) -> str:
-        patients, events = len({sample.patient for sample in cohort.samples}), _count_events(cohort.samples)
+        patients = len({sample.patient for sample in cohort.samples})
+        events = _count_events(cohort.samples)
         return f"{events} events, {patients - events} censored"
 
     def strata(self, samples: Sequence[Sample], bins: int) -> np.ndarray:

@@ -1,0 +1,40 @@
+"""What a call's settings tell the reader of label tables."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from wsi_pipeline.settings.sections import Settings
+from wsi_pipeline.stages.cohort.reader import CohortReader, Context
+from wsi_pipeline.stages.cohort.samples import Cohort
+from wsi_pipeline.stages.common.errors import UsageError
+from wsi_pipeline.stages.tasks.catalogue import task_for
+
+
+def reading_context(settings: Settings) -> Context:
+    """Return what the reader needs beside the label settings, for new slides."""
+    return Context(
+        subgroups=settings.evidence.subgroups,
+        standing_exclusions="labels.exclude_slides" not in settings.set_by_call,
+    )
+
+
+def training_reader(settings: Settings, slides: Collection[str], contents: Mapping[str, str]) -> CohortReader:
+    """Read the label tables for one training or for a whole screen. `contents` are the slides' fingerprints."""
+    labels = settings.labels
+    if not labels.file:
+        raise UsageError("Training needs a label table. Give --labels FILE with --target, or with --time and --event.")
+    task_for(labels.for_target(labels.screen[0]) if labels.screen else labels)
+    context = replace(reading_context(settings), contents=contents, fold_column=settings.split.fold_column)
+    reader = CohortReader(labels, slides, context)
+    for target in labels.screen:  # A column that is not there is a slip, and stops the whole screen.
+        reader.tables.column(target, "--target")
+    reader.check_flags(labels)
+    return reader
+
+
+def training_cohort(reader: CohortReader, settings: Settings) -> Cohort:
+    """Return the labelled bags, and refuse evidence that they cannot give."""
+    task = task_for(settings.labels)
+    cohort = reader.training_cohort(task, settings.labels)
+    task.scoring.check_evidence(settings.evidence, cohort)
+    return cohort
