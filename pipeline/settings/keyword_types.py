@@ -19,7 +19,7 @@ class RunFlags(TypedDict, total=False):
     tile_size: int | None
     mpp: float | None
     extractor: str | Sequence[str] | None
-    weights: str | Sequence[str] | None
+    weights: PathLike | Sequence[PathLike] | None
     read: Literal["exact", "fast"] | None
     stain: Literal["macenko"] | None
     colour: Literal["icc"] | None
@@ -105,7 +105,7 @@ class ExtractFlags(TypedDict, total=False):
     tile_size: int | None
     mpp: float | None
     extractor: str | Sequence[str] | None
-    weights: str | Sequence[str] | None
+    weights: PathLike | Sequence[PathLike] | None
     read: Literal["exact", "fast"] | None
     stain: Literal["macenko"] | None
     colour: Literal["icc"] | None
@@ -213,7 +213,7 @@ class PredictFlags(TypedDict, total=False):
     tile_size: int | None
     mpp: float | None
     extractor: str | Sequence[str] | None
-    weights: str | Sequence[str] | None
+    weights: PathLike | Sequence[PathLike] | None
     read: Literal["exact", "fast"] | None
     stain: Literal["macenko"] | None
     colour: Literal["icc"] | None
@@ -260,7 +260,7 @@ class EmbedFlags(TypedDict, total=False):
     tile_size: int | None
     mpp: float | None
     extractor: str | Sequence[str] | None
-    weights: str | Sequence[str] | None
+    weights: PathLike | Sequence[PathLike] | None
     read: Literal["exact", "fast"] | None
     stain: Literal["macenko"] | None
     colour: Literal["icc"] | None
@@ -339,7 +339,7 @@ class CleanFlags(TypedDict, total=False):
 
 class DoctorFlags(TypedDict, total=False):
     extractor: str | Sequence[str] | None
-    weights: str | Sequence[str] | None
+    weights: PathLike | Sequence[PathLike] | None
     read: Literal["exact", "fast"] | None
     stain: Literal["macenko"] | None
     colour: Literal["icc"] | None
@@ -350,7 +350,7 @@ class DoctorFlags(TypedDict, total=False):
 
 class DemoFlags(TypedDict, total=False):
     extractor: str | Sequence[str] | None
-    weights: str | Sequence[str] | None
+    weights: PathLike | Sequence[PathLike] | None
     read: Literal["exact", "fast"] | None
     stain: Literal["macenko"] | None
     colour: Literal["icc"] | None

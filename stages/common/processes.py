@@ -12,7 +12,9 @@ from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
-STALLED, LOST_GPU = 1, 3  # exit statuses; the first is faulthandler's
+# A child's exit statuses. The first is the one that faulthandler gives.
+STALLED = 1
+LOST_GPU = 3
 STALLED_CAUSE = "stopped responding for longer than jobs.stall_seconds"
 
 
@@ -73,7 +75,8 @@ class Parent:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_IGN)
         link, *self.files = map(int, sys.argv[1:])
-        self._link, self._sending = Connection(link), threading.Lock()
+        self._link = Connection(link)
+        self._sending = threading.Lock()
         self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         threading.Thread(target=self._listen, daemon=True).start()
 

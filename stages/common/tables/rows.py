@@ -52,5 +52,4 @@ def find_header(rows: list[Row], keys: set[str]) -> tuple[int, int]:
 
 
 def _wanted_names(cells: list[str], keys: set[str]) -> set[str]:
-    own = set(map(header_key, set(cells)))
-    return keys & (own | set(map(short_key, own)))
+    return {key for own in map(header_key, set(cells)) for key in (own, short_key(own)) if key in keys}

@@ -15,11 +15,8 @@ DELIMITERS = ",\t;|"
 
 def text_rows(path: Path, content: bytes, keys: set[str]) -> tuple[list[Row], str]:
     """Return the rows and their delimiter, which is the one that shows the most wanted names."""
-    from bs4 import UnicodeDammit
-
-    # A byte-order mark decides. Without one, the first of these that fits does: Excel on Windows writes the second.
-    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup
-    lines = io.TextIOWrapper(io.BytesIO((text or "").encode()), encoding="utf-8")  # StringIO takes 4 bytes a letter.
+    # A StringIO would take four bytes for each letter.
+    lines = io.TextIOWrapper(io.BytesIO(_decoded(content).encode()), encoding="utf-8")
     opening = list(islice(filter(str.strip, lines), HEADER_SEARCH_ROWS))
     lines.seek(0)
 
@@ -34,6 +31,13 @@ def text_rows(path: Path, content: bytes, keys: set[str]) -> tuple[list[Row], st
 
     delimiter = max(DELIMITERS, key=fit)
     return filled_rows(path, _split(path, lines, delimiter, strict=True)), delimiter
+
+
+def _decoded(content: bytes) -> str:
+    """A byte-order mark decides. Without one, the first encoding that fits does: Excel on Windows writes the second."""
+    from bs4 import UnicodeDammit
+
+    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup or ""
 
 
 def _split(path: Path, lines: Iterable[str], delimiter: str, strict: bool) -> Iterator[Row]:
