@@ -33,10 +33,10 @@ def demo(*, config: Config = None, settings: Overrides = None, **flags: Unpack[D
     say(f"Drawing {SLIDES} synthetic slides in {folder / 'slides'}. Their scores say nothing about real tissue.")
     _draw_cohort(folder)
     # The current folder's config file describes a real cohort, so it is read only when asked for.
-    common: dict[str, Any] = {"out": folder, "config": config or [], "settings": settings}
+    common: dict[str, Any] = {"out": folder, "config": config or []}
     slides = sorted((folder / "slides").glob("demo-*.svs"))
     training: dict[str, Any] = {"labels": folder / "labels.csv", "target": "label", **flags}
-    result = run(slides, **common, **training)
+    result = run(slides, settings=settings, **common, **training)
     if result.runs:
         explain("demo-01", annotations=folder / "lesions", name=result.runs[0].name, **common)
     say(f"Next, zoom in on the evidence: wsi-pipeline view --out {shlex.quote(shown(folder.absolute()))}")

@@ -6,16 +6,15 @@ from dataclasses import replace
 from wsi_pipeline.settings.sections import Settings
 from wsi_pipeline.stages.cohort.reader import CohortReader, Context
 from wsi_pipeline.stages.cohort.samples import Cohort
+from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.tasks.catalogue import task_for
 
 
 def reading_context(settings: Settings) -> Context:
     """Return what the reader needs beside the label settings, for new slides."""
-    return Context(
-        subgroups=settings.evidence.subgroups,
-        standing_exclusions="labels.exclude_slides" not in settings.set_by_call,
-    )
+    standing = [name for name in LabelSettings.model_fields if f"labels.{name}" not in settings.set_by_call]
+    return Context(subgroups=settings.evidence.subgroups, standing=standing)
 
 
 def training_reader(settings: Settings, slides: Collection[str], contents: Mapping[str, str]) -> CohortReader:

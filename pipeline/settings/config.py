@@ -94,7 +94,10 @@ def flatten(tree: Mapping[str, Any], origin: str, bare: bool = True) -> Values:
 def build_settings(*layers: Values) -> Settings:
     """Merge and check layers of values. Later ones win, and the last is what the call itself sets."""
     tree: dict[str, Any] = {}
-    for name, value in _merged(layers).items():
+    values = _merged(layers)
+    if values.get("tune") in ("", "none"):
+        values = {name: value for name, value in values.items() if name.partition(".")[0] != "tune"}
+    for name, value in values.items():
         optional = name in FIELDS and type(None) in get_args(FIELDS[name].annotation)
         if optional and isinstance(value, str) and value.lower() in ("", "none"):
             value = None

@@ -40,14 +40,14 @@ class Context:
         fold_column: The column that gives the folds.
         subgroups: The column by whose values scores are also given.
         reviewed_out: Slides that the viewer's review leaves out.
-        standing_exclusions: Whether `exclude_slides` came from a config file. Such a list may be about another cohort.
+        standing: The label settings that came from a config file, and so may be meant for another cohort or target.
     """
 
     contents: Mapping[str, str] = field(default_factory=dict)
     fold_column: str | None = None
     subgroups: str | None = None
     reviewed_out: Collection[str] = ()
-    standing_exclusions: bool = False
+    standing: Collection[str] = ()
 
 
 class CohortReader:
@@ -87,22 +87,9 @@ class CohortReader:
         for flag, names in {"--slide-column": given.slide_column, "--patient-column": given.patient_column}.items():
             for name in names:
                 self.tables.column(name, flag)
-        labels = self.labels
-        outcomes = [name for name in (labels.target, *labels.screen, labels.event, labels.censored) if name]
-        if not given.ignore and not given.recode:
-            return
-        for name in outcomes:
-            self.tables.column(name, "The outcome")
-        cells = {cell for name in outcomes for found in self._files for cell in _cells(found, name)}
-        present = set(map(value_key, cells))
-        new_names = {value_key(new) for _, new in labels.renamings}
-        unmatched = [f"--ignore {value}" for value in given.ignore if value_key(value) not in present | new_names]
-        unmatched += [f"--recode {old}={new}" for old, new in given.renamings if value_key(old) not in present]
-        if unmatched:
-            holds = (
-                f"It holds {listing(sorted(cells - {''}), 20)}." if cells else "Name the outcome, or leave this out."
-            )
-            raise UsageError(f"{unmatched[0]}: the outcome has no such value. {holds}")
+        new_names = {value_key(new) for _, new in self.labels.renamings}
+        self._check_values("ignore", [value for value in given.ignore if value_key(value) not in new_names])
+        self._check_values("recode", [old for old, _ in given.renamings])
 
     def training_cohort(self, task: Task, labels: LabelSettings | None = None) -> Cohort:
         """Return the labelled bags. `labels` are a screen's settings for one of its targets."""
@@ -229,6 +216,24 @@ class CohortReader:
             patient_columns=self.patients.columns,
         )
 
+    def _check_values(self, flag: str, values: Sequence[str]) -> None:
+        if not values:
+            return
+        labels = self.labels
+        outcomes = [name for name in (labels.target, *labels.screen, labels.event, labels.censored) if name]
+        if not outcomes:
+            raise UsageError(f"--{flag} is about the outcome's values. Name the outcome, or leave it out.")
+        for name in outcomes:
+            self.tables.column(name, f"--{flag}")
+        cells = {cell for name in outcomes for found in self._files for cell in _cells(found, name)}
+        absent = set(map(value_key, values)) - set(map(value_key, cells))
+        if absent and flag in self.context.standing:
+            absent -= set(map(value_key, {cell for found in self._files for row in found.table.rows for cell in row}))
+        for value in values:
+            if value_key(value) in absent:
+                present = listing(sorted(cells - {""}), 20)
+                raise UsageError(f"--{flag} {value}: the outcome has no such value. It holds {present}.")
+
     def _excluded(self, slides: set[str]) -> set[str]:
         reviewed = slides.intersection(self.context.reviewed_out)
         self._notes.leave_out(reviewed, "by the review")
@@ -241,7 +246,7 @@ class CohortReader:
         excluded |= {slide for slide, patient in self.patients.of_slide.items() if patient in patients.values()}
         without_features = [name for matched in self.tables.tables for name in matched.absent.values()]
         unknown = sorted(set(strangers) - patients.keys() - match_slides(strangers, without_features, str(path)).keys())
-        if unknown == strangers and unknown and not excluded and not self.context.standing_exclusions:
+        if unknown == strangers and unknown and not excluded and "exclude_slides" not in self.context.standing:
             raise UsageError(
                 f"--exclude-slides {path} matches no slide. It lists {listing(unknown, 3)}; the slides are "
                 f"{listing(sorted(slides), 3)}. Correct the ids, or leave the flag out."

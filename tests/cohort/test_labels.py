@@ -4,7 +4,7 @@ import itertools
 from pathlib import Path
 
 import pytest
-from label_tables import described, field, read, read_cohort, said
+from label_tables import described, field, read, read_cohort, said, written
 
 from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.common.errors import UsageError, listing
@@ -136,7 +136,14 @@ def test_exclusions_that_match_nothing_are_refused_unless_they_stand_in_a_config
     with pytest.raises(UsageError, match="matches no slide"):
         read("slide_id,y|a,p|b,q", exclude_slides="out.csv")
     labels = LabelSettings(file="t.csv", target="y", exclude_slides="out.csv")
-    assert read_cohort(labels, "ab", standing_exclusions=True).slides == ["a", "b"]
+    assert read_cohort(labels, "ab", standing=["exclude_slides"]).slides == ["a", "b"]
+
+
+def test_a_config_files_ignored_value_may_be_another_targets():
+    labels = LabelSettings(file=written("slide_id,y,her2|a,p,Equivocal"), target="y", ignore="equivocal")
+    assert read_cohort(labels, "a", standing=["ignore"]).slides == ["a"]
+    with pytest.raises(UsageError, match="--ignore equivocl"):
+        read_cohort(labels.model_copy(update={"ignore": ("equivocl",)}), "a", standing=["ignore"])
 
 
 def test_a_table_of_patients():
@@ -263,7 +270,7 @@ def test_gdcs_prefixed_columns_take_the_manuals_flags():
         ("slide_id,y|a,1", {"task": "survival"}, "--task takes classification or regression"),
         ("slide_id,y|a,", {}, "'y': none of the 4 slides has a value"),
         ("slide_id,y|a,p", {"ignore": "pp"}, "--ignore pp: the outcome has no such value. It holds p"),
-        ("slide_id,y|a,p", {"recode": "pp=q"}, "--recode pp=q"),
+        ("slide_id,y|a,p", {"recode": "pp=q"}, "--recode pp: the outcome"),
         ("slide_id,y|a,p", {"recode": ["p=q", "P=r"]}, "two new names"),
         ("slide_id,y|a,p", {"where": "y=pp"}, "has 'pp' in 'y'"),
         ("slide_id,y|a,p", {"where": "y!=pp"}, "has 'pp' in 'y'"),

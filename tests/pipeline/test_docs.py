@@ -71,7 +71,8 @@ def write_tcga_stand_in(name):
     for i, slide in enumerate(write_bags(f"{name}-features", 32)):
         clinical = f"{int(i % 7 == 0)},{90 - 30 * (i % 2) - i * 11 % 50},{50 + i % 13},{'MF'[i % 3 > 0]}"
         steps = f"Stage {'I' * (1 + i % 3)},G{1 + i % 5 // 2},{i // 16},site{i // 8}"
-        markers = f"{('IDC', 'ILC')[i % 2]},{'ny'[i % 2]},{'ny'[i % 3 > 0] if i else 'Equivocal'},{i // 2 % 2}"
+        her2 = "ny"[i % 3 > 0] if i > 1 else ("Equivocal", "Indeterminate")[i]
+        markers = f"{('IDC', 'ILC')[i % 2]},{'ny'[i % 2]},{her2},{i // 2 % 2}"
         lines.append(f"{slide},p{i},{clinical},{steps},{markers}")
     Path(f"{name}.csv").write_text("\n".join(lines))
 
