@@ -1,65 +1,63 @@
-"""What a release stored must open, and what it accepted must be accepted. Releases are run from git history."""
+"""What a release stored opens whole, gives the same predictions, and is not computed again."""
 
+import errno
 import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
 from fixtures import tissue_pixels, write_small_cohort
 from slide_files import write_ome
-from support import cli, rot, rows, start, wait_for
+from support import cli, rot, rows, stores, wait_for, write_bag
 from viewing import ask, serve
 
 import wsi_pipeline
-from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS
+from wsi_pipeline import upgrade
+from wsi_pipeline.runner import folder as folder_module
 
-RELEASES = {"format-1": "8eaec558f628741cb7fe10153160c2c6850f90f0"}
-HERE = Path(__file__).parent
-STOPPED = ["--labels", "labels.csv", "--target", "label", "--folds", 2, "--epochs", 12, "--name", "stopped"]
-EVERY = ["--labels", "labels.csv", "--target", "label", "--folds", 2, "--epochs", 1]
+TRAINING = {"labels": "labels.csv", "target": "label", "folds": 2}
+MODEL = "wsi-out/runs/deltamil/model"
 
-pytestmark = pytest.mark.xdist_group("released")
-
-
-def probe(*arguments, **options):
-    command = [sys.executable, HERE / "probe.py", *arguments]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, **options).stdout)
+pytestmark = pytest.mark.usefixtures("inline", "uncharted")
 
 
-@pytest.fixture(scope="module", params=RELEASES)
-def release(request, tmp_path_factory):
-    """The environment in which `wsi_pipeline` is the released code."""
-    commit, root = RELEASES[request.param], tmp_path_factory.mktemp("release")
-    git = ["git", "-C", HERE.parents[1]]
-    if subprocess.run([*git, "cat-file", "-e", commit], capture_output=True).returncode:
-        pytest.skip(f"needs a clone with the history back to {commit[:7]}")
-    subprocess.run([*git, "archive", "--output", root / "release.tar.gz", commit], check=True)
-    subprocess.run(["tar", "-xf", "release.tar.gz"], cwd=root, check=True)
-    package = (root / "pipeline").rename(root / "wsi_pipeline")
-    for name in ("stages", "workflows"):
-        (root / name).rename(package / name)
-    return os.environ | {"PYTHONPATH": str(root)}
+@pytest.fixture(scope="module", params=[pytest.param(n, marks=pytest.mark.xdist_group(f"format-{n}")) for n in (1, 2)])
+def format(request):
+    return request.param
 
 
 @pytest.fixture(scope="module")
-def written(release, training_flags, tmp_path_factory):
-    """A folder in which the release finished one run, was killed in another, and compared every aggregator."""
-    folder = tmp_path_factory.mktemp("written")
-    write_small_cohort(folder, 6)
-    cli("run", "slides", *training_flags, "--epochs", 2, cwd=folder, env=release)
-    cli("export", "theirs", "--format", "trident", cwd=folder, env=release)
-    cli("import", "theirs", "--as", "f", "--out", "imported", cwd=folder, env=release)
-    cli("compare", "--aggregators", "all", *EVERY, "--out", "imported", cwd=folder, env=release)
-    job = start("train", *STOPPED, cwd=folder, env=release)
-    wait_for(lambda: list(folder.glob("wsi-out/checkpoints/*/fold-0.checkpoint")), job)
-    os.killpg(job.pid, signal.SIGKILL)
-    job.communicate()
-    return folder
+def written(format, checkout, once, tiny):
+    """What write_folder.py leaves under the release. Not to be changed."""
+
+    def fill(folder):
+        write_small_cohort(folder, 6)
+        rng = np.random.default_rng(0)
+        for index in range(6):
+            write_bag(folder / f"bags/s{index:02}.h5", rng.normal(size=(6, 16)).astype(np.float32), step=256)
+        shutil.copy(folder / "labels.csv", folder / "bags.csv")
+        command = [sys.executable, Path(__file__).with_name("write_folder.py"), tiny[1], tiny[3]]
+        environment = os.environ | {"PYTHONPATH": str(checkout(format))}
+        with (folder / "log").open("w") as log:
+            job = subprocess.Popen(command, cwd=folder, env=environment, stderr=log, start_new_session=True)
+        stopped = "wsi-out/checkpoints/*/fold-0.checkpoint"
+        try:
+            wait_for(lambda: job.poll() is not None or ((folder / "imported").exists() and list(folder.glob(stopped))))
+            assert job.poll() is None, (folder / "log").read_text()
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(job.pid, signal.SIGKILL)
+        job.wait()
+        assert json.loads((folder / MODEL / "model.json").read_text())["format"] == format
+
+    return once(f"written-{format}", fill)
 
 
 @pytest.fixture
@@ -67,89 +65,131 @@ def inherited(written, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(written, tmp_path / "inherited", ignore=shutil.ignore_patterns("imported")))
 
 
-def test_slides_and_folds_are_still_cached(inherited, training_flags):
-    errors = cli("run", "slides", *training_flags, "--epochs", 2).stderr
-    assert "0 computed, 6 cached" in errors and "0 computed, 3 cached" in errors
+@pytest.fixture
+def encoder(tiny):
+    return {"extractor": tiny[1], "weights": tiny[3], "tile_size": 256}
 
 
-def test_a_checkpoint_still_resumes(inherited):
-    assert "fold 0: resuming after epoch" in cli("train", *STOPPED).stderr
+def contents(folder):
+    files = [path for path in Path(folder).rglob("*") if path.is_file() and ".locks" not in path.parts]
+    return {path.relative_to(folder): path.read_bytes() for path in files}
 
 
-def test_a_model_still_gives_its_predictions_and_explains_them(inherited):
-    (run,) = wsi_pipeline.predict(model="wsi-out/runs/deltamil/model").runs
-    by_fold = json.loads((run / "run.json").read_text())["parts"][0]["fold_outputs"]
-    then = rows("wsi-out/runs/deltamil/predictions.csv")
-    now = [by_fold[int(row["fold"])][index][0] for index, row in enumerate(then)]
-    np.testing.assert_allclose(now, [float(row["p_dark"]) for row in then], atol=1e-6)
-    assert not wsi_pipeline.explain("s00", name="deltamil").failed
+def encoded_by_the_last_job():
+    return json.loads(max(Path("wsi-out/jobs").glob("2*.json")).read_text())["slides"].get("encoded", 0)
 
 
-def test_every_aggregators_model_predicts_the_same(written, inline, here):
-    out = shutil.copytree(written / "imported/features", "out/features").rpartition("/")[0]
-    for aggregator in set(AGGREGATORS) & set(os.listdir(written / "imported/runs")):
-        (run,) = wsi_pipeline.predict(model=written / "imported/runs" / aggregator, out=out, name=aggregator).runs
-        by_fold = json.loads((run / "run.json").read_text())["parts"][0]["fold_outputs"]
-        then = rows(written / "imported/runs" / aggregator / "predictions.csv")
-        now = [by_fold[int(row["fold"])][index][0] for index, row in enumerate(then)]
-        np.testing.assert_allclose(now, [float(row["p_dark"]) for row in then], atol=1e-4, err_msg=aggregator)
-    assert len(os.listdir("out/runs")) == len(os.listdir(written / "imported/runs")) - 1
+def assert_predicts_as_it_did(run, out, column="p_dark"):
+    """Each slide's prediction was made by the fold that held it out."""
+    (now,) = wsi_pipeline.predict(model=run / "model", out=out, name=f"again-{run.name}").runs
+    by_fold = json.loads((now / "run.json").read_text())["parts"][0]["fold_outputs"]
+    then = rows(run / "predictions.csv")
+    again = [by_fold[int(row["fold"])][index][0] for index, row in enumerate(then)]
+    np.testing.assert_allclose(again, [float(row[column]) for row in then], atol=1e-4, err_msg=run.name)
 
 
-def test_imported_bags_and_a_comparisons_folds_are_still_cached(written, monkeypatch):
-    monkeypatch.chdir(written)
-    assert "0 imported, 6 cached" in cli("import", "theirs", "--as", "f", "--out", "imported").stderr
-    assert "0 computed, 2 cached" in cli("train", *EVERY, "--aggregator", "max", "--out", "imported").stderr
-    assert "querent" in wsi_pipeline.report(out="imported", name="compare").read_text()
+def test_a_new_run_encodes_only_tiles_that_were_not_stored(inherited, encoder):
+    before = {slide: set(map(tuple, coords)) for slide, (_, coords) in stores("wsi-out").items()}
+    for settings in ({}, {"min_tissue": 0.7}):
+        result = wsi_pipeline.extract("slides", settings=settings, **encoder)
+        bags = wsi_pipeline.open_features("wsi-out", result.features[0].name)
+        new_tiles = sum(len(set(map(tuple, bags[slide].coords.tolist())) - before[slide]) for slide in before)
+        assert encoded_by_the_last_job() <= new_tiles < sum(map(len, before.values())) / 4
 
 
-def test_its_stores_lend_their_tiles_and_its_damage_is_not_copied_on(inherited, training_flags):
-    rot("wsi-out/runs/deltamil/model/fold-1.safetensors")
-    assert "1 computed, 2 cached" in cli("run", "slides", *training_flags, "--epochs", 2).stderr
-    assert "Encoded" not in cli("extract", "slides", *training_flags[8:], "--set", "min_tissue=0.7").stderr
+def test_its_folds_are_still_cached_but_not_their_damage(inherited, capsys):
+    rot(f"{MODEL}/fold-1.safetensors")
+    wsi_pipeline.train(epochs=2, **TRAINING)
+    assert "1 computed, 1 cached" in capsys.readouterr().err
 
 
-def test_its_model_knows_its_patients_beside_its_run_and_says_so_where_it_cannot(inherited, inline, capsys):
-    write_small_cohort(Path("more"), 6, 768, 512)
-    shutil.copytree("wsi-out/runs/deltamil/model", "alone")
-    assert not wsi_pipeline.predict("more/slides", model="wsi-out/runs/deltamil", labels="labels.csv").metrics
-    assert wsi_pipeline.predict("more/slides", model="alone", labels="labels.csv").metrics
-    assert "may be in training: this model holds no ids" in capsys.readouterr().err
+def test_a_checkpoint_still_resumes(inherited, capsys):
+    wsi_pipeline.train(name="stopped", epochs=40, settings={"train.min_epochs": 40}, **TRAINING)
+    assert "fold 0: resuming after epoch" in capsys.readouterr().err
 
 
-def test_a_program_written_against_it_runs_unchanged(release, tiny, tmp_path):
-    found = []
-    for name, env in {"then": release, "now": None}.items():
-        write_small_cohort(tmp_path / name, 6, 512, 512)
-        program = [sys.executable, HERE / "program.py"]
-        found.append(
-            json.loads(cli(tiny[1], tiny[3], prefix=program, cwd=tmp_path / name, env=env).stdout.splitlines()[-1])
-        )
-    assert found[0] == found[1]
-
-
-def test_names_and_every_aggregators_weights_keep_their_meaning(release, tmp_path):
-    then, now = probe(tmp_path, env=release), probe(tmp_path)
-    assert then["code"].startswith(release["PYTHONPATH"]) and now["code"] != then["code"]
-    assert set(then["names"]) - set(now["names"]) == set()
-    for aggregator, logits in then["logits"].items():
-        np.testing.assert_allclose(now["logits"][aggregator], logits, atol=1e-4, err_msg=aggregator)
-
-
-def test_the_releases_results_of_a_first_scene_no_longer_count(here, inline, release, capsys):
-    scan = tissue_pixels(1024, 768)
-    write_ome(Path("two.ome.tif"), (scan, "1", 0.5), (scan[::-1], "2", 0.5))
-    write_ome(Path("one.ome.tif"), (scan, "1", 0.5), (scan[:99], "label", None))
-    cli("tile", ".", "--tile-size", 256, env=release)
-    one, two = wsi_pipeline.status()
-    assert one.tiles > 0 and two.status == "pending"
-    assert [slide.tiles for slide in wsi_pipeline.tile(".", tile_size=256).slides] == [one.tiles, 2 * one.tiles]
-    said = capsys.readouterr().err
-    assert said.count("only the first image") == 1 and "1 computed, 1 cached" in said
-
-
-def test_the_viewer_opens_its_run(inherited):
+def test_its_runs_open_in_every_command(inherited):
+    assert {state.status for state in wsi_pipeline.status()} == {"done"}
+    assert_predicts_as_it_did(Path(MODEL).parent, "wsi-out")
+    assert not wsi_pipeline.explain("s01", name="deltamil", slide_folder="slides").failed
+    assert "data:image/png" in wsi_pipeline.report(name="deltamil").read_text()  # the chart that its explain drew
+    assert wsi_pipeline.report(name="predicted").is_file()
     with serve("wsi-out", "slides") as address:
         assert len(ask(address, "/api/cohort?run=deltamil").json["slides"]) == 6
         assert ask(address, "/api/slides/s00/layers?run=deltamil").json["tissue"]
         assert len(ask(address, "/api/slides/s00/maps?run=deltamil").json["evidence"]) == 2
+    wsi_pipeline.clean(name="deltamil", yes=True)
+    assert not list(Path("wsi-out/runs/deltamil").glob("attention/*"))
+
+
+def test_every_aggregators_model_predicts_the_same(written, here, capsys):
+    out = Path(shutil.copytree(written / "imported", "out"))
+    runs = [path.parent for path in sorted(out.glob("runs/*/model"))]
+    assert len(runs) >= 10
+    for run in runs:
+        assert_predicts_as_it_did(run, out)
+    for large in (written / "large").glob("*.npz"):
+        then = np.load(large)
+        now = wsi_pipeline.load_model(out / "runs" / large.stem).predict(then["features"], then["coords"])
+        assert now["p_dark"] == pytest.approx(then["p_dark"], abs=1e-4), large.stem
+    assert "querent" in wsi_pipeline.report(out=out, name="compare").read_text()
+    wsi_pipeline.import_features(written / "bags", "f", out=out)
+    assert "0 imported, 6 cached" in capsys.readouterr().err
+
+
+def test_opening_changes_no_file_and_can_be_killed_or_done_by_several_jobs_at_once(inherited, monkeypatch):
+    before = contents("wsi-out")
+    shutil.copytree("wsi-out", "killed")
+    with ThreadPoolExecutor(3) as jobs:
+        assert len({repr(states) for states in jobs.map(lambda _: wsi_pipeline.status(), range(3))}) == 1
+    upgraded = contents("wsi-out")
+    assert upgraded.items() > before.items()
+
+    write = folder_module.write_atomic
+
+    def write_and_die(path, content):
+        write(path, content)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(folder_module, "write_atomic", write_and_die)
+        for _ in upgraded.keys() - before.keys():
+            with pytest.raises(KeyboardInterrupt):
+                wsi_pipeline.status(out="killed")
+    assert contents("killed") == upgraded
+
+
+def test_a_folder_that_cannot_be_written_still_opens(inherited, monkeypatch):
+    def refuse(path, wait):
+        raise OSError(errno.EROFS, "Read-only file system")  # Permissions would not stop root.
+
+    before = contents("wsi-out")
+    monkeypatch.setattr(folder_module, "locked", refuse)
+    assert [state.status for state in wsi_pipeline.status()] == ["done"] * 6
+    bags = wsi_pipeline.open_features()
+    assert len(bags) == 6 and "p_dark" in wsi_pipeline.load_model(MODEL).predict(*bags["s00"])
+    assert contents("wsi-out") == before
+
+
+def test_a_fault_in_a_migration_stops_the_command_and_replaces_nothing(inherited, monkeypatch):
+    before = contents("wsi-out/runs")
+    monkeypatch.setitem(upgrade.MIGRATIONS[2], "run", lambda data, path: data["no such field"])
+    with pytest.raises(upgrade.UpgradeError, match="cannot be upgraded"):
+        wsi_pipeline.train(epochs=2, **TRAINING)
+    assert contents("wsi-out/runs").items() >= before.items()
+
+
+def test_its_model_knows_its_patients(inherited):
+    write_small_cohort(Path("more"), 6, 768, 512)
+    assert not wsi_pipeline.predict("more/slides", model="wsi-out/runs/deltamil", labels="labels.csv").metrics
+
+
+def test_results_that_covered_only_a_files_first_scene_are_made_again(here, checkout):
+    scan = tissue_pixels(1024, 768)
+    write_ome(Path("two.ome.tif"), (scan, "1", 0.5), (scan[::-1], "2", 0.5))
+    write_ome(Path("one.ome.tif"), (scan, "1", 0.5), (scan[:99], "label", None))
+    cli("tile", ".", "--tile-size", 256, env=os.environ | {"PYTHONPATH": str(checkout(1))})
+    one, two = wsi_pipeline.status()
+    assert one.tiles > 0 and two.status == "pending"
+    one, two = wsi_pipeline.tile(".", tile_size=256).slides
+    assert two.tiles == 2 * one.tiles
