@@ -12,39 +12,40 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from wsi_pipeline.models.runs import Run, open_run
-from wsi_pipeline.reports.maps.attending import Attender
-from wsi_pipeline.reports.maps.evidence import EvidenceStep
+from wsi_pipeline.models.runs import ScoredRun, open_run
+from wsi_pipeline.reports.maps.run_models import RunModels, predicted_bags
+from wsi_pipeline.reports.maps.tile_scores import TileScoresStep
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.step import ensure
-from wsi_pipeline.stages.aggregate.bags import Bag, join_slides
 
-DROPPED, DRAWS = 0.1, 3
+DROPPED_SHARE = 0.1
+RANDOM_DRAWS = 3
 
 
-def figures(run: Run, positive: str) -> list[float]:
-    attender, rng, index = Attender(run, "cpu"), np.random.default_rng(0), run.record.classes.index(positive)
-    truth, highest, hot, moves = [], [], [], []
-    for part in run.predictions.parts:
-        for sample in part.samples:
-            step = EvidenceStep.of(run, part, sample, attender.saved.key)
-            slides = step.slides(ensure(step, attender)).values()
-            evidence = np.concatenate([slide.evidence[positive] for slide in slides])
-            truth.append(sample.label == positive)
-            highest.append(evidence.max())
-            hot.append((evidence > 0).mean())
-            if truth[-1]:
-                bag, count = join_slides(list(attender.slides(sample).values())), math.ceil(DROPPED * len(evidence))
-                orders = [np.argsort(-evidence), *(rng.permutation(len(evidence)) for _ in range(DRAWS))]
-                kept = [np.sort(order[count:]) for order in orders]
-                bags = [
-                    bag,
-                    *(Bag(bag.features[rows], None if bag.cells is None else bag.cells[rows]) for rows in kept),
-                ]
-                logs = np.log(attender.models(part)[0].predict(bags).clip(1e-30))
-                whole, strongest, *random = logs[:, index] - logs[:, 1 - index]
-                moves.append((whole - strongest, np.abs(whole - np.array(random)).mean()))
-    return [roc_auc_score(truth, highest), np.mean(hot, where=~np.array(truth)), *np.mean(moves, axis=0)]
+def figures(run: ScoredRun, positive: str) -> list[float]:
+    """Return one run's row of the table."""
+    models = RunModels(run, "cpu")
+    rng = np.random.default_rng(0)
+    index = run.record.classes.index(positive)
+    is_positive, highest, warm_shares, falls, random_changes = [], [], [], [], []
+    for bag in predicted_bags(run).values():
+        step = TileScoresStep.of(run, bag, models.saved.key)
+        slides = step.by_slide(ensure(step, models)).values()
+        evidence = np.concatenate([slide.evidence[positive] for slide in slides])
+        is_positive.append(bag.sample.label == positive)
+        highest.append(evidence.max())
+        if bag.sample.label != positive:
+            warm_shares.append((evidence > 0).mean())
+            continue
+        whole = models.load_bag(bag.sample)
+        dropped = math.ceil(DROPPED_SHARE * len(evidence))
+        orders = [np.argsort(-evidence), *(rng.permutation(len(evidence)) for _ in range(RANDOM_DRAWS))]
+        smaller = [whole.take(np.sort(order[dropped:])) for order in orders]
+        logs = np.log(models.of(bag.part)[0].predict([whole, *smaller]).clip(1e-30))
+        with_all, without_strongest, *without_random = logs[:, index] - logs[:, 1 - index]
+        falls.append(with_all - without_strongest)
+        random_changes.append(np.abs(with_all - np.array(without_random)).mean())
+    return [roc_auc_score(is_positive, highest), np.mean(warm_shares), np.mean(falls), np.mean(random_changes)]
 
 
 def main() -> None:

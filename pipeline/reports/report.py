@@ -1,49 +1,68 @@
-"""A run's report.html, and its figures as files for a manuscript."""
+"""The step that writes a run's report.html, and its figures as files for a manuscript."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from wsi_pipeline.features.plans import VERSIONS
 from wsi_pipeline.models.derived import DerivedStep, derived_place
 from wsi_pipeline.models.run_records import Account, Derived
 from wsi_pipeline.models.runs import ComparisonRun, Run
 from wsi_pipeline.reports.records import ReportRecord
 from wsi_pipeline.runner.files import write_atomic
-from wsi_pipeline.runner.records import checksum, digest
 from wsi_pipeline.runner.step import ensure, withdraw
+from wsi_pipeline.stages.common.digests import checksum, digest
 from wsi_pipeline.stages.evaluate.predictions import Row
+
+REPORT_VERSION = 3  # Raise it when a change to the code alters the page.
+EXPERIMENTS = ("retention", "annotations")
 
 
 class ReportStep(DerivedStep[ReportRecord]):
     kind = ReportRecord
 
     def fill(
-        self, partial: Path, account: Account, comparison: list[Row], explained: Mapping[str, bytes]
+        self, partial: Path, account: Account, comparison: list[Row], experiments: Mapping[str, bytes]
     ) -> ReportRecord:
         from wsi_pipeline.reports.pages.report import report_files
 
-        for name, content in report_files(self.run, account, comparison, explained).items():
+        for name, content in report_files(self.run, account, comparison, experiments).items():
             write_atomic(partial / name, content)
         return ReportRecord(key=self.key, account=account, comparison=comparison)
 
 
-def ensure_report(run: Run, account: Account | None = None, comparison: Sequence[Row] = (), anew: bool = False) -> Path:
-    """What is not given stays as the last report had it."""
+def ensure_report(
+    run: Run[Any], account: Account | None = None, comparison: Sequence[Row] = (), anew: bool = False
+) -> Path:
+    """Write a run's report unless it is up to date, and return its path.
+
+    Args:
+        run: The finished run.
+        account: What became of the slides that the command was given. By default, what the last report said.
+        comparison: The table of a comparison that the run is in. By default, the last report's.
+        anew: Whether to write the report even if it is up to date.
+    """
     last = derived_place(run, "report").read_record(ReportRecord)
-    account = account or (last.account if last else Account(flow=run.record.flow, warnings=run.record.warnings))
-    rows = list(comparison) or (last.comparison if last else [])
+    if not account:
+        account = last.account if last else Account(flow=run.record.flow, warnings=run.record.warnings)
     if isinstance(run, ComparisonRun):
-        rows = run.record.table
-    explained = {name: chart for name in ("retention", "annotations") if (chart := _chart(run, name))}
-    charts = {name: checksum(chart) for name, chart in explained.items()}
-    basis = digest(VERSIONS["report"], run.name, account.model_dump(), rows, charts)
+        comparison = run.record.table
+    elif last and not comparison:
+        comparison = last.comparison
+    rows = list(comparison)
+    experiments = _experiment_charts(run)
+    checksums = {name: checksum(chart) for name, chart in experiments.items()}
+    basis = digest(REPORT_VERSION, run.name, account.model_dump(), rows, checksums)
     step = ReportStep(run.folder, run, "report", basis)
     if anew:
         withdraw(step, its_own_too=True)
-    return ensure(step, account, rows, explained).place.file("report.html")
+    return ensure(step, account, rows, experiments).place.file("report.html")
 
 
-def _chart(run: Run, name: str) -> bytes | None:
-    if stored := derived_place(run, name).open(Derived):
-        return stored.read(f"{name}.png") if stored.is_sound(thorough=True) else None
-    return None
+def _experiment_charts(run: Run[Any]) -> dict[str, bytes]:
+    """Return the PNG of each experiment that `explain` has run."""
+    charts = {}
+    for name in EXPERIMENTS:
+        stored = derived_place(run, name).open(Derived)
+        if stored and stored.is_sound(thorough=True):
+            charts[name] = stored.read(f"{name}.png")
+    return charts

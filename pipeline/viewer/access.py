@@ -1,4 +1,4 @@
-"""Who may ask. Slides are patient data, and other people and other web pages can reach this port too."""
+"""Who may use the viewer. Slides are patient data, and other users and web pages can reach its port too."""
 
 import hashlib
 import re
@@ -19,7 +19,10 @@ HEADERS = {
 
 
 def guard(app: Flask, token: str | None) -> None:
-    """The token comes in the address, as `Authorization: token ...`, or in the cookie that the address leaves."""
+    """Make an app answer only its own pages and, if there is a `token`, only requests that carry it.
+
+    The token comes in the address, as `Authorization: token ...`, or in the cookie that the address leaves.
+    """
     # Browsers share cookies between ports, so each viewer needs a name of its own.
     cookie = f"wsi-pipeline-{hashlib.sha256((token or '').encode()).hexdigest()[:8]}"
 
@@ -39,7 +42,8 @@ def guard(app: Flask, token: str | None) -> None:
     @app.after_request
     def finish(response: Response) -> Response:
         if token and response.status_code == 200 and is_token(request.args.get("token")):
-            response.set_cookie(cookie, token, httponly=True, samesite="Strict")
+            # With Strict, a link that was clicked in another site's page would not survive a reload.
+            response.set_cookie(cookie, token, httponly=True, samesite="Lax")
         response.headers.update(HEADERS)
         response.headers.setdefault("Cache-Control", "no-store")
         return response

@@ -2,7 +2,6 @@
 
 import io
 import time
-from contextlib import nullcontext
 from functools import lru_cache
 from weakref import WeakValueDictionary
 
@@ -10,52 +9,62 @@ import numpy as np
 import simplejpeg
 from PIL import Image
 
-from wsi_pipeline.reports.maps.scenes import slide_at
-from wsi_pipeline.reports.maps.whereabouts import Whereabouts
+from wsi_pipeline.reports.maps.slide_pictures import SlideFinder
 from wsi_pipeline.stages.slides.formats.opening import open_slide
 from wsi_pipeline.stages.slides.reading.deepzoom import DeepZoom, read_square
 from wsi_pipeline.stages.slides.remote.location import Location
 from wsi_pipeline.viewer.results import Selection, Unknown
 from wsi_pipeline.viewer.slide import SlideResults
 
-OPEN_SLIDES, TRUSTED_SECONDS = 3, 30
-QUALITY, THUMBNAIL, SQUARE = 88, 192, 256
+OPEN_SLIDES = 3
+TRUSTED_SECONDS = 30  # for which a file is not checked again. In object storage, each check takes many requests.
+QUALITY = 88
+THUMBNAIL_SIDE = 192
+SQUARE_SIDE = 256
 REMEDY = "To zoom in, start the viewer again with --slides FOLDER."
 
 
 class Pictures:
-    """`zoom(selection, name)` keeps the last few slides open."""
+    """Reads slides' files. `zoom(selection, name)` returns a slide's pyramid, and keeps the last few open."""
 
-    def __init__(self, whereabouts: Whereabouts) -> None:
-        self._whereabouts, self._open = whereabouts, WeakValueDictionary[tuple[Selection, str], DeepZoom]()
-        self.zoom, self._checked = lru_cache(OPEN_SLIDES)(self._zoom), lru_cache(64)(self._file)
+    def __init__(self, finder: SlideFinder) -> None:
+        self._finder = finder
+        self._open = WeakValueDictionary[tuple[Selection, str], DeepZoom]()
+        self._file_in_period = lru_cache(64)(self._find_file)
+        self.zoom = lru_cache(OPEN_SLIDES)(self._open_zoom)
 
     def file(self, selection: Selection, name: str) -> Location:
-        """Return the slide's file, or raise why there is none. In object storage, each check takes many requests."""
-        return self._checked(selection, name, time.monotonic() // TRUSTED_SECONDS)
+        """Return the slide's file, or raise an error that says why there is none."""
+        return self._file_in_period(selection, name, time.monotonic() // TRUSTED_SECONDS)
 
     def square(self, selection: Selection, name: str, tile: int) -> bytes:
-        """Return one tile of the grid. Another slide is opened just for it, and displaces none that is being viewed."""
-        if not (grid := selection.slide(name).grid) or tile >= len(grid[0]):
+        """Return one tile of a bag. Another slide is opened just for it, and displaces none that is being viewed."""
+        grid = selection.slide(name).tiles
+        if not grid or tile >= len(grid.corners):
             raise Unknown(f"{name} has no tile {tile}.")
-        kept, (x, y) = self._open.get((selection, name)), grid[0][tile].tolist()
-        with nullcontext(kept.slide) if kept else open_slide(self.file(selection, name)) as slide:
-            return jpeg(read_square(slide, x, y, grid[1], SQUARE))
+        x, y = grid.corners[tile].tolist()
+        zoom = self._open.get((selection, name))
+        if zoom:
+            return jpeg(read_square(zoom.slide, x, y, grid.side, SQUARE_SIDE))
+        with open_slide(self.file(selection, name)) as slide:
+            return jpeg(read_square(slide, x, y, grid.side, SQUARE_SIDE))
 
-    def _zoom(self, selection: Selection, name: str) -> DeepZoom:
-        self._open[selection, name] = zoom = DeepZoom(open_slide(self.file(selection, name)))
+    def _open_zoom(self, selection: Selection, name: str) -> DeepZoom:
+        zoom = DeepZoom(open_slide(self.file(selection, name)))
+        self._open[selection, name] = zoom
         return zoom
 
-    def _file(self, selection: Selection, name: str, period: float) -> Location:
+    def _find_file(self, selection: Selection, name: str, period: float) -> Location:
+        """`period` is only there to make the cache's entries expire."""
         slide = selection.slide(name)
-        if not slide.scan and not slide.scene:
+        if not slide.scan and not slide.store:
             raise Unknown("No job has been able to read this slide yet.")
-        if not slide.scan and slide.scene and not slide.scene.in_slide_pixels:
+        if not slide.is_in_slide_pixels:
             raise Unknown("These features' positions are not in the slide's pixels. Import them with --slide-mpp.")
         expected = slide.scan.fingerprint if slide.scan else None
-        where = self._whereabouts.find(name, expected, selection.roster.paths)
-        if found := slide_at(where, expected):
-            return found
+        file = self._finder.find(name, expected, selection.last_seen)
+        if file:
+            return file
         if not expected:
             raise Unknown(f"These features were imported, so the slide's file is not known. {REMEDY}")
         raise Unknown(f"The slide's file has moved or changed since a job read it. {REMEDY}")
@@ -73,5 +82,5 @@ def preview(slide: SlideResults) -> bytes:
 
 def thumbnail(slide: SlideResults) -> bytes:
     picture = Image.open(io.BytesIO(preview(slide)))
-    picture.thumbnail((THUMBNAIL, THUMBNAIL))
+    picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
     return jpeg(np.asarray(picture.convert("RGB")))

@@ -1,4 +1,4 @@
-"""The addresses. `run` in a query chooses the run whose slides are meant; without it, they are the latest job's."""
+"""The viewer's addresses. `run` in a query chooses the run whose slides are meant; without it, the latest job's."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,39 +6,42 @@ from typing import Annotated
 from flask import Flask, Response, jsonify, render_template, request
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
+from wsi_pipeline.features.review import Review
 from wsi_pipeline.runner.console import shown
 from wsi_pipeline.runner.job import running_jobs
 from wsi_pipeline.runner.records import Json
 from wsi_pipeline.stages.common.errors import PipelineError
 from wsi_pipeline.viewer.access import guard
-from wsi_pipeline.viewer.cohort import Cohorts
-from wsi_pipeline.viewer.layers import model_layers, polygons, slide_layers
-from wsi_pipeline.viewer.next_commands import review_commands
+from wsi_pipeline.viewer.cohort import CohortTable
+from wsi_pipeline.viewer.jobs import JobWatcher
+from wsi_pipeline.viewer.layers import StillComputing, model_layers, slide_layers
 from wsi_pipeline.viewer.pictures import Pictures, jpeg, preview, thumbnail
-from wsi_pipeline.viewer.results import Results, Selection, Unknown
-from wsi_pipeline.viewer.review import Review
+from wsi_pipeline.viewer.regions import SlideRegions
+from wsi_pipeline.viewer.results import Results, Selection, Unknown, version_of
 from wsi_pipeline.viewer.similar import similar_tiles
 
 STATIC = Path(__file__).with_name("static")
 
 
-class Exclusion(BaseModel):
+class ExclusionRequest(BaseModel):
     note: Annotated[str, Field(max_length=2000, pattern=r"^[^\x00]*$")] = ""
 
 
-class Region(BaseModel):
+class RegionRequest(BaseModel):
     outline: Annotated[list[tuple[FiniteFloat, FiniteFloat]], Field(min_length=3, max_length=20_000)]
 
 
 def build_app(results: Results, token: str | None) -> Flask:
+    """Return the web application for an output folder. With a `token`, it answers only requests that carry it."""
     app = Flask(__name__, template_folder=".")
     app.json.sort_keys = False  # type: ignore[attr-defined]
     guard(app, token)
-    pictures = Pictures(results.whereabouts)
-    _add_cohort(app, results)
+    pictures = Pictures(results.finder)
+    review = Review(results.folder)
+    _add_cohort(app, results, review, token)
     _add_pictures(app, results, pictures)
     _add_layers(app, results, pictures)
-    _add_review(app, results)
+    _add_review(app, results, review)
 
     @app.errorhandler(PipelineError)
     @app.errorhandler(OSError)
@@ -47,9 +50,8 @@ def build_app(results: Results, token: str | None) -> Flask:
 
     @app.errorhandler(ValidationError)
     def refuse(error: ValidationError) -> tuple[Response, int]:
-        return jsonify(
-            error="; ".join(f"{each['loc'][0]}: {each['msg']}" for each in error.errors() if each["loc"])
-        ), 400
+        faults = [f"{fault['loc'][0] if fault['loc'] else 'request'}: {fault['msg']}" for fault in error.errors()]
+        return jsonify(error="; ".join(faults)), 400
 
     return app
 
@@ -58,12 +60,13 @@ def _selection(results: Results, slide: str | None = None) -> Selection:
     """Without `run`, a slide that the latest job was not given is looked for in the first run that is shown."""
     selection = results.selection(request.args.get("run", ""))
     if slide and slide not in selection and "run" not in request.args:
-        return results.selection(results.with_predictions(None))
+        return results.selection(results.run_to_show(None))
     return selection
 
 
-def _add_cohort(app: Flask, results: Results) -> None:
-    cohorts = Cohorts()
+def _add_cohort(app: Flask, results: Results, review: Review, token: str | None) -> None:
+    table = CohortTable()
+    jobs = JobWatcher(results.folder)
 
     @app.get("/")
     def page() -> str:
@@ -73,30 +76,31 @@ def _add_cohort(app: Flask, results: Results) -> None:
     @app.get("/api/folder")
     def folder() -> Json:
         runs = results.runs().values()
-        comparison = {each.name: other.name for other in runs if other.members for each in runs if other.compares(each)}
+        comparisons = [run for run in runs if run.members]
+        comparison_of = {run.name: other.name for other in comparisons for run in runs if other.compares(run)}
         return {
             "name": shown(results.folder.root),
-            "mark": results.mark(),
-            "first": results.with_predictions(None),
+            "results_version": results.version(),
+            "review_version": version_of(review.table, review.regions_folder),
+            "first": results.run_to_show(None),
             "runs": [
-                {"name": each.name, "kind": each.kind, "comparison": comparison.get(each.name)}
-                for each in runs
-                if each.predicts
+                {"name": run.name, "kind": run.kind, "comparison": comparison_of.get(run.name)}
+                for run in runs
+                if run.predicts
             ],
-            "jobs": [
-                {"job": job.job, "host": job.host, "started": job.started} for job in running_jobs(results.folder)
-            ],
+            "jobs": jobs.describe(),
+            "token": token,  # for "Copy link". Whoever is answered has it already.
         }
 
     @app.get("/api/cohort")
     def cohort() -> Json:
-        return cohorts.table(_selection(results), bool(running_jobs(results.folder)))
+        return table.read(_selection(results), job_is_running=bool(running_jobs(results.folder)))
 
 
 def _add_pictures(app: Flask, results: Results, pictures: Pictures) -> None:
     def picture(content: bytes) -> Response:
-        kept = {"Cache-Control": "private, max-age=600"} if request.args.get("version") else {}
-        return Response(content, mimetype="image/jpeg", headers=kept)
+        headers = {"Cache-Control": "private, max-age=600"} if request.args.get("version") else {}
+        return Response(content, mimetype="image/jpeg", headers=headers)
 
     @app.get("/slides/<slide>.dzi")
     def descriptor(slide: str) -> Response:
@@ -104,7 +108,8 @@ def _add_pictures(app: Flask, results: Results, pictures: Pictures) -> None:
 
     @app.get("/slides/<slide>_files/<int:level>/<int:column>_<int:row>.jpeg")
     def zoom_tile(slide: str, level: int, column: int, row: int) -> Response:
-        if (pixels := pictures.zoom(_selection(results, slide), slide).tile(level, column, row)) is None:
+        pixels = pictures.zoom(_selection(results, slide), slide).tile(level, column, row)
+        if pixels is None:
             raise Unknown(f"{slide} has no tile {column}_{row} at level {level}.")
         return picture(jpeg(pixels))
 
@@ -128,33 +133,50 @@ def _add_layers(app: Flask, results: Results, pictures: Pictures) -> None:
 
     @app.get("/api/slides/<slide>/maps")
     def maps(slide: str) -> Json:
-        return model_layers(_selection(results), slide) or {"busy": True}
+        try:
+            return model_layers(_selection(results), slide)
+        except StillComputing:
+            return {"busy": True}
 
     @app.get("/api/slides/<slide>/tiles/<int:tile>/similar/<int:start>")
     def similar(slide: str, tile: int, start: int) -> Json:
         return similar_tiles(_selection(results), pictures, slide, tile, start)
 
 
-def _add_review(app: Flask, results: Results) -> None:
-    review = Review(results.folder)
+def _add_review(app: Flask, results: Results, review: Review) -> None:
+    def regions_of(slide: str) -> SlideRegions:
+        return SlideRegions(review, _selection(results).slide(slide))
 
     @app.get("/api/review")
     def summary() -> Json:
-        commands = review_commands(review, _selection(results))
-        return {"excluded": list(review.excluded().items()), "regions": review.with_regions(), "commands": commands}
+        return {"excluded": list(review.excluded().items()), "regions": review.slides_with_regions()}
 
-    @app.route("/api/slides/<slide>/exclusion", methods=["PUT", "DELETE"])
-    def exclusion(slide: str) -> Json:
-        note = Exclusion.model_validate(request.json).note if request.method == "PUT" else None
+    @app.put("/api/slides/<slide>/exclusion")
+    def exclude(slide: str) -> Json:
+        note = ExclusionRequest.model_validate(request.json).note
         review.exclude(_selection(results).slide(slide).id, note)
-        return summary()
+        return {}
 
-    @app.route("/api/slides/<slide>/regions", methods=["GET", "POST"])
-    @app.delete("/api/slides/<slide>/regions/<int:number>")
-    def regions(slide: str, number: int | None = None) -> Json:
-        found = _selection(results).slide(slide)
-        if request.method == "POST":
-            review.add_region(found, Region.model_validate(request.json).outline)
-        elif number is not None:
-            review.remove_region(found, number)
-        return {"regions": polygons(review.regions(found))}
+    @app.delete("/api/slides/<slide>/exclusion")
+    def take_back(slide: str) -> Json:
+        review.take_back(_selection(results).slide(slide).id)
+        return {}
+
+    @app.get("/api/slides/<slide>/regions")
+    def regions(slide: str) -> Json:
+        return regions_of(slide).describe()
+
+    @app.post("/api/slides/<slide>/regions")
+    def add_region(slide: str) -> Json:
+        region = regions_of(slide).add(RegionRequest.model_validate(request.json).outline)
+        return {"id": region.id, "number": region.number}
+
+    @app.put("/api/slides/<slide>/regions")
+    def restore_region(slide: str) -> Json:
+        region = regions_of(slide).restore(request.get_json())
+        return {"id": region.id, "number": region.number}
+
+    @app.delete("/api/slides/<slide>/regions/<region_id>")
+    def remove_region(slide: str, region_id: str) -> Json:
+        removed = regions_of(slide).remove(region_id)
+        return {"feature": removed and removed.feature}

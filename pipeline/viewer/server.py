@@ -21,17 +21,21 @@ from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.viewer.results import Results
 from wsi_pipeline.viewer.routes import build_app
 
-LOOPBACK, USUAL_PORT = "127.0.0.1", 8642
+LOOPBACK = "127.0.0.1"
+USUAL_PORT = 8642
 THREADS = 8
 LARGEST_REQUEST = 4 << 20
 
 
 class Address(NamedTuple):
+    """Where a viewer listens. As text, it is the address to open."""
+
     port: int
     token: str | None
 
     def __str__(self) -> str:
-        return f"http://{LOOPBACK}:{self.port}/" + (f"?token={self.token}" if self.token else "")
+        query = f"?token={self.token}" if self.token else ""
+        return f"http://{LOOPBACK}:{self.port}/{query}"
 
 
 @shows_flags
@@ -46,7 +50,12 @@ def view(
 ) -> None:
     """Serve the output folder to a browser on this machine, and print the address. It runs until it is interrupted.
 
-    `slide_folder` is the command's `--slides`: where the slides are now, if they have moved.
+    Args:
+        port: The port to listen on. By default 8642, or a free one if that is taken.
+        token: Whether only requests with the token in the printed address are answered.
+        slide_folder: Where the slides are now, if they have moved. It is the command's `--slides`.
+        config: A config file or a recipe.
+        settings: Any settings by their dotted names, as `--set` gives them.
     """
     chosen = load_settings(config, settings, flags)
     with serving(chosen, port, token, slide_folder) as address, suppress(KeyboardInterrupt):
@@ -63,8 +72,10 @@ def view(
 def serving(
     settings: Settings, port: int | None = 0, token: bool = True, slide_folder: PathLike | None = None
 ) -> Iterator[Address]:
-    """Serve from other threads meanwhile. Port 0 is any free one."""
-    results, connections, stopped = Results(settings, slide_folder), dict[int, object](), threading.Event()
+    """Serve an output folder from other threads while the block runs. Port 0 is any free one."""
+    results = Results(settings, slide_folder)
+    connections: dict[int, object] = {}
+    stopped = threading.Event()
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # A browser asks for many tiles at once.
     with _listen(port) as listener:
         address = Address(listener.getsockname()[1], secrets.token_urlsafe(24) if token else None)
@@ -79,7 +90,8 @@ def serving(
             server.task_dispatcher.shutdown(timeout=1)
             wasyncore.close_all(connections)
 
-        (loop := threading.Thread(target=serve, daemon=True)).start()
+        loop = threading.Thread(target=serve, daemon=True)
+        loop.start()
         try:
             yield address
         finally:

@@ -1,42 +1,81 @@
-"""A tile's nearest neighbours across the cohort. The search goes in short stretches, one store in memory at a time."""
+"""The tiles in a cohort that are most like a chosen one, by the cosine of their stored features.
+
+The search goes in short stretches, one request each, with one slide's features in memory at a time.
+"""
 
 import time
-from contextlib import suppress
 
-from wsi_pipeline.features.feature_set import load_features
+import numpy as np
+
 from wsi_pipeline.runner.records import Json
 from wsi_pipeline.runner.stored import Damaged
 from wsi_pipeline.stages.common.errors import PipelineError
-from wsi_pipeline.stages.explain.neighbours import nearest_tiles
 from wsi_pipeline.viewer.pictures import Pictures
 from wsi_pipeline.viewer.results import Selection, Unknown
 
 STRETCH = 1.0  # seconds
-SHOWN, FROM_ONE_SLIDE = 18, 3  # A tile's own slide would otherwise fill the list.
+SHOWN = 18
+FROM_ONE_SLIDE = 3  # A tile's own slide would otherwise fill the list.
+ROWS_AT_ONCE = 4096
 
 
 def similar_tiles(selection: Selection, pictures: Pictures, name: str, tile: int, start: int) -> Json:
-    """Return the best tiles of the slides from number `start` on, and how many slides have been searched by then."""
-    if not (own := selection.slide(name).store) or tile >= own.record.tiles:
+    """Search for one stretch, and return the best tiles and how many slides have been searched by then.
+
+    Args:
+        selection: The slides to search.
+        pictures: Tells whether a tile that is found can be shown.
+        name: The chosen tile's slide.
+        tile: Its place in that slide's bag.
+        start: The number of slides that earlier stretches have searched.
+    """
+    own = selection.slide(name)
+    if not own.store or tile >= (own.state.tiles or 0):
         raise Unknown(f"Tile {tile} of {name} has no stored features.")
-    wanted, found, damaged = load_features(own).features[tile].copy(), list[Json](), []
-    searched, deadline = start, time.monotonic() + STRETCH
-    for other in selection.ids[start:]:
+    wanted = own.load_features()[tile].copy()
+    hits = []
+    damaged = []
+    searched = start
+    deadline = time.monotonic() + STRETCH
+    for other_name in selection.ids[start:]:
         searched += 1
-        if (store := selection.slide(other).store) and store.record.identity == own.record.identity:
+        other = selection.slide(other_name)
+        if other.store and other.store.record.identity == own.store.record.identity:
             try:
-                nearest = nearest_tiles(load_features(store).features, wanted, FROM_ONE_SLIDE + (other == name))
+                cosines = _cosines(other.load_features(), wanted)
             except Damaged:
-                damaged.append(other)
+                damaged.append(other_name)
                 continue
-            hits = [(row, cosine) for row, cosine in nearest if (other, row) != (name, tile)][:FROM_ONE_SLIDE]
-            found += [{"slide": other, "tile": row, "similarity": cosine} for row, cosine in hits]
+            nearest = np.argsort(-cosines, kind="stable")
+            if other_name == name:
+                nearest = nearest[nearest != tile]
+            for row in nearest[:FROM_ONE_SLIDE].tolist():
+                hits.append({"slide": other_name, "tile": row, "similarity": float(cosines[row])})
         if time.monotonic() > deadline:
             break
-    best = sorted(found, key=lambda hit: -hit["similarity"])[:SHOWN]
-    for other in {hit["slide"] for hit in best}:
-        slide, pictured = selection.slide(other), False
-        with suppress(PipelineError):
-            pictured = bool(slide.grid and pictures.file(selection, other))
-        best = [hit | {"pictured": pictured} if hit["slide"] == other else hit for hit in best]
-    return {"tiles": best, "shown": SHOWN, "searched": searched, "total": len(selection.ids), "damaged": damaged}
+
+    best: list[Json] = sorted(hits, key=lambda hit: hit["similarity"], reverse=True)[:SHOWN]
+    pictured = {slide: _has_pictures(selection, pictures, slide) for slide in {hit["slide"] for hit in best}}
+    return {
+        "tiles": [hit | {"pictured": pictured[hit["slide"]]} for hit in best],
+        "shown": SHOWN,
+        "searched": searched,
+        "total": len(selection.ids),
+        "damaged": damaged,
+    }
+
+
+def _cosines(features: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    from sklearn.metrics.pairwise import cosine_similarity
+    from sklearn.utils import gen_batches
+
+    query = wanted[None].astype(np.float32)
+    batches = gen_batches(len(features), ROWS_AT_ONCE)
+    return np.concatenate([cosine_similarity(features[rows].astype(np.float32), query)[:, 0] for rows in batches])
+
+
+def _has_pictures(selection: Selection, pictures: Pictures, name: str) -> bool:
+    try:
+        return bool(selection.slide(name).tiles and pictures.file(selection, name))
+    except PipelineError:
+        return False

@@ -1,23 +1,35 @@
-"""One slide's results, however far it has come and wherever its features came from."""
+"""One slide's stored results, however far it has come and wherever its features came from."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from wsi_pipeline.features.feature_set import load_features
 from wsi_pipeline.features.records import ExtractedStore, Store, Tissue
 from wsi_pipeline.features.steps.slide_state import SlideState, SlideSteps
-from wsi_pipeline.reports.maps.scenes import Scene, stored_coords
+from wsi_pipeline.reports.maps.slide_pictures import in_slide_pixels, stored_coords, tissue_behind
 from wsi_pipeline.runner.folder import OutputFolder
-from wsi_pipeline.runner.records import digest
+from wsi_pipeline.runner.records import Json
 from wsi_pipeline.runner.step import find
 from wsi_pipeline.runner.stored import Stored
+from wsi_pipeline.stages.common.digests import digest
+
+
+class TileGrid(NamedTuple):
+    """Tiles' top-left corners [tiles, 2], and their side."""
+
+    corners: np.ndarray
+    side: int
+
+    def as_json(self) -> Json:
+        return {"corners": self.corners.ravel().tolist(), "side": self.side}
 
 
 @dataclass(frozen=True)
 class SlideResults:
-    """It has `steps` if a job's plan leads to it, and a `given_store` if a run or an import does."""
+    """A slide in the viewer. It has `steps` if a job listed it, and a `given_store` if a run or an import did."""
 
     folder: OutputFolder
     state: SlideState
@@ -30,44 +42,80 @@ class SlideResults:
 
     @classmethod
     def stored(cls, folder: OutputFolder, slide: str, store: Stored[Store]) -> Self:
-        return cls(folder, SlideState(slide, "done", store.record.tiles, warnings=store.record.warnings), None, store)
+        state = SlideState(slide, "done", store.record.tiles, warnings=store.record.warnings)
+        return cls(folder, state, given_store=store)
 
     @property
     def id(self) -> str:
         return self.state.id
 
-    @cached_property
-    def store(self) -> Stored[Store] | None:
-        return self.given_store or (find(self.steps.stores[0]) if self.steps and self.steps.stores else None)
+    @property
+    def until(self) -> str | None:
+        """The stage that its job was asked to reach."""
+        return self.steps.plan.until if self.steps else None
 
     @cached_property
-    def scene(self) -> Scene | None:
-        return Scene(self.folder, self.id, self.store.record) if self.store else None
+    def store(self) -> Stored[Store] | None:
+        if self.steps and self.steps.stores:
+            return find(self.steps.stores[0])
+        return self.given_store
 
     @cached_property
     def tissue(self) -> Stored[Tissue] | None:
-        return (self.steps and find(self.steps.tissue)) or (self.scene.tissue if self.scene else None)
+        tissue = find(self.steps.tissue) if self.steps else None
+        if not tissue and self.store:
+            return tissue_behind(self.folder, self.id, self.store.record)
+        return tissue
 
     @cached_property
     def scan(self) -> Tissue | ExtractedStore | None:
-        """What is known of the slide's file. Imported features know nothing."""
+        """A record of what the slide's file is like. Imported features have none."""
         if self.given_store:
-            return record if isinstance(record := self.given_store.record, ExtractedStore) else None
+            record = self.given_store.record
+            return record if isinstance(record, ExtractedStore) else None
         return self.tissue.record if self.tissue else None
+
+    @property
+    def origin(self) -> tuple[int, int]:
+        """The level-0 point from which the coordinates in its GeoJSON files count."""
+        return self.scan.bounds[:2] if self.scan else (0, 0)
+
+    @property
+    def is_in_slide_pixels(self) -> bool:
+        return not self.store or in_slide_pixels(self.store.record)
+
+    @property
+    def mpp(self) -> float | None:
+        if self.scan:
+            return self.scan.slide_mpp
+        return self.store.record.slide_mpp if self.store else None
+
+    @property
+    def takes_regions(self) -> bool:
+        """Whether a region that is drawn on it can be laid over its tiles."""
+        return bool(self.scan or (self.all_tiles and self.is_in_slide_pixels))
 
     @property
     def version(self) -> str | None:
         """Goes into its pictures' addresses, so that a browser never shows another slide's from its cache."""
-        if not self.scan:
-            return None
-        return digest(self.scan.source, self.steps.plan.tissue_key if self.steps else self.scan.tissue_key)  # type: ignore[union-attr]
+        return digest(self.tissue.record.fingerprint, self.tissue.record.files) if self.tissue else None
 
     @cached_property
-    def grid(self) -> tuple[np.ndarray, int] | None:
-        """The tiles' corners and their side. Those of a store are the ones that a model saw."""
+    def all_tiles(self) -> TileGrid | None:
+        """Every tile that was laid on the slide, if their positions are known."""
         if self.store:
-            coords, side = stored_coords(self.store), self.store.record.footprint
-            return (coords, side) if coords is not None and side else None
-        if self.steps and (tiles := find(self.steps.tiles)):
-            return tiles.array(".npy"), tiles.record.footprint
-        return None
+            corners = stored_coords(self.store)
+            side = self.store.record.footprint
+            return TileGrid(corners, side) if corners is not None and side else None
+        tiles = find(self.steps.tiles) if self.steps else None
+        return TileGrid(tiles.array(".npy"), tiles.record.footprint) if tiles else None
+
+    def load_features(self) -> np.ndarray:
+        """Return the features of its bag's tiles. It must have a store."""
+        assert self.store
+        return load_features(self.store).features
+
+    @property
+    def tiles(self) -> TileGrid | None:
+        """The tiles of its bag, which are the ones that a model saw. The page knows a tile by its place among these."""
+        return self.all_tiles

@@ -1,1 +1,1 @@
-"""Evidence for a prediction."""
+"""What lies behind a prediction: attention, evidence, their pictures, and the methods in words."""

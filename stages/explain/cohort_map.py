@@ -1,57 +1,92 @@
 """Bags as points in a plane, coloured by outcome and by site. Sites that lie apart are a batch effect."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from wsi_pipeline.stages.cohort.identifiers import tcga_patient
 from wsi_pipeline.stages.cohort.samples import Sample
 from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.evaluate.drawing import Chart, figure_of, new_axes, with_legend
 
-MOST_COLOURS, UNKNOWN = 10, "0.8"
+MOST_COLOURS = 10
+GREY = "0.8"
+DOTS: dict[str, Any] = {"s": 14, "linewidths": 0}
 
 
 def cohort_maps(vectors: np.ndarray, samples: Sequence[Sample], task: Task | None) -> list[Chart]:
-    """Draw the first two principal components. A TCGA barcode names its site where the table does not."""
+    """Draw the first two principal components, once for each thing that is known of the bags.
+
+    Args:
+        vectors: A mean feature or an embedding for each bag.
+        samples: The bags, in the same order.
+        task: Names the outcome, if there is one.
+    """
     from sklearn.decomposition import PCA
 
     if min(vectors.shape) < 2 or not np.ptp(vectors, axis=0).any():
         return []
-    points = (plane := PCA(2, random_state=0)).fit_transform(vectors.astype(np.float64))
-    labels = [
-        f"Component {n}, {share:.0%} of the variance" for n, share in enumerate(plane.explained_variance_ratio_, 1)
-    ]
-    truths: list[Mapping[str, Any]] = [task.presenting.truth_columns(sample) if task else {} for sample in samples]
-    colourings = {name: [truth[name] for truth in truths] for name in truths[0]}
-    colourings["site"] = [sample.site or (tcga_patient(sample.patient) or "")[5:7] or None for sample in samples]
-    known = {name: values for name, values in colourings.items() if any(value is not None for value in values)}
-    return [_map(points, name, labels, values) for name, values in known.items()] or [
-        _map(points, "", labels, [None] * len(samples))
-    ]
+    plane = PCA(2, random_state=0)
+    points = plane.fit_transform(vectors.astype(np.float64))
+    shares = plane.explained_variance_ratio_
+    labels = [f"Component {number}, {share:.0%} of the variance" for number, share in enumerate(shares, 1)]
+    colourings = _colourings(samples, task) or {"": [None] * len(samples)}
+    return [_map(points, labels, name, values) for name, values in colourings.items()]
 
 
-def _map(points: np.ndarray, name: str, labels: Sequence[str], values: Sequence[Any]) -> Chart:
-    axes = new_axes(f"map_{name}".rstrip("_"), f"Bags by {name}" if name else "Bags", labels[0], labels[1])
-    figure_of(axes).rows = [
-        {"x": x, "y": y, name or "value": v} for (x, y), v in zip(points.tolist(), values, strict=True)
-    ]
-    style = dict[str, Any](s=14, linewidths=0)
+def _colourings(samples: Sequence[Sample], task: Task | None) -> dict[str, list[Any]]:
+    """Return each bag's outcome and site, by column, without the columns that are empty."""
+    truths = [task.presenting.truth_columns(sample) if task else {} for sample in samples]
+    columns = {name: [truth[name] for truth in truths] for name in truths[0]}
+    columns["site"] = [sample.site or _tcga_site(sample.patient) for sample in samples]
+    return {name: values for name, values in columns.items() if any(value is not None for value in values)}
+
+
+def _tcga_site(patient: str) -> str | None:
+    barcode = tcga_patient(patient)
+    return barcode.split("-")[1] if barcode else None
+
+
+def _map(points: np.ndarray, labels: Sequence[str], name: str, values: Sequence[Any]) -> Chart:
+    axes = new_axes(f"map_{name}", f"Bags by {name}", *labels) if name else new_axes("map", "Bags", *labels)
     axes.set(xticks=[], yticks=[])
+    if any(isinstance(value, float) for value in values):
+        _shade(axes, points, np.array(values, float))
+    else:
+        _colour_groups(axes, points, values)
+    chart = figure_of(axes)
+    chart.rows = [
+        {"x": x, "y": y, name or "value": value} for (x, y), value in zip(points.tolist(), values, strict=True)
+    ]
+    return chart
+
+
+def _shade(axes: Axes, points: np.ndarray, numbers: np.ndarray) -> None:
+    x, y = points.T
+    unknown = np.isnan(numbers)
+    axes.scatter(x[unknown], y[unknown], color=GREY, **DOTS)
+    figure_of(axes).colorbar(axes.scatter(x, y, c=numbers, **DOTS))
+
+
+def _colour_groups(axes: Axes, points: np.ndarray, values: Sequence[Any]) -> None:
+    """Give the commonest values a colour each, and the rest grey."""
+    x, y = points.T
     counts = Counter(value for value in values if value is not None)
-    if any(isinstance(value, float) for value in counts):
-        shades = np.array(values, float)
-        axes.scatter(*points[np.isnan(shades)].T, color=UNKNOWN, **style)
-        figure_of(axes).colorbar(axes.scatter(points[:, 0], points[:, 1], c=shades, **style))
-        return figure_of(axes)
-    named, marks = sorted(value for value, _ in counts.most_common(MOST_COLOURS)), {}
-    for value in named:
-        marks[str(value)] = axes.scatter(*points[[each == value for each in values]].T, zorder=2, **style)
-    if any(rest := [each not in named for each in values]):
-        marks["other or unknown"] = axes.scatter(*points[rest].T, color=UNKNOWN if named else None, **style)
-    with_legend(axes, marks if named else {}, "upper left")
-    if legend := axes.get_legend():
-        legend.set_bbox_to_anchor((1, 1))
-    return figure_of(axes)
+    groups = sorted(value for value, _ in counts.most_common(MOST_COLOURS))
+    if not groups:
+        axes.scatter(x, y, **DOTS)
+        return
+    marks = {}
+    for group in groups:
+        members = [value == group for value in values]
+        marks[str(group)] = axes.scatter(x[members], y[members], zorder=2, **DOTS)
+    others = [value not in groups for value in values]
+    if any(others):
+        marks["other or unknown"] = axes.scatter(x[others], y[others], color=GREY, **DOTS)
+    with_legend(axes, marks, "upper left")
+    legend = axes.get_legend()
+    assert legend
+    legend.set_bbox_to_anchor((1, 1))

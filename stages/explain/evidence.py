@@ -1,7 +1,8 @@
-"""What each tile speaks for: the model's answer for that tile alone, faded where the bag gave it little attention.
+"""Evidence: what each tile speaks for.
 
-A tile alone gets the same answer on any slide, which puts all slides on one scale. Gradients would be cheaper, but
-through a saturated softmax or a normalisation they point the wrong way.
+It is the model's answer for that tile alone, faded where the bag gave the tile little attention. A tile alone gets the
+same answer on any slide, which puts all slides on one scale. Gradients would be cheaper, but through a saturated
+softmax or a normalisation they point the wrong way.
 """
 
 import warnings
@@ -10,6 +11,7 @@ from contextlib import suppress
 
 import numpy as np
 import torch
+from scipy.stats import median_abs_deviation
 from torch import Tensor
 
 from wsi_pipeline.stages.aggregate.bags import Bag
@@ -18,15 +20,24 @@ from wsi_pipeline.stages.aggregate.model import Model
 from wsi_pipeline.stages.common.task import Task
 
 FAINTEST = 0.25  # Not zero, since some aggregators use tiles that their attention does not show.
-AT_ONCE = 256
+TILES_AT_ONCE = 256
 COPIES = 23  # A user's aggregator may need several tiles. Every one has been tried on this many.
+TOO_FEW_TILES = (RuntimeError, IndexError, ValueError, ZeroDivisionError, AssertionError)
+SCATTER_MULTIPLE = 4
 
 
 def tile_evidence(task: Task, models: Sequence[Model], bag: Bag, attention: np.ndarray) -> np.ndarray | None:
-    """Return [tiles, the task's `evidence_names`], or None if the models have no answer for a bag of one tile."""
+    """Return the evidence [tiles, the task's `evidence_names`], or None if the models have no answer for one tile.
+
+    Args:
+        task: Turns outputs into signed evidence.
+        models: Those that predict the bag. Their evidence is averaged.
+        bag: The tiles.
+        attention: Each tile's, from the whole bag.
+    """
     for copies in (1, COPIES):
-        with suppress(RuntimeError, IndexError, ValueError, ZeroDivisionError, AssertionError):
-            alone = np.mean([_alone(task, model, bag, copies) for model in models], axis=0)
+        with suppress(*TOO_FEW_TILES):
+            alone = np.mean([_evidence_alone(task, model, bag, copies) for model in models], axis=0)
             if np.isfinite(alone).all():
                 return alone * fading(attention)[:, None]
     return None
@@ -38,23 +49,37 @@ def fading(attention: np.ndarray) -> np.ndarray:
     return (attention / average).clip(FAINTEST, 1) if average else np.ones_like(attention)
 
 
-@torch.no_grad()
-def _alone(task: Task, model: Model, bag: Bag, copies: int) -> np.ndarray:
-    features, cells = model.eval().inputs(Bag(bag.features[:1], None if bag.cells is None else square_cells(copies)))
+def strong_evidence(bags: Sequence[np.ndarray]) -> float:
+    """Return the evidence that deserves the deepest colour, given the tiles' evidence in some of a run's bags.
 
-    def logits(tile: Tensor) -> Tensor:
+    It is what the strongest tiles of the strongest bags reach. Where no bag has a finding, those are only the tail of
+    the ordinary scatter among a bag's tiles, so it is also at least a multiple of that scatter.
+    """
+    peak = np.quantile([evidence.max() for evidence in bags], 0.9)
+    scatter = np.median([median_abs_deviation(evidence, scale="normal") for evidence in bags])
+    return float(max(peak, SCATTER_MULTIPLE * scatter))
+
+
+@torch.no_grad()
+def _evidence_alone(task: Task, model: Model, bag: Bag, copies: int) -> np.ndarray:
+    """Return each tile's evidence when the model is shown a bag of nothing but copies of it."""
+    first_tile = Bag(bag.features[:1], None if bag.cells is None else square_cells(copies))
+    scaled, cells = model.eval().inputs(first_tile)
+
+    def logits_of(tile: Tensor) -> Tensor:
         return model.network(tile.repeat(copies, 1), cells).logits
 
-    def outputs(tiles: Tensor) -> np.ndarray:
+    def outputs_of(tiles: Tensor) -> np.ndarray:
         try:
             with warnings.catch_warnings(action="ignore"):  # about operations that are not batched
-                found = torch.vmap(logits)(tiles)
+                logits = torch.vmap(logits_of)(tiles)
         except RuntimeError:  # This network cannot take many bags at once.
-            found = torch.stack([logits(tile) for tile in tiles])
-        return model.objective.predict(found.cpu().double()).numpy()
+            logits = torch.stack([logits_of(tile) for tile in tiles])
+        return model.objective.predict(logits.cpu().double()).numpy()
 
-    pieces = np.split(bag.features, range(AT_ONCE, len(bag.features), AT_ONCE))
-    each = np.concatenate([outputs(model.inputs(Bag(piece))[0]) for piece in pieces])
-    return task.presenting.evidence(
-        each, outputs(torch.zeros_like(features))[0]
-    )  # Once scaled, zero is the average tile.
+    outputs = []
+    for start in range(0, len(bag.features), TILES_AT_ONCE):
+        tiles, _ = model.inputs(Bag(bag.features[start : start + TILES_AT_ONCE]))
+        outputs.append(outputs_of(tiles))
+    average_tile = torch.zeros_like(scaled)  # Scaling takes the mean feature to zero.
+    return task.presenting.evidence(np.concatenate(outputs), outputs_of(average_tile)[0])

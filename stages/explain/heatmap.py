@@ -1,9 +1,10 @@
-"""Attention and evidence drawn over a slide. All is placed in level-0 pixels, so that no scale can shift it."""
+"""Attention and evidence drawn over a slide. Everything is placed in level-0 pixels, so that no scale can shift it."""
 
 import math
 import textwrap
 from dataclasses import dataclass
 
+import matplotlib
 import numpy as np
 import shapely
 from matplotlib.axes import Axes
@@ -11,29 +12,40 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
+from PIL import Image, ImageDraw
 
 from wsi_pipeline.stages.evaluate.drawing import short
+from wsi_pipeline.stages.explain.attention import UNIT_SQUARE
+from wsi_pipeline.stages.explain.pixels import Backdrop
 
-COLOURS, OPACITY = "viridis", 0.6
-
-
-@dataclass(frozen=True)
-class Backdrop:
-    """A picture of the slide, and the level-0 rectangle that it covers: x, y, width, height."""
-
-    pixels: np.ndarray
-    extent: tuple[float, ...]
+ATTENTION_COLOURS = "viridis"
+ATTENTION_LABEL = "Attention percentile in the bag"
+OPACITY = 0.6
+PANELS_IN_A_ROW = 4
+TOP_SHARE = 0.1
+THUMBNAIL_SIDE = 640
 
 
 @dataclass(frozen=True)
 class TileMap:
-    """A slide's tiles with their attention percentiles."""
+    """A slide's tiles with their attention percentiles, and what to draw them on."""
 
     coords: np.ndarray
     footprint: int
     ranks: np.ndarray
     slide_mpp: float | None = None
     backdrop: Backdrop | None = None
+
+    @property
+    def extent(self) -> tuple[float, ...]:
+        """The level-0 rectangle to show: x, y, width, height."""
+        if self.backdrop:
+            return self.backdrop.extent
+        return (*self.coords.min(axis=0), *(np.ptp(self.coords, axis=0) + self.footprint))
+
+    @property
+    def is_uniform(self) -> bool:
+        return not np.ptp(self.ranks)
 
 
 @dataclass(frozen=True)
@@ -47,77 +59,111 @@ class EvidenceMap:
 
 
 def heatmap_figure(
-    tiles: TileMap, title: str, regions: shapely.Geometry | None = None, evidence: EvidenceMap | None = None
+    tiles: TileMap,
+    title: str,
+    warning: str = "",
+    regions: shapely.Geometry | None = None,
+    evidence: EvidenceMap | None = None,
 ) -> Figure:
-    """Return the slide beside its attention and its evidence, with colour bars and a scale bar."""
-    figure, (plain, coloured, *signed) = _panels(tiles, 3 if evidence else 2, 5)
+    """Return the slide beside its attention and its evidence, with colour bars and scale bars.
+
+    Args:
+        tiles: The slide and its attention.
+        title: Says what was predicted.
+        warning: Says why not to trust that, if there is a reason.
+        regions: Outlined on the plain slide.
+        evidence: Gets the third panel.
+    """
+    figure, panels = _panels(tiles, count=3 if evidence else 2, inches=5)
     # matplotlib's own wrapping measures the words as maths, whatever it is told.
     figure.suptitle(textwrap.fill(title, 110), parse_math=False)
-    _draw_slide(plain, tiles, regions)
-    figure.colorbar(draw_heatmap(coloured, tiles), ax=coloured, shrink=0.7, label="Attention percentile in the bag")
+    if warning:
+        figure.supxlabel(warning, color="#b3261e", fontweight="bold")
+    _draw_slide(panels[0], tiles, regions)
+    figure.colorbar(_draw_tiles(panels[1], tiles), ax=panels[1], shrink=0.7, label=ATTENTION_LABEL)
     if evidence:
-        squares = draw_heatmap(signed[0], tiles)
+        squares = _draw_tiles(panels[2], tiles)
         squares.set(array=evidence.values, cmap="RdBu_r", clim=(-evidence.strong, evidence.strong))
-        bar = figure.colorbar(squares, ax=signed, shrink=0.7, extend="both")
+        bar = figure.colorbar(squares, ax=panels[2], shrink=0.7, extend="both")
         bar.set_label(f"Evidence for {short(evidence.name)}\n({evidence.unit})", parse_math=False)
     return figure
 
 
-def single_heatmap(tiles: TileMap) -> Figure:
-    figure, (axes,) = _panels(tiles, 1, 4)
-    figure.colorbar(draw_heatmap(axes, tiles), ax=axes, shrink=0.7, label="Attention percentile")
-    return figure
-
-
-def side_by_side(maps: dict[str, TileMap], title: str, regions: shapely.Geometry | None, share: float = 0.1) -> Figure:
-    """Return the slide with its marked regions, then each model's top `share` of tiles."""
+def side_by_side(maps: dict[str, TileMap], title: str, regions: shapely.Geometry | None) -> Figure:
+    """Return the slide with its marked regions, and then the most attended tiles of each model in `maps`."""
     first = next(iter(maps.values()))
-    figure, panels = _panels(first, len(maps) + 1, 4)
-    figure.suptitle(f"{title}: each model's top {share:.0%} of tiles", parse_math=False)
+    figure, panels = _panels(first, count=len(maps) + 1, inches=4)
+    figure.suptitle(f"{title}: each model's top {TOP_SHARE:.0%} of tiles", parse_math=False)
     _draw_slide(panels[0], first, regions)
-    for axes, (name, tiles) in zip(panels[1:], maps.items(), strict=True):
-        top = np.argsort(-tiles.ranks, kind="stable")[: math.ceil(share * len(tiles.ranks))]
-        squares = draw_heatmap(axes, tiles, top if np.ptp(tiles.ranks) else top[:0])
-        squares.set(cmap="Blues", clim=(100 - 200 * share, 100), alpha=0.85)
-        axes.set_title(name if np.ptp(tiles.ranks) else f"{name} (uniform attention)", parse_math=False)
-    figure.colorbar(squares, ax=panels, shrink=0.5, label="Attention percentile in the bag")
+    for axes, (model, tiles) in zip(panels[1:], maps.items(), strict=True):
+        count = 0 if tiles.is_uniform else math.ceil(TOP_SHARE * len(tiles.ranks))
+        squares = _draw_tiles(axes, tiles, rows=np.argsort(-tiles.ranks, kind="stable")[:count])
+        squares.set(cmap="Blues", clim=(100 - 200 * TOP_SHARE, 100), alpha=0.85)
+        axes.set_title(f"{model} (uniform attention)" if tiles.is_uniform else model, parse_math=False)
+    figure.colorbar(squares, ax=panels, shrink=0.5, label=ATTENTION_LABEL)
     return figure
 
 
-def draw_heatmap(axes: Axes, tiles: TileMap, rows: np.ndarray | slice = slice(None)) -> PolyCollection:
-    _draw_slide(axes, tiles, None)
-    corners = tiles.coords[rows, None] + np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * tiles.footprint
-    squares = PolyCollection(list(corners), array=tiles.ranks[rows], cmap=COLOURS, clim=(0, 100), linewidths=0)
-    squares.set(alpha=OPACITY if tiles.backdrop else 1, antialiased=False)
+def heatmap_thumbnail(tiles: TileMap) -> Image.Image:
+    """Return a small picture of the attention on the slide. It has no axes, and so costs far less than a figure."""
+    left, top, width, height = tiles.extent
+    scale = THUMBNAIL_SIDE / max(width, height)
+    size = (math.ceil(width * scale), math.ceil(height * scale))
+    image = Image.fromarray(tiles.backdrop.pixels).resize(size) if tiles.backdrop else Image.new("RGB", size, "white")
+    if tiles.backdrop and tiles.is_uniform:
+        return image
+
+    starts = np.round((tiles.coords - (left, top)) * scale)
+    ends = np.round((tiles.coords + tiles.footprint - (left, top)) * scale) - 1
+    boxes = np.c_[starts, np.maximum(starts, ends)].tolist()
+    colours = matplotlib.colormaps[ATTENTION_COLOURS](tiles.ranks / 100, bytes=True)[:, :3].tolist()
+    coloured = image.copy()
+    canvas = ImageDraw.Draw(coloured)
+    for box, colour in zip(boxes, colours, strict=True):
+        canvas.rectangle(box, fill=tuple(colour))
+    return Image.blend(image, coloured, OPACITY if tiles.backdrop else 1)
+
+
+def _panels(tiles: TileMap, count: int, inches: float) -> tuple[Figure, list[Axes]]:
+    _, _, width, height = tiles.extent
+    columns = min(count, PANELS_IN_A_ROW)
+    rows = math.ceil(count / PANELS_IN_A_ROW)
+    panel_height = inches * float(np.clip(height / width, 0.45, 1.5))
+    figure = Figure(figsize=(columns * inches + 1, rows * panel_height + 0.6), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+
+
+def _draw_tiles(axes: Axes, tiles: TileMap, rows: np.ndarray | slice = slice(None)) -> PolyCollection:
+    """Draw the slide with these of its tiles, coloured by attention, and return the squares."""
+    _draw_slide(axes, tiles, regions=None)
+    corners = tiles.coords[rows, None] + UNIT_SQUARE[:4] * tiles.footprint
+    squares = PolyCollection(list(corners), array=tiles.ranks[rows], cmap=ATTENTION_COLOURS, clim=(0, 100))
+    squares.set(alpha=OPACITY if tiles.backdrop else 1, antialiased=False, linewidth=0)
     axes.add_collection(squares, autolim=False)
     return squares
 
 
-def _extent(tiles: TileMap) -> tuple[float, ...]:
-    if tiles.backdrop:
-        return tiles.backdrop.extent
-    return (*tiles.coords.min(0), *(np.ptp(tiles.coords, axis=0) + tiles.footprint))
-
-
-def _panels(tiles: TileMap, count: int, inches: float) -> tuple[Figure, list[Axes]]:
-    width, height = _extent(tiles)[2:]
-    columns, rows = min(count, 4), -(-count // 4)
-    size = (columns * inches + 1, rows * inches * float(np.clip(height / width, 0.45, 1.5)) + 0.6)
-    figure = Figure(figsize=size, layout="constrained")
-    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
-
-
 def _draw_slide(axes: Axes, tiles: TileMap, regions: shapely.Geometry | None) -> None:
-    x, y, width, height = _extent(tiles)
+    x, y, width, height = tiles.extent
     if tiles.backdrop:
         axes.imshow(tiles.backdrop.pixels, extent=(x, x + width, y + height, y))
     for ring in shapely.get_rings(shapely.get_parts(regions)):
         axes.plot(*shapely.get_coordinates(ring).T, color="#00c853", linewidth=1.5)
     axes.set(xlim=(x, x + width), ylim=(y + height, y), xticks=[], yticks=[], aspect="equal")
-    fifth = width * (tiles.slide_mpp or 1) / 5
-    decade = 10.0 ** math.floor(math.log10(fifth))
-    length = max(step * decade for step in (1, 2, 5) if step * decade <= fifth * 1.001)
-    label = f"{length:g} px" if not tiles.slide_mpp else f"{length / 1000:g} mm" if length >= 1000 else f"{length:g} µm"
-    bar = length / (tiles.slide_mpp or 1)
-    style = {"size_vertical": height / 150, "fontproperties": FontProperties(size=9), "pad": 0.3, "sep": 3}
-    axes.add_artist(AnchoredSizeBar(axes.transData, bar, label, "lower left", **style))
+
+    pixels, label = _scale_bar(width, tiles.slide_mpp)
+    font = FontProperties(size=9)
+    bar = AnchoredSizeBar(
+        axes.transData, pixels, label, "lower left", size_vertical=height / 150, fontproperties=font, pad=0.3, sep=3
+    )
+    axes.add_artist(bar)
+
+
+def _scale_bar(width: float, mpp: float | None) -> tuple[float, str]:
+    """Return a bar's length in level-0 pixels, and its label: a round length of up to a fifth of `width`."""
+    limit = width * (mpp or 1) / 5
+    decade = 10.0 ** math.floor(math.log10(limit))
+    length = max(step * decade for step in (1, 2, 5) if step * decade <= limit * 1.001)
+    if not mpp:
+        return length, f"{length:g} px"
+    return length / mpp, f"{length / 1000:g} mm" if length >= 1000 else f"{length:g} µm"

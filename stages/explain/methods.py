@@ -1,4 +1,4 @@
-"""The methods paragraph: what was done, in words for a paper."""
+"""The sentences of a report's methods paragraph: what was done, in words for a paper."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -7,9 +7,10 @@ from typing import Any
 
 from wsi_pipeline.stages.aggregate.networks.settings import MEMBERS, NetworkSettings
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
-from wsi_pipeline.stages.cohort.samples import Level
+from wsi_pipeline.stages.cohort.samples import Covariate, Level
 from wsi_pipeline.stages.cohort.settings import SplitSettings
 from wsi_pipeline.stages.common.task import Task
+from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 
 LINEAR = (
     "a generalised linear model of the bag's mean feature, with a ridge penalty chosen by four-fold cross-validation "
@@ -19,11 +20,18 @@ AUTO = (
     f"auto is the mean output of {', '.join(MEMBERS)}, each trained on its own; within each fold, a member was left "
     "out if it was clearly behind the best on the validation part."
 )
+PLAIN_INTERVALS = "Intervals are 95% percentile intervals from 1,000 bootstrap resamples of patients."
+CORRECTED_INTERVALS = (
+    "The variance of each score came from 1,000 bootstrap resamples of patients, and was multiplied by "
+    "1 + k/(k − 1) for the dependence between k folds (Nadeau and Bengio, 2003). Intervals are 95%: Wilson's "
+    "for AUC, C-index and proportions, and widened percentile intervals otherwise."
+)
+COMPARED = "Each model was compared with the first by a paired t-test on that variance, with Holm's correction."
 
 
 @dataclass(frozen=True)
 class Method:
-    """One model. `name` is what a comparison calls it, and `tune` what was searched over."""
+    """How one model was made. `name` is what a comparison calls it, and `tune` what was searched over."""
 
     network: NetworkSettings
     train: TrainSettings
@@ -34,6 +42,8 @@ class Method:
 
 @dataclass(frozen=True)
 class CrossValidation:
+    """How the patients were split, and how often that was repeated."""
+
     level: Level
     split: SplitSettings
     patients_known: bool
@@ -41,72 +51,112 @@ class CrossValidation:
     seeds: int = 1
 
 
-def methods_paragraph(
-    task: Task,
-    features: str,
-    methods: Sequence[Method],
-    design: CrossValidation | None,
-    statistics: Sequence[str],
-    version: str,
-) -> str:
-    """`features` is from `features_text`. With no `design`, the one method is a saved model's, used on new slides."""
-    sentences = [features]
-    if design is None:
-        source = "the final model, fitted on all patients," if methods[0].is_final else "the cross-validation models"
-        output = "output" if methods[0].is_final else "mean output"
-        sentences.append(f"Predictions are the {output} of {source} of a previously trained {_model(methods[0])}.")
-    else:
-        sentences += [
-            *_aggregation(task, methods, design.level),
-            *[AUTO] * any(method.network.members() for method in methods),
-            *dict.fromkeys(_search(method.tune) for method in methods if method.tune),
-            _folds(design, not all(m.network.is_linear for m in methods)),
-        ]
-        if design.seeds > 1:
-            sentences.append(f"This was repeated with {design.seeds} seeds, and the scores were averaged.")
-    return " ".join([*sentences, *statistics, f"The analysis used wsi-pipeline {version}."])
-
-
 def features_text(width: int, identity: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
-    """Say how features were made, from the identity and the settings that their stores hold."""
+    """Say how features of `width` values were made, from the identity and the settings that their stores hold."""
     if "imported_from" in identity:
         return f"Tile features of {width} values were computed elsewhere (encoder: {identity['encoder']})."
+    return f"{_tiling_text(identity, settings)} {_encoding_text(width, identity)}"
+
+
+def _tiling_text(identity: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
     segment = settings["segment"]
-    ink = ", cleared of pen marks by a small U-Net," * (segment.get("ink_rule") == 2 and segment["remove_artefacts"])
-    found = f"Tissue was segmented by optical density{ink} and"
-    area = "The whole scanned area was" if segment["method"] == "all" else found
+    if segment["method"] == "all":
+        area = "The whole scanned area was"
+    elif segment["remove_artefacts"] and segment.get("ink_rule") == 2:
+        area = "Tissue was segmented by optical density, cleared of pen marks by a small U-Net, and"
+    else:
+        area = "Tissue was segmented by optical density and"
     regions = ", within the supplied regions" if segment["include"] or segment["exclude"] else ""
-    fast = ", read from a lower pyramid level where there was one," if identity["read"] == "fast" else ""
-    stain = " stain-normalised (Macenko, fitted for each slide)," if identity.get("stain") else ""
-    int8 = ", quantised to 8-bit integers" if identity.get("precision") == "int8" else ""
     return (
         f"{area} cut into non-overlapping tiles of {identity['tile_size']} pixels at {identity['mpp']:g} µm per pixel"
-        f"{regions}; tiles with at least {settings['tile']['min_tissue']:.0%} tissue were kept. Each tile{fast} was"
-        f"{stain} resized and encoded to {width} values by {identity['extractor']}, with frozen weights{int8}."
+        f"{regions}; tiles with at least {settings['tile']['min_tissue']:.0%} tissue were kept."
     )
 
 
-def _model(method: Method) -> str:
-    """Name the network with every switch that is not at its default, so that an ablation never passes for the whole."""
-    network, name = method.network.content(), method.name
-    aggregator, defaults = network.pop("aggregator"), NetworkSettings().model_dump()
-    details = [f"{key} = {str(value).lower()}" for key, value in network.items() if value != defaults.get(key)]
-    if name and name != aggregator:
-        details.insert(0, aggregator)
-    return (name or aggregator) + (f" ({', '.join(details)})" if details else "")
+def _encoding_text(width: int, identity: Mapping[str, Any]) -> str:
+    steps = []
+    if identity["read"] == "fast":
+        steps.append("read from a lower pyramid level where there was one")
+    if identity.get("stain"):
+        steps.append("stain-normalised (Macenko, fitted for each slide)")
+    steps.append("resized")
+    weights = "frozen weights, quantised to 8-bit integers" if identity.get("precision") == "int8" else "frozen weights"
+    return f"Each tile was {', '.join(steps)} and encoded to {width} values by {identity['extractor']}, with {weights}."
 
 
-def _aggregation(task: Task, methods: Sequence[Method], level: Level) -> list[str]:
-    models_by_training = defaultdict(list)
+def prediction_text(method: Method) -> str:
+    """Say which saved model predicted new slides."""
+    if method.is_final:
+        source = "the output of the final model, fitted on all patients,"
+    else:
+        source = "the mean output of the cross-validation models"
+    return f"Predictions are {source} of a previously trained {_model_name(method)}."
+
+
+def training_text(task: Task, methods: Sequence[Method], design: CrossValidation) -> list[str]:
+    """Say how one model, or each model of a comparison, was trained and cross-validated."""
+    models_by_fitting = defaultdict(list)
     for method in methods:
-        models_by_training[LINEAR if method.network.is_linear else _training(task, method.train)].append(_model(method))
-    return [
-        f"One bag per {level} was aggregated by {', '.join(models)}, {training}."
-        for training, models in models_by_training.items()
+        fitting = LINEAR if method.network.is_linear else _fitting_text(task, method.train)
+        models_by_fitting[fitting].append(_model_name(method))
+    sentences = [
+        f"One bag per {design.level} was aggregated by {', '.join(models)}, {fitting}."
+        for fitting, models in models_by_fitting.items()
     ]
+    if any(method.network.members() for method in methods):
+        sentences.append(AUTO)
+    sentences += dict.fromkeys(_search_text(method.tune) for method in methods if method.tune)
+    sentences.append(_folds_text(design))
+    if all(method.network.is_linear for method in methods):
+        sentences.append("Each test fold was scored once, and scores are means over folds.")
+    else:
+        sentences.append(f"{_stopping_text(design)}; each test fold was scored once, and scores are means over folds.")
+    if design.seeds > 1:
+        sentences.append(f"This was repeated with {design.seeds} seeds, and the scores were averaged.")
+    return sentences
 
 
-def _search(tune: Mapping[str, Any]) -> str:
+def statistics_text(
+    task: Task, evidence: EvidenceSettings, covariates: Sequence[Covariate], corrected: bool, compared: bool
+) -> list[str]:
+    """Name the intervals and the tests.
+
+    Args:
+        task: Adds any statistics of its own.
+        evidence: The operating point and the horizons.
+        covariates: Those that were combined with the slides.
+        corrected: Whether the intervals allow for cross-validation.
+        compared: Whether the run compares several models.
+    """
+    sentences = [CORRECTED_INTERVALS if corrected else PLAIN_INTERVALS]
+    if covariates:
+        names = ", ".join(covariate.name for covariate in covariates)
+        tests = "Wald tests; the slide score's variance was corrected likewise" if corrected else "Wald tests"
+        sentences.append(
+            f"A ridge model of {names} was fitted in each fold, with missing "
+            "values imputed there, and was stacked with the slide score on held-out predictions for that fold's "
+            "training patients. The gain over each part was tested by a paired t-test on the bootstrap variance. "
+            f"The adjusted {task.scoring.effect_name.lower()} of each term is from one regression on the held-out "
+            f"slide score and the covariates, with {tests}."
+        )
+    if compared:
+        sentences.append(COMPARED)
+    return sentences + task.presenting.evidence_text(evidence, corrected)
+
+
+def _model_name(method: Method) -> str:
+    """Name the network with every switch that is not at its default, so that an ablation never passes for the whole."""
+    network = method.network.content()
+    aggregator = network.pop("aggregator")
+    defaults = NetworkSettings().model_dump()
+    details = [f"{key} = {str(value).lower()}" for key, value in network.items() if value != defaults.get(key)]
+    name = method.name or aggregator
+    if name != aggregator:
+        details.insert(0, aggregator)
+    return f"{name} ({', '.join(details)})" if details else name
+
+
+def _search_text(tune: Mapping[str, Any]) -> str:
     space = "; ".join(f"{name}: {values}" for name, values in tune.items())
     return (
         f"In place of any value stated here, a search ({space}) chose settings within each fold, by the score on its "
@@ -114,36 +164,47 @@ def _search(tune: Mapping[str, Any]) -> str:
     )
 
 
-def _training(task: Task, train: TrainSettings) -> str:
-    loss, penalty, gain = task.presenting.loss_text(train), task.presenting.penalty_text(train), train.branch_gain
-    measures = {
-        "standardised features": train.standardise,
-        "balanced sampling": train.balance == "sampling",
-        f"{train.tile_dropout:.0%} tile dropout": train.tile_dropout,
-        f"a squared-logit penalty of {train.logit_penalty:g}": train.logit_penalty,
-        f"any residual branches' initial scale and learning rate multiplied by {gain:g}": gain < 1,
-        penalty: penalty,
-        "a moving average of the weights": train.averaging,
-    }
-    used = ", ".join(name for name, on in measures.items() if on)
+def _fitting_text(task: Task, train: TrainSettings) -> str:
+    measures = []
+    if train.standardise:
+        measures.append("standardised features")
+    if train.balance == "sampling":
+        measures.append("balanced sampling")
+    if train.tile_dropout:
+        measures.append(f"{train.tile_dropout:.0%} tile dropout")
+    if train.logit_penalty:
+        measures.append(f"a squared-logit penalty of {train.logit_penalty:g}")
+    if train.branch_gain < 1:
+        measures.append(f"any residual branches' initial scale and learning rate multiplied by {train.branch_gain:g}")
+    penalty = task.presenting.penalty_text(train)
+    if penalty:
+        measures.append(penalty)
+    if train.averaging:
+        measures.append("a moving average of the weights")
     optimiser = {"adam": "Adam", "adamw": "AdamW"}[train.optimiser]
-    return (
-        f"trained on {loss} with {optimiser} (learning rate {train.learning_rate:g}, weight decay "
-        f"{train.weight_decay:g}) for at most {train.epochs} epochs{f', with {used}' if used else ''}"
+    text = (
+        f"trained on {task.presenting.loss_text(train)} with {optimiser} (learning rate {train.learning_rate:g}, "
+        f"weight decay {train.weight_decay:g}) for at most {train.epochs} epochs"
     )
+    return f"{text}, with {', '.join(measures)}" if measures else text
 
 
-def _folds(design: CrossValidation, has_epochs: bool) -> str:
-    split, site = design.split, design.by_site
-    unit = "patient" if design.patients_known else "slide (patients were not known)"
+def _folds_text(design: CrossValidation) -> str:
+    split = design.split
     if split.file or split.fold_column:
-        folds = "Folds were supplied" + (
-            ", and patients were allowed on both sides" if split.allow_patient_overlap else ""
-        )
+        if split.allow_patient_overlap:
+            return "Folds were supplied, and patients were allowed on both sides."
+        return "Folds were supplied."
+    if design.by_site:
+        unit = "site"
+    elif design.patients_known:
+        unit = "patient"
     else:
-        folds = f"We used {split.folds}-fold stratified cross-validation grouped by {'site' if site else unit}"
-    stopping = "The last epoch was kept"
-    if split.validation_share:
-        stopping = "The epoch was chosen on a validation part held out from each fold's training data"
-    each = f"{stopping}; each" if has_epochs else "Each"
-    return f"{folds}. {each} test fold was scored once, and scores are means over folds."
+        unit = "slide (patients were not known)"
+    return f"We used {split.folds}-fold stratified cross-validation grouped by {unit}."
+
+
+def _stopping_text(design: CrossValidation) -> str:
+    if design.split.validation_share:
+        return "The epoch was chosen on a validation part held out from each fold's training data"
+    return "The last epoch was kept"

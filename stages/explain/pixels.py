@@ -1,34 +1,51 @@
-"""What explanations read from the slide itself."""
+"""The pictures that explanations take from a slide: a backdrop for heatmaps, and the most attended tiles."""
 
 import io
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
 
-from wsi_pipeline.stages.explain.attending import SlideAttention
-from wsi_pipeline.stages.explain.heatmap import Backdrop
+from wsi_pipeline.stages.explain.attention import SlideAttention
 from wsi_pipeline.stages.slides.formats.opening import open_slide
 from wsi_pipeline.stages.slides.reading.overview import read_overview
 from wsi_pipeline.stages.slides.reading.tiles import open_tile_plane, read_tile
 from wsi_pipeline.stages.slides.remote.location import Location
 
-BACKDROP_SIDE, TOP_TILES = 1024, 8
+BACKDROP_SIDE = 1024
+TOP_TILES = 8
+
+
+@dataclass(frozen=True)
+class Backdrop:
+    """A picture of the slide, and the level-0 rectangle that it covers: x, y, width, height."""
+
+    pixels: np.ndarray
+    extent: tuple[float, ...]
 
 
 def read_backdrop(file: Location, mpp: float) -> Backdrop:
+    """Read the slide's scanned area as a small picture. `mpp` is the resolution of its level 0."""
     with open_slide(file) as slide:
-        overview = read_overview(slide, mpp, mpp * max(slide.bounds[2:]) / BACKDROP_SIDE)
+        longer_side = max(slide.bounds[2:])
+        overview = read_overview(slide, mpp, mpp * longer_side / BACKDROP_SIDE)
     height, width = np.array(overview.pixels.shape[:2]) * overview.downsample
     return Backdrop(overview.pixels, (*overview.origin, width, height))
 
 
 def read_top_tiles(file: Location, attention: SlideAttention, side: int) -> Iterator[tuple[str, bytes]]:
-    """Yield the file name and JPEG of each of the most attended tiles."""
-    if attention.coords is not None and attention.footprint:
-        with open_slide(file) as slide, open_tile_plane(slide, attention.footprint, side, "exact") as plane:
-            for rank, row in enumerate(np.argsort(-attention.weights, kind="stable")[:TOP_TILES], 1):
-                x, y = attention.coords[row].tolist()
-                tile = Image.fromarray(read_tile(plane, x, y, attention.footprint)).resize((side, side))
-                tile.save(buffer := io.BytesIO(), "JPEG", quality=90)
-                yield f"{rank}_x{x}_y{y}.jpg", buffer.getvalue()
+    """Yield a file name and a JPEG, of `side` pixels, for each of the most attended tiles."""
+    if attention.coords is None or not attention.footprint:
+        return
+    top_rows = np.argsort(-attention.weights, kind="stable")[:TOP_TILES]
+    with open_slide(file) as slide, open_tile_plane(slide, attention.footprint, side, "exact") as plane:
+        for rank, (x, y) in enumerate(attention.coords[top_rows].tolist(), 1):
+            tile = Image.fromarray(read_tile(plane, x, y, attention.footprint)).resize((side, side))
+            yield f"{rank}_x{x}_y{y}.jpg", as_jpeg(tile)
+
+
+def as_jpeg(image: Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=90)
+    return buffer.getvalue()

@@ -13,8 +13,10 @@ from wsi_pipeline.stages.common.task.scoring import Scored
 from wsi_pipeline.stages.evaluate.confidence.familiarity import Reference
 from wsi_pipeline.stages.evaluate.drawing import picture
 from wsi_pipeline.stages.evaluate.sites import site_dependence
-from wsi_pipeline.stages.explain.attention import attention_geojson, percentiles, retained, tiles_in
-from wsi_pipeline.stages.explain.heatmap import Backdrop, TileMap, single_heatmap
+from wsi_pipeline.stages.explain.attention import SlideAttention, percentiles
+from wsi_pipeline.stages.explain.experiments import retained, tiles_in
+from wsi_pipeline.stages.explain.heatmap import TileMap, heatmap_figure, heatmap_thumbnail
+from wsi_pipeline.stages.explain.pixels import Backdrop
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 from wsi_pipeline.stages.tasks.classification.calibration import Calibration, calibration_error
 from wsi_pipeline.stages.tasks.classification.charts import mean_roc, precision_recall_chart
@@ -131,23 +133,27 @@ def test_marked_regions_claim_centred_tiles_and_a_tiny_one_claims_its_own():
 
 
 def test_qupath_tiles_count_from_the_slides_bounds():
-    (tile,) = attention_geojson(np.array([[1024, 2048]]), 512, np.array([0.8]), np.array([50.0]), (1000, 2000))[
-        "features"
-    ]
+    attention = SlideAttention("a", np.array([[1024, 2048]]), 512, weights=np.array([0.8]), ranks=np.array([50.0]))
+    (tile,) = attention.geojson(origin=(1000, 2000))["features"]
     assert shapely.geometry.shape(tile["geometry"]).bounds == (24, 48, 536, 560)
     assert (tile["properties"]["objectType"], tile["properties"]["measurements"]["attention"]) == ("tile", 0.8)
 
 
-def test_a_bottom_right_tile_lands_in_place_at_a_non_integer_scale():
+def figure_image(tiles):
+    return Image.open(io.BytesIO(picture(heatmap_figure(tiles, "a"))))
+
+
+@pytest.mark.parametrize("draw", [figure_image, heatmap_thumbnail])
+def test_a_bottom_right_tile_lands_in_place_at_a_non_integer_scale(draw):
     pixels = np.full((270, 410, 3), 255, np.uint8)
     pixels[170:270, 310:410] = 0  # the tile at (3172, 1741), at 10.24 pixels a pixel
     backdrop = Backdrop(pixels, (-2.4, 0.2, 410 * 10.24, 270 * 10.24))
 
-    def drawn(coords):
-        figure = single_heatmap(TileMap(coords, 1024, np.full(len(coords), 100.0), 0.25, backdrop))
-        return np.asarray(Image.open(io.BytesIO(picture(figure))).convert("RGB")).astype(int)
+    def drawn(corner):
+        tiles = TileMap(np.array([[0, 0], corner]), 1024, np.array([0.0, 100.0]), 0.25, backdrop)
+        return np.asarray(draw(tiles).convert("RGB")).astype(int)
 
-    bare = drawn(np.empty((0, 2)))
-    marked = np.argwhere(np.abs(drawn(np.array([[3172, 1741]])) - bare).sum(2) > 30)
+    bare = drawn([9000, 9000])  # off the picture
+    marked = np.argwhere(np.abs(drawn([3172, 1741]) - bare).sum(2) > 30)
     assert len(marked) > 5000
     assert (bare[tuple(marked.T)].sum(1) < 100).mean() > 0.97

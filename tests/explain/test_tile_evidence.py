@@ -21,7 +21,7 @@ CLASSES = TASKS["classification"]
 
 @pytest.mark.parametrize("aggregator", AGGREGATORS)
 def test_evidence_is_the_log_odds_of_a_tile_alone_on_any_slide(aggregator, monkeypatch):
-    monkeypatch.setattr("wsi_pipeline.stages.explain.evidence.AT_ONCE", 2)
+    monkeypatch.setattr("wsi_pipeline.stages.explain.evidence.TILES_AT_ONCE", 2)
     torch.manual_seed(0)
     model = Model(NetworkSettings(aggregator=aggregator), CrossEntropy("ab", [1, 1]), 8)
     features = np.random.default_rng(0).normal(size=(3, 8)).astype(np.float16)

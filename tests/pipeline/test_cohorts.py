@@ -11,7 +11,7 @@ from support import cli, full_disk, rot, rows, stores, write_bag, write_bags
 
 import wsi_pipeline
 from wsi_pipeline.features import importing
-from wsi_pipeline.reports.maps.attention import AttentionStep
+from wsi_pipeline.reports.maps.files import AttentionStep
 
 pytestmark = pytest.mark.usefixtures("here", "inline", "uncharted")
 QUICK = {"labels": "bags.csv", "target": "label", "folds": 2, "epochs": 1, "aggregator": "abmil"}
@@ -93,7 +93,7 @@ def test_maps_follow_their_run_when_a_retraining_takes_its_name(trained, monkeyp
     fill = AttentionStep.fill
 
     def retrain_meanwhile(step, *arguments):
-        if step.sample.id == "s05":
+        if step.bag.sample.id == "s05":
             wsi_pipeline.train(**QUICK | {"seed": 1})
         return fill(step, *arguments)
 

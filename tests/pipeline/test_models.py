@@ -76,8 +76,9 @@ def test_export_repeats_itself_but_never_writes_over_other_features(project):
 
 def test_every_aggregator_trains_saves_reloads_and_explains(project):
     from wsi_pipeline.models.runs import open_run
-    from wsi_pipeline.reports.maps.attending import Attender
+    from wsi_pipeline.reports.maps.run_models import RunModels
     from wsi_pipeline.runner.folder import OutputFolder
+    from wsi_pipeline.stages.explain.attention import attend
 
     # Four slides keep the largest networks quick.
     Path("few.csv").write_text("\n".join(Path("labels.csv").read_text().splitlines()[:5]))
@@ -88,7 +89,9 @@ def test_every_aggregator_trains_saves_reloads_and_explains(project):
     assert len(folds) == 1
     for name in AGGREGATORS:
         run = open_run(OutputFolder(result.out), f"all-{name}")
-        attended = Attender(run, "cpu").attend(part := run.predictions.parts[1], part.samples[0])
+        models = RunModels(run, "cpu")
+        part = run.predictions.parts[1]
+        attended = attend(models.of(part), models.load_bag(part.samples[0]))
         np.testing.assert_allclose(attended.output, part.output[0], atol=1e-6)
         assert attended.weights.sum() == pytest.approx(1, abs=1e-5)
 
@@ -229,7 +232,7 @@ def test_explain_writes_every_file_with_or_without_the_slide(project):
 @pytest.mark.parametrize("mpp", [0.5, 0.25, 0.346])
 def test_tiles_lie_on_the_tissue_in_both_backdrops(tmp_path, tiny, mpp):
     from wsi_pipeline.features.records import ExtractedStore
-    from wsi_pipeline.reports.maps.scenes import Scene
+    from wsi_pipeline.reports.maps.slide_pictures import SlidePictures
     from wsi_pipeline.runner.folder import OutputFolder
 
     side = round(256 / mpp)
@@ -241,7 +244,7 @@ def test_tiles_lie_on_the_tissue_in_both_backdrops(tmp_path, tiny, mpp):
     result = wsi_pipeline.extract(slide, out=tmp_path, extractor=tiny[1], weights=tiny[3])
     group = zarr.open_group(result.features[0] / "a.zarr")
     assert group["coords"][:].tolist() == [[3 * side, 2 * side], [4 * side, 2 * side]]
-    for file in (str(slide), None):
-        backdrop = Scene(OutputFolder(tmp_path), "a", ExtractedStore(**group.attrs), file).backdrop
+    for file in (slide, None):
+        backdrop = SlidePictures(OutputFolder(tmp_path), "a", ExtractedStore(**group.attrs), file).backdrop
         stained = np.argwhere(backdrop.pixels.min(2) < 180)[:, ::-1] * backdrop.extent[2] / backdrop.pixels.shape[1]
         np.testing.assert_allclose([stained.min(0), stained.max(0)], np.array([[3, 2], [5, 3]]) * side, atol=side / 8)

@@ -33,7 +33,9 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    style, script = ((resources.files(__package__) / name).read_text("utf-8") for name in ("page.css", "page.js"))
+    folder = resources.files(__package__)
+    style = (folder / "page.css").read_text("utf-8")
+    script = (folder / "page.js").read_text("utf-8")
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     environment.globals.update(style=style, script=script, script_hash=script_hash)
     environment.filters["cell"] = cell

@@ -1,15 +1,15 @@
-"""report.html: one file that shows a run's cohort, scores, evidence and settings, offline."""
+"""report.html: one file that shows a run's cohort, scores, mistakes and methods, and works offline."""
 
 from collections.abc import Mapping
-
-from matplotlib.figure import Figure
+from typing import Any, NamedTuple
 
 from wsi_pipeline.models.run_records import Account, Flow, PredictionRecord, ScreenRecord
 from wsi_pipeline.models.runs import FINAL, ComparisonRun, Run, ScoredRun
-from wsi_pipeline.reports.maps.attending import Attender
-from wsi_pipeline.reports.maps.scenes import Scene
+from wsi_pipeline.reports.maps.run_models import PredictedBag, RunModels, tile_layouts
+from wsi_pipeline.reports.maps.slide_pictures import SlidePictures
 from wsi_pipeline.reports.pages.charts import run_charts
 from wsi_pipeline.reports.pages.rendering import data_uri, render
+from wsi_pipeline.reports.predictions import describe_target, list_mistakes, list_predictions, mistake_rule
 from wsi_pipeline.runner.stored import Damaged
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
@@ -21,130 +21,176 @@ from wsi_pipeline.stages.evaluate.choosing import used_text
 from wsi_pipeline.stages.evaluate.comparison import comparison_cells
 from wsi_pipeline.stages.evaluate.drawing import picture
 from wsi_pipeline.stages.evaluate.predictions import Row
-from wsi_pipeline.stages.evaluate.results import prediction_rows
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
-from wsi_pipeline.stages.explain.heatmap import single_heatmap
-from wsi_pipeline.stages.explain.methods import CrossValidation, Method, features_text, methods_paragraph
-from wsi_pipeline.stages.explain.tests_used import statistics_text
-from wsi_pipeline.stages.explain.verdicts import worst_mistakes
+from wsi_pipeline.stages.explain import methods
+from wsi_pipeline.stages.explain.heatmap import heatmap_thumbnail
+from wsi_pipeline.stages.explain.pixels import as_jpeg
 
 MOST_ROWS = 20_000
+MOST_MISTAKES = 6
+
+
+class Figure(NamedTuple):
+    """A picture in the page. `source` is a data URI, or empty if there is only the caption."""
+
+    title: str
+    source: str
+    caption: str = ""
 
 
 def report_files(
-    run: Run, account: Account, comparison: list[Row], explained: Mapping[str, bytes]
+    run: Run[Any], account: Account, comparison: list[Row], experiments: Mapping[str, bytes]
 ) -> dict[str, bytes | str]:
-    """Return the page, and each of its charts as an SVG beside the CSV of its numbers."""
-    charts, record, common = run_charts(run), run.record, {"title": run.name, "run": run.record, "account": account}
-    pictures = {section: list(map(_embedded, found)) for section, found in charts.items()}
+    """Return the page, and each of its charts as an SVG beside the CSV of its numbers, by file name.
+
+    Args:
+        run: A run of any kind.
+        account: What became of the slides that the command was given.
+        comparison: The table of a comparison that the run is, or is in.
+        experiments: The PNG of each of `explain`'s experiments, by name.
+    """
     files: dict[str, bytes | str] = {}
-    for chart in (chart for found in charts.values() for chart in found):
-        chart.set_layout_engine("none")  # It was laid out for the page already.
-        files |= {
-            f"figures/{chart.name}.svg": picture(chart, "svg"),
-            f"figures/{chart.name}.csv": write_csv(chart.numbers()),
-        }
-    if isinstance(record, ScreenRecord):
-        columns = list(dict.fromkeys(name for row in record.table for name in row if name != "note"))
-        return files | {"report.html": render("screen.html", **common, **pictures, columns=columns)}
-    if not isinstance(run, ScoredRun | ComparisonRun):
-        return files | {"report.html": render("embeddings.html", **common, **pictures)}
-    if isinstance(run, ScoredRun):
-        files["figures/cohort.csv"] = write_csv(characteristics(run.task, run.predictions))
-    return files | {"report.html": _page(run, account, comparison, explained, pictures)}
+    page: dict[str, Any] = {"title": run.name, "run": run.record, "account": account}
+    for section, charts in run_charts(run).items():
+        page[section] = []
+        for chart in charts:
+            svg = picture(chart, "svg")
+            files[f"figures/{chart.name}.svg"] = svg
+            files[f"figures/{chart.name}.csv"] = write_csv(chart.numbers())
+            page[section].append(Figure(chart.axes[0].get_title(), data_uri(svg, "image/svg+xml")))
+
+    if isinstance(run, ScoredRun | ComparisonRun):
+        page |= _about_the_models(run, account, comparison)
+        page["experiments"] = [Figure(name, data_uri(png, "image/png")) for name, png in experiments.items()]
+        if isinstance(run, ScoredRun):
+            page |= _about_the_predictions(run)
+            files["figures/cohort.csv"] = write_csv(characteristics(run.task, run.predictions))
+        files["report.html"] = render("predictions.html" if isinstance(run, ScoredRun) else "report.html", **page)
+    elif isinstance(run.record, ScreenRecord):
+        columns = [name for name in _column_names(run.record.table) if name != "note"]
+        files["report.html"] = render("screen.html", **page, columns=columns)
+    else:
+        files["report.html"] = render("embeddings.html", **page)
+    return files
 
 
-def _page(
-    run: ScoredRun | ComparisonRun,
-    account: Account,
-    comparison: list[Row],
-    explained: Mapping[str, bytes],
-    pictures: Mapping[str, object],
-) -> str:
-    task, record = run.task, run.record
-    scored = run if isinstance(run, ScoredRun) else None
-    metrics = scored.scores().model_dump() if scored else {"metrics": {}}
-    rows = prediction_rows(task, scored.predictions) if scored else []
-    parts = scored.record.parts if scored else []
+def _about_the_models(run: ScoredRun | ComparisonRun, account: Account, comparison: list[Row]) -> dict[str, Any]:
+    """Return the values of report.html, which a comparison and a single model share."""
+    record = run.record
+    headline = run.task.scoring.headline
     sections = record.features.settings | record.settings
-    return render(
-        "report.html",
-        title=run.name,
-        run=record,
-        account=account,
-        headline=task.scoring.headline,
-        adjusted=all("p_adjusted" in row for row in comparison),
-        flow=_flow(account.flow),
-        metrics=metrics,
-        confidence=task.presenting.confidence_text(metrics["confidence"], record.classes)
-        if "confidence" in metrics
-        else "",
-        is_wrong=task.presenting.is_wrong,
-        comparison=[comparison_cells(row) for row in comparison if row["metric"] == task.scoring.headline],
-        **pictures,
-        explained={name: data_uri(chart, "image/png") for name, chart in explained.items()},
-        used={part.name: used_text(part.candidates) for part in parts if part.candidates},
-        mistakes=_mistakes(scored) if scored else [],
-        rows=rows[:MOST_ROWS],
-        columns_of_rows=list(dict.fromkeys(name for row in rows for name in row)),
-        rows_left_out=max(0, len(rows) - MOST_ROWS),
-        unfamiliar=[next(iter(row.values())) for row in rows if row.get("unfamiliar")],
-        methods=_methods(run),
-        settings={f"{section}.{name}": value for section, values in sections.items() for name, value in values.items()}
-        | record.features.identity.model_dump(exclude_none=True)
-        | record.versions,
-    )
+    settings = {f"{section}.{name}": value for section, values in sections.items() for name, value in values.items()}
+    return {
+        "target": describe_target(run),
+        "headline": headline,
+        "flow": _flow(account.flow),
+        "comparison": [comparison_cells(row) for row in comparison if row["metric"] == headline],
+        "adjusted": all("p_adjusted" in row for row in comparison),
+        "methods": _methods(run),
+        "settings": settings | record.features.identity.model_dump(exclude_none=True) | record.versions,
+    }
 
 
-def _embedded(figure: Figure) -> dict[str, str]:
-    return {"title": figure.axes[0].get_title(), "source": data_uri(picture(figure), "image/png")}
+def _about_the_predictions(run: ScoredRun) -> dict[str, Any]:
+    """Return the values that predictions.html adds to report.html."""
+    metrics = run.scores().model_dump()
+    predictions = list_predictions(run)
+    confidence = ""
+    if "confidence" in metrics:
+        confidence = run.task.presenting.confidence_text(metrics["confidence"], run.record.classes)
+    return {
+        "metrics": metrics,
+        "confidence": confidence,
+        "used": {part.name: used_text(part.candidates) for part in run.record.parts if part.candidates},
+        "mistakes": _worst_mistakes(run),
+        "mistake_count": sum(prediction.is_mistake for prediction in predictions),
+        "mistake_rule": mistake_rule(run),
+        "predictions": predictions[:MOST_ROWS],
+        "columns": _column_names([prediction.row for prediction in predictions]),
+        "rows_left_out": max(0, len(predictions) - MOST_ROWS),
+        "unfamiliar": [prediction.bag for prediction in predictions if prediction.is_unfamiliar],
+    }
+
+
+def _column_names(rows: list[Row]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row))
 
 
 def _flow(flow: Flow) -> dict[str, int]:
-    lost = {"failed": flow.failed, "with no tissue": flow.no_tissue, "not extracted": flow.unfinished}
-    counts = {name: len(slides) for name, slides in lost.items()} | {"unlabelled": len(flow.unlabelled)}
-    counts |= {"excluded": len(flow.excluded)} if flow.excluded else {}
-    return {"slides given": flow.given, **counts, "used": flow.used}
+    counts = {
+        "slides given": flow.given,
+        "failed": len(flow.failed),
+        "with no tissue": len(flow.no_tissue),
+        "not extracted": len(flow.unfinished),
+        "unlabelled": len(flow.unlabelled),
+    }
+    if flow.excluded:
+        counts["excluded"] = len(flow.excluded)
+    return counts | {"used": flow.used}
 
 
-def _mistakes(run: ScoredRun) -> list[dict[str, str]]:
-    """Return a caption for each, and a heatmap on the stored preview where there can be one. No slide is read."""
-    cards, attender = [], Attender(run, "cpu")
-    for _, part, row, caption in worst_mistakes(run.task, run.predictions):
-        sample = part.samples[row]
-        cards.append(card := {"id": sample.id, "caption": caption, "source": ""})
+def _worst_mistakes(run: ScoredRun) -> list[Figure]:
+    models = RunModels(run, "cpu")
+    figures = []
+    for mistake in list_mistakes(run)[:MOST_MISTAKES]:
+        bag = PredictedBag(mistake.part, mistake.row)
         try:
-            stores = {slide: run.bags.store(slide).record for slide in sample.slides}
-            if all(store.has_coords for store in stores.values()):
-                slide = max(attender.attend(part, sample).slides, key=lambda slide: slide.weights.sum())
-                if tiles := Scene(run.folder, slide.id, stores[slide.id]).tile_map(slide):
-                    card["source"] = data_uri(picture(single_heatmap(tiles), "jpeg"), "image/jpeg")
+            figures.append(Figure(bag.sample.id, _heatmap(models, bag), mistake.caption))
         except (Damaged, UsageError) as error:
-            card["caption"] = f"{caption}. No heatmap: {error}"
-    return cards
+            figures.append(Figure(bag.sample.id, "", f"{mistake.caption}. No heatmap: {error}"))
+    return figures
+
+
+def _heatmap(models: RunModels, bag: PredictedBag) -> str:
+    """Return the attention on a bag's most attended slide, over its stored preview. No slide is read."""
+    run = models.run
+    if any(layout.coords is None for layout in tile_layouts(run, bag.sample).values()):
+        return ""
+    attention = max(models.attention(bag).values(), key=lambda slide: slide.weights.sum())
+    tiles = SlidePictures(run.folder, attention.id, run.bags.store(attention.id).record).tile_map(attention)
+    return data_uri(as_jpeg(heatmap_thumbnail(tiles)), "image/jpeg") if tiles else ""
 
 
 def _methods(run: ScoredRun | ComparisonRun) -> str:
-    """Each model of a comparison has settings of its own."""
-    members = run.members() if isinstance(run, ComparisonRun) else {}
+    record = run.record
+    if isinstance(run, ComparisonRun):
+        members = run.members()
+        models = [_method(runs[0], name) for name, runs in members.items()]
+        seeds = max(len(runs) for runs in members.values())
+    else:
+        models = [_method(run)]
+        seeds = 1
 
-    def method(run: Run, name: str | None = None) -> Method:
-        settings = run.record.settings
-        network, train = NetworkSettings(**settings["network"]), TrainSettings(**settings["train"])
-        return Method(network, train, name, settings.get("tune"), FINAL in settings)
+    features = record.features
+    sentences = [methods.features_text(features.width, features.identity.model_dump(), features.settings)]
+    if isinstance(record, PredictionRecord):
+        sentences.append(methods.prediction_text(models[0]))
+    else:
+        design = methods.CrossValidation(
+            level=record.level,
+            split=SplitSettings(**record.settings["split"]),
+            patients_known=record.patients_known,
+            by_site=bool(record.settings["labels"]["site_column"]),
+            seeds=seeds,
+        )
+        sentences += methods.training_text(run.task, models, design)
+    if isinstance(run, ComparisonRun) or run.scored():
+        sentences += methods.statistics_text(
+            run.task,
+            evidence=EvidenceSettings(**record.settings["evidence"]),
+            covariates=record.covariates,
+            corrected=record.corrected,
+            compared=isinstance(run, ComparisonRun),
+        )
+    return " ".join([*sentences, f"The analysis used wsi-pipeline {record.versions['wsi-pipeline']}."])
 
-    record, features, design = run.record, run.record.features, None
-    if not isinstance(record, PredictionRecord):
-        split, by_site = SplitSettings(**record.settings["split"]), bool(record.settings["labels"]["site_column"])
-        seeds = max(map(len, members.values()), default=1)
-        design = CrossValidation(record.level, split, record.patients_known, by_site, seeds)
-    evidence = EvidenceSettings(**record.settings["evidence"])
-    statistics = statistics_text(run.task, evidence, record.covariates, record.corrected, bool(members))
-    return methods_paragraph(
-        run.task,
-        features_text(features.width, features.identity.model_dump(), features.settings),
-        [method(runs[0], name) for name, runs in members.items()] or [method(run)],
-        design,
-        statistics if isinstance(run, ComparisonRun) or run.scored() else [],
-        version=record.versions["wsi-pipeline"],
+
+def _method(run: ScoredRun, name: str | None = None) -> methods.Method:
+    settings = run.record.settings
+    return methods.Method(
+        network=NetworkSettings(**settings["network"]),
+        train=TrainSettings(**settings["train"]),
+        name=name,
+        tune=settings.get("tune"),
+        is_final=FINAL in settings,
     )

@@ -1,131 +1,138 @@
-// The cohort page: a summary, any running job, the review so far, and the table.
+// The cohort page: what the run predicts and how well, the latest jobs, the review so far, and the table.
 
 import { address, amend } from "../address.js";
-import { reviewCommands } from "../commands.js";
 import { count, el, fill, notice } from "../dom.js";
-import { FILTERS, listedRows } from "../rows.js";
+import { howToApply } from "../review.js";
 import { shared } from "../shared.js";
+import { activeFilter, isUsable, listedRows, offeredFilters } from "./rows.js";
 import { slideTable } from "./table.js";
 
-const SLIDE_JOBS = ["run", "segment", "tile", "extract", "predict"];
-
 export function cohortPage(signal) {
-  const [summary, jobs, review, chips] = ["div.summary", "div.jobs", "details.review", "div.chips"].map((each) =>
-    el(each),
-  );
-  const search = el("input", {
-    type: "search",
-    placeholder: "Search slides, patients and labels",
-    ariaLabel: "Search",
-  });
+  const summary = el("div.summary");
+  const jobs = el("div.jobs");
+  const review = el("div.review");
+  const chips = el("div.chips");
+  const filterHelp = el("p.filter-help.quiet.fine");
+  const message = el("div.message");
+  const table = slideTable(signal);
+  const search = el("input", { type: "search", placeholder: "Search the table", ariaLabel: "Search" });
   search.oninput = () => amend({ find: search.value || null });
-  const [table, message] = [slideTable(signal), el("div.message")];
 
   function update() {
     const { cohort, problem } = shared;
     const rows = cohort ? listedRows() : [];
-    if (search.value !== (address().find ?? "")) search.value = address().find ?? "";
-    fill(summary, cohort && describe(cohort));
+    const { find = "" } = address();
+    if (search.value !== find) search.value = find;
     fill(chips, cohort && filterChips(cohort.slides));
+    fill(filterHelp, cohort && activeFilter()?.help);
+    fill(review, reviewSoFar());
     table.show(rows);
     message.hidden = rows.length > 0;
-    fill(message, problem ? notice(problem, "bad") : nothingListed(cohort));
-    showReview(review);
+    fill(message, problem ? notice(problem, "bad") : whyNothingIsListed(cohort));
   }
 
+  shared.watch(["cohort"], signal, () => fill(summary, shared.cohort && describeCohort(shared.cohort)));
   shared.watch(["cohort", "review"], signal, update);
-  shared.watch(["folder", "cohort"], signal, () => fill(jobs, shared.folder.jobs.map(progress)));
-  const tools = el("div.tools", {}, search, chips);
+  shared.watch(["folder", "cohort"], signal, () => fill(jobs, shared.folder.jobs.map(describeJob)));
+  const tools = el("div.tools", {}, search, chips, filterHelp);
   return { element: el("div.cohort", {}, summary, jobs, review, tools, message, table.element), update };
 }
 
-function describe({ run, slides }) {
-  const patients = new Set(slides.map((row) => row.patient).filter(Boolean)).size;
-  const size = count(slides.length, "slide") + (patients ? ` of ${count(patients, "patient")}` : "");
-  const { title, mean, interval } = run?.score ?? {};
-  const range = interval?.[0] == null ? "" : ` (95% CI ${interval.map((end) => end.toFixed(3)).join(" to ")})`;
-  const warnings = run?.warnings.map((text) => notice(text)) ?? [];
+function describeCohort({ run, slides }) {
+  const heading = el("h1", {}, cohortSize(slides));
+  if (!run) return heading;
+  const warnings = run.warnings.map((text) => notice(text));
   return [
-    el("h1", {}, size),
-    mean != null && el("p", {}, el("b", {}, `${title} ${mean.toFixed(3)}`), `${range} on ${run.unseen}`),
+    heading,
+    el("p.target", {}, `${run.aggregator} predicts `, el("b", {}, run.target)),
+    run.score?.mean != null && describeScore(run.score, run.unseen),
     warnings.length > 0 &&
       el("details", {}, el("summary", {}, `${count(warnings.length, "warning")} about this run`), warnings),
   ];
 }
 
-function filterChips(slides) {
-  const { only = null } = address();
-  const chip = (key, { title, test, flag, help = "", lacking }) => {
-    const measured = !flag || slides.some((row) => row[flag] != null);
-    const properties = {
-      ariaPressed: key === only,
-      disabled: !measured,
-      title: measured ? help : lacking,
-      onclick: () => amend({ only: key }),
-    };
-    return el(
-      "button.chip",
-      properties,
-      title,
-      measured && el("b", {}, ` ${slides.filter(test).length.toLocaleString("en")}`),
-    );
-  };
-  const predicted = slides.some((row) => "prediction" in row);
-  const offered = Object.entries(FILTERS).filter(([, { flag }]) => predicted || !flag);
-  return [chip(null, { title: "All", test: () => true }), offered.map(([key, filter]) => chip(key, filter))];
+/** Patients are counted only when every slide's is known. */
+function cohortSize(slides) {
+  const size = count(slides.length, "slide");
+  if (!slides.length || slides.some((row) => !row.patient)) return size;
+  return `${size} of ${count(new Set(slides.map((row) => row.patient)).size, "patient")}`;
 }
 
-function nothingListed(cohort) {
+function describeScore({ title, mean, interval }, unseen) {
+  const range = interval?.[0] == null ? "" : ` (95% CI ${interval[0].toFixed(3)} to ${interval[1].toFixed(3)})`;
+  return el("p", {}, el("b", {}, `${title} ${mean.toFixed(3)}`), `${range} on ${unseen}`);
+}
+
+function filterChips(slides) {
+  const active = activeFilter();
+  const tally = (rows) => el("b", {}, ` ${rows.length.toLocaleString("en")}`);
+  const all = el("button.chip", { ariaPressed: !active, onclick: () => amend({ only: null }) }, "All", tally(slides));
+  const chips = offeredFilters().map((filter) => {
+    if (!isUsable(filter)) return el("button.chip", { disabled: true, title: filter.lacking }, filter.title);
+    const properties = {
+      ariaPressed: filter === active,
+      title: filter.help,
+      onclick: () => amend({ only: filter.key }),
+    };
+    return el("button.chip", properties, filter.title, tally(slides.filter(filter.test)));
+  });
+  return [all, chips];
+}
+
+function whyNothingIsListed(cohort) {
   if (!cohort) return el("p.working", {}, "Reading the results…");
-  if (!cohort.slides.length)
+  if (!cohort.slides.length) {
+    const example = el("code", {}, "wsi-pipeline segment SLIDES");
     return [
       el("h2", {}, "No slides yet"),
-      el(
-        "p",
-        {},
-        "They appear here once a job has begun on them, such as ",
-        el("code", {}, "wsi-pipeline segment SLIDES"),
-        ".",
-      ),
+      el("p", {}, "They appear here once a job has begun on them, such as ", example, "."),
     ];
-  return [
-    el("h2", {}, "No slide matches"),
-    el("button", { onclick: () => amend({ find: null, only: null }) }, "Show all slides"),
-  ];
+  }
+  const showAll = el("button", { onclick: () => amend({ find: null, only: null }) }, "Show all slides");
+  return [el("h2", {}, "No slide matches"), showAll];
 }
 
-function progress({ job, host, started }) {
-  const since = new Date(started).toLocaleTimeString([], { timeStyle: "short" });
-  const text = el("span.working", {}, el("b", {}, job), ` has been running on ${host} since ${since}.`);
-  if (!SLIDE_JOBS.includes(job) || !shared.cohort) return el("p.notice.info", {}, text);
-  if (shared.cohort.run)
+function describeJob(job) {
+  const name = el("b", {}, job.command);
+  const counts = job.progress.map(describeProgress).join(" · ");
+  if (job.state === "running") {
+    const current = job.progress.at(-1);
+    const hasOtherSlides = shared.cohort?.run && current?.title === "Slides";
     return el(
       "p.notice.info",
       {},
-      text,
-      el("button.small", { onclick: () => amend({ run: "" }) }, "Follow its slides"),
+      el("span.working", {}, name, ` has been running on ${job.host} since ${timeOf(job.started)}.`),
+      current && el("progress", { max: current.total || 1, value: current.done }),
+      counts,
+      hasOtherSlides && el("button.small", { onclick: () => amend({ run: "" }) }, "Follow its slides"),
     );
-  const { slides } = shared.cohort;
-  const done = slides.filter((row) => !["pending", "partial"].includes(row.status)).length;
-  return el(
-    "p.notice.info",
-    {},
-    text,
-    el("progress", { max: slides.length || 1, value: done }),
-    `${done} of ${count(slides.length, "slide")} finished`,
-  );
+  }
+  const endings = {
+    finished: `finished at ${timeOf(job.ended)}.`,
+    stopped: `was stopped at ${timeOf(job.ended)}: ${job.reason}`,
+    killed: `was stopped before its end, with no time to say why. It began at ${timeOf(job.started)}.`,
+  };
+  const isWell = job.state === "finished" && !job.progress.some(({ failed }) => failed);
+  return el(isWell ? "p.quiet.fine" : "p.notice.warn", {}, el("span", {}, name, ` ${endings[job.state]} ${counts}`));
 }
 
-function showReview(details) {
-  const { review, excluded } = shared;
-  details.hidden = !shared.cohort || !(review?.problem || review?.commands.length);
-  if (details.hidden) return;
-  const made = [
-    excluded.size && `${count(excluded.size, "slide")} excluded`,
-    review.regions?.length && `regions drawn on ${count(review.regions.length, "slide")}`,
-  ];
-  const title = review.problem
-    ? "The review cannot be read"
-    : `Your review: ${made.filter(Boolean).join(", ")}. How to apply it`;
-  fill(details, el("summary", {}, title), reviewCommands(review));
+function describeProgress({ title, total, done, failed }) {
+  const finished = `${title}: ${done.toLocaleString("en")} of ${total.toLocaleString("en")}`;
+  return failed ? `${finished}, ${failed} failed` : finished;
+}
+
+/** The time of day, with the date unless it is today's. */
+function timeOf(moment) {
+  const date = new Date(moment);
+  const isToday = date.toDateString() === new Date().toDateString();
+  return date.toLocaleString([], { dateStyle: isToday ? undefined : "medium", timeStyle: "short" });
+}
+
+function reviewSoFar() {
+  const { review } = shared;
+  if (review?.problem) return howToApply();
+  const parts = [];
+  if (review?.excluded.size) parts.push(`${count(review.excluded.size, "slide")} excluded`);
+  if (review?.withRegions.size) parts.push(`regions drawn on ${count(review.withRegions.size, "slide")}`);
+  return parts.length > 0 && el("p", {}, el("b", {}, `Review: ${parts.join(", ")}. `), howToApply());
 }

@@ -1,17 +1,16 @@
 // A slide's tiles, by their number in its bag. Imported ones need not lie on one lattice, and may overlap.
 
 export class Grid {
+  /** `corners` is x, y, x, y and so on, and `side` is a tile's, all in level-0 pixels. */
   constructor({ corners, side }) {
     this.side = side;
     this.length = corners.length / 2;
-    [this.x, this.y] = [0, 1].map((axis) =>
-      Float64Array.from({ length: this.length }, (_, tile) => corners[2 * tile + axis]),
-    );
-    const [left, top] = [this.x, this.y].map((values) => values.reduce((a, b) => Math.min(a, b)));
-    const [right, bottom] = [this.x, this.y].map((values) => values.reduce((a, b) => Math.max(a, b)) + side);
-    this.extent = [left, top, right - left, bottom - top];
+    this.x = Float64Array.from({ length: this.length }, (_, tile) => corners[2 * tile]);
+    this.y = Float64Array.from({ length: this.length }, (_, tile) => corners[2 * tile + 1]);
+    this.extent = extentOf(this.x, this.y, side);
   }
 
+  /** Return a tile as [x, y, width, height]. */
   square(tile) {
     return [this.x[tile], this.y[tile], this.side, this.side];
   }
@@ -20,7 +19,8 @@ export class Grid {
   within({ x, y, width, height }) {
     const found = [];
     for (let tile = 0; tile < this.length; tile++) {
-      const [across, down] = [this.x[tile] - x, this.y[tile] - y];
+      const across = this.x[tile] - x;
+      const down = this.y[tile] - y;
       if (across <= width && down <= height && across > -this.side && down > -this.side) found.push(tile);
     }
     return found;
@@ -30,4 +30,10 @@ export class Grid {
   at([x, y]) {
     return this.within({ x, y, width: 0, height: 0 }).at(-1);
   }
+}
+
+function extentOf(xs, ys, side) {
+  const least = (values) => values.reduce((a, b) => Math.min(a, b), Infinity);
+  const most = (values) => values.reduce((a, b) => Math.max(a, b), -Infinity);
+  return [least(xs), least(ys), most(xs) + side - least(xs), most(ys) + side - least(ys)];
 }

@@ -1,4 +1,4 @@
-// The keyboard.
+// The slide page's keyboard shortcuts.
 
 import { el } from "../dom.js";
 
@@ -8,31 +8,31 @@ const HELP = [
   ["Shift + arrows", "Move across the slide"],
   ["E A T G", "Evidence, attention, tissue and tiles"],
   ["Hold H", "Hide all layers"],
+  ["Ctrl + Z", "Undo a change to the regions"],
 ];
 
-export const keyHelp = () =>
-  el(
-    "details.keys",
-    {},
-    el("summary", {}, "Keys"),
-    el(
-      "dl",
-      {},
-      HELP.map(([keys, what]) => [el("dt", {}, keys), el("dd", {}, what)]),
-    ),
-  );
+export function keyHelp() {
+  const entries = HELP.map(([keys, action]) => [el("dt", {}, keys), el("dd", {}, action)]);
+  return el("details.keys", {}, el("summary", {}, "Keys"), el("dl", {}, entries));
+}
 
-/** Keys are named as in "n", "arrowleft" and "shift+arrowleft". */
+/** Bind actions to keys until the page is left. Keys are named as in "n", "shift+arrowleft" and "ctrl+z". */
 export function onKeys(actions, signal) {
-  const listener = (event) => {
-    const typing =
-      event.target.matches("input[type=text], select") ||
-      (event.target.matches("input[type=range]") && event.key.startsWith("Arrow"));
-    if (typing || event.ctrlKey || event.metaKey || event.altKey) return;
-    const action = actions[(event.shiftKey && event.key.startsWith("Arrow") ? "shift+" : "") + event.key.toLowerCase()];
-    if (!action) return;
+  function listener(event) {
+    const action = actions[nameOf(event)];
+    if (!action || event.altKey || isForAField(event)) return;
     event.preventDefault();
     action();
-  };
+  }
   addEventListener("keydown", listener, { signal, capture: true });
+}
+
+function nameOf({ key, ctrlKey, metaKey, shiftKey }) {
+  const name = key.toLowerCase();
+  if (ctrlKey || metaKey) return shiftKey ? `ctrl+shift+${name}` : `ctrl+${name}`;
+  return shiftKey && key.startsWith("Arrow") ? `shift+${name}` : name;
+}
+
+function isForAField({ target, key }) {
+  return target.matches("input[type=text], select") || (target.matches("input[type=range]") && key.startsWith("Arrow"));
 }

@@ -1,128 +1,186 @@
 // Draws the layers over the slide, in the same frame as the slide itself.
 
-import { el } from "../dom.js";
+import { clamp, el } from "../dom.js";
 
-const MOST_SQUARES = 4000; // in sight; beyond that, a picture of them all stands in
+const MOST_SQUARES = 4000; // in sight; beyond that, one picture of them all stands in
 const PICTURE_SIDE = 2048;
-const CLEAR_FROM = [180, 420]; // A tile this wide on the screen turns into a frame, so that its cells show.
+// Between these widths on the screen, a coloured tile turns into a frame, so that its cells show.
+const FILLED_UP_TO = 180;
+const FRAMED_FROM = 420;
+const FRAME_WIDTH = 6;
+const BADGE_RADIUS = 11;
+const INK = "#15191f";
+const GREY_TILES = { colourOf: () => "rgb(21 25 31 / 0.25)" };
 
 export class Overlay {
-  /** What to draw. `heat` colours the tiles, and `sketch` is a region that is being drawn. */
-  layers = { heat: null, opacity: 1, tissue: null, grid: false, chosen: null, regions: [], sketch: null };
+  layers = {
+    heat: null, // colours the tiles
+    opacity: 1,
+    tissue: null, // polygons
+    grid: false,
+    chosen: null, // a tile's number
+    regions: [], // those of the review
+    removed: null, // a Grid of the tiles that the regions remove
+    sketch: null, // the points of a region that is being drawn
+  };
   #pictures = new WeakMap();
   #paths = new WeakMap();
 
   constructor(stage, grid) {
-    Object.assign(this, { stage, grid, canvas: el("canvas.overlay") });
+    this.stage = stage;
+    this.grid = grid;
+    this.canvas = el("canvas.overlay");
+    this.context = this.canvas.getContext("2d");
     stage.viewer.canvas.append(this.canvas);
-    for (const event of ["viewport-change", "after-resize"]) stage.on(event, () => this.draw());
+    stage.onViewChange(() => this.draw());
   }
 
+  /** Change some of the layers. */
   set(layers) {
     Object.assign(this.layers, layers);
     this.draw();
   }
 
   draw() {
-    const { canvas, grid, layers } = this;
-    const [sight, context] = [this.stage.sight, canvas.getContext("2d")];
-    const [width, height] = [canvas.clientWidth, canvas.clientHeight].map((side) =>
-      Math.round(side * devicePixelRatio),
-    );
+    const { canvas, context, layers } = this;
+    const width = Math.round(canvas.clientWidth * devicePixelRatio);
+    const height = Math.round(canvas.clientHeight * devicePixelRatio);
     if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
     context.reset();
+    this.sight = this.stage.sight;
+    if (this.grid && (layers.heat || layers.grid)) this.#drawTiles();
+    if (layers.removed) this.#crossOutRemovedTiles();
+    if (layers.tissue) this.#trace(this.#path(layers.tissue), { line: "#00a83c" });
+    for (const region of layers.regions) this.#traceRegion(this.#path(region.polygons));
+    if (layers.sketch) this.#traceRegion(pathOf([[layers.sketch.flat()]]));
+    for (const region of layers.regions) this.#drawNumber(region);
+    if (layers.chosen !== null) this.#frameChosenTile();
+  }
+
+  /** Return a level-0 rectangle in whole device pixels, so that neighbours meet with no seam. */
+  #onScreen([x, y, width, height]) {
+    const { sight } = this;
+    const pixels = (distance) => Math.round(distance * sight.scale * devicePixelRatio);
+    const left = pixels(x - sight.x);
+    const top = pixels(y - sight.y);
+    return [left, top, pixels(x + width - sight.x) - left, pixels(y + height - sight.y) - top];
+  }
+
+  /** Draw a path that is in level-0 pixels. `width` is in screen pixels. */
+  #trace(path, { line, width = 2, inside = "transparent" }) {
+    const { context, sight } = this;
     const scale = sight.scale * devicePixelRatio;
-    // Whole device pixels, so that neighbours meet with no seam.
-    const onScreen = ([x, y, across, down]) => {
-      const [left, top] = [Math.round((x - sight.x) * scale), Math.round((y - sight.y) * scale)];
-      return [
-        left,
-        top,
-        Math.round((x + across - sight.x) * scale) - left,
-        Math.round((y + down - sight.y) * scale) - top,
-      ];
-    };
-    if (grid) this.#drawTiles(context, sight, onScreen);
+    context.save();
     context.setTransform(scale, 0, 0, scale, -sight.x * scale, -sight.y * scale);
-    const trace = (path, stroke, lineWidth, inside = "transparent") => {
-      Object.assign(context, {
-        strokeStyle: stroke,
-        fillStyle: inside,
-        lineWidth: lineWidth / sight.scale,
-        lineJoin: "round",
-      });
-      context.fill(path, "evenodd");
-      context.stroke(path);
-    };
-    if (layers.tissue) trace(this.#path(layers.tissue), "#00a83c", 2);
-    trace(this.#path(layers.regions), "#15191f", 2, "rgb(30 34 40 / 0.45)");
-    if (layers.sketch) trace(pathOf([[layers.sketch.flat()]]), "#15191f", 2, "rgb(30 34 40 / 0.2)");
-    if (layers.chosen !== null) {
-      const square = new Path2D();
-      square.rect(...grid.square(layers.chosen));
-      trace(square, "#15191f", 4);
-      trace(square, "#ffe600", 2);
-    }
+    context.fillStyle = inside;
+    context.fill(path, "evenodd");
+    context.strokeStyle = line;
+    context.lineWidth = width / sight.scale;
+    context.lineJoin = "round";
+    context.stroke(path);
+    context.restore();
   }
 
-  #drawTiles(context, sight, onScreen) {
-    const {
-      grid,
-      layers: { heat, opacity, grid: lines },
-    } = this;
-    if (!heat && !lines) return;
-    const [tiles, side] = [grid.within(sight), grid.side * sight.scale];
+  #traceRegion(path) {
+    this.#trace(path, { line: INK, width: 4 });
+    this.#trace(path, { line: "#00e5ff", inside: "rgb(0 229 255 / 0.15)" });
+  }
+
+  #frameChosenTile() {
+    const square = new Path2D();
+    square.rect(...this.grid.square(this.layers.chosen));
+    this.#trace(square, { line: INK, width: 4 });
+    this.#trace(square, { line: "#ffe600" });
+  }
+
+  #drawNumber({ number, top }) {
+    const { context } = this;
+    const [x, y] = this.#onScreen([...top, 0, 0]);
+    context.save();
+    context.translate(x, y);
+    context.scale(devicePixelRatio, devicePixelRatio);
+    context.beginPath();
+    context.arc(0, -BADGE_RADIUS, BADGE_RADIUS, 0, 2 * Math.PI);
+    context.fillStyle = INK;
+    context.fill();
+    context.fillStyle = "#fff";
+    context.font = "bold 13px system-ui, sans-serif";
+    context.textAlign = "center";
+    context.textBaseline = "middle";
+    context.fillText(number, 0, 1 - BADGE_RADIUS);
+    context.restore();
+  }
+
+  #crossOutRemovedTiles() {
+    const { context } = this;
+    const { removed } = this.layers;
+    const tiles = removed.within(this.sight);
+    context.save();
+    context.fillStyle = "rgb(21 25 31 / 0.45)";
+    context.strokeStyle = "rgb(255 255 255 / 0.75)";
+    context.beginPath();
+    for (const tile of tiles) {
+      const [x, y, width, height] = this.#onScreen(removed.square(tile));
+      context.fillRect(x, y, width, height);
+      if (width < 12) continue; // too small for a cross
+      context.rect(x, y, width, height);
+      context.lineTo(x + width, y + height);
+      context.moveTo(x + width, y);
+      context.lineTo(x, y + height);
+    }
+    context.stroke();
+    context.restore();
+  }
+
+  #drawTiles() {
+    const { context, grid, sight } = this;
+    const { heat, opacity, grid: hasLines } = this.layers;
+    const tiles = grid.within(sight);
+    const side = grid.side * sight.scale;
+    context.save();
     if (tiles.length > MOST_SQUARES) {
-      const picture = this.#picture(heat ?? UNIFORM);
-      Object.assign(context, { globalAlpha: heat ? opacity : 1, imageSmoothingEnabled: side < 2 });
-      context.drawImage(picture.canvas, ...onScreen(picture.extent));
+      const picture = this.#picture(heat ?? GREY_TILES);
+      context.globalAlpha = heat ? opacity : 1;
+      context.imageSmoothingEnabled = side < 2;
+      context.drawImage(picture.canvas, ...this.#onScreen(picture.extent));
     } else {
-      const clear = Math.min(1, Math.max(0, (side - CLEAR_FROM[0]) / (CLEAR_FROM[1] - CLEAR_FROM[0])));
-      const frame = Math.round(6 * devicePixelRatio);
-      for (const tile of heat ? tiles : []) {
-        const [x, y, width, height] = onScreen(grid.square(tile));
-        const colour = heat.colourOf(tile);
-        Object.assign(context, { fillStyle: colour, globalAlpha: opacity * (1 - clear) }).fillRect(x, y, width, height);
-        if (!clear) continue;
-        Object.assign(context, { strokeStyle: colour, lineWidth: frame, globalAlpha: Math.sqrt(opacity) * clear });
-        context.strokeRect(x + frame / 2, y + frame / 2, width - frame, height - frame);
-      }
-      Object.assign(context, { strokeStyle: "#15191f", lineWidth: 1, globalAlpha: 0.5 }).translate(0.5, 0.5);
-      context.beginPath();
-      for (const tile of lines ? tiles : []) context.rect(...onScreen(grid.square(tile)));
-      context.stroke();
+      if (heat) this.#colourTiles(tiles, side);
+      if (hasLines) this.#outlineTiles(tiles);
     }
-    context.globalAlpha = 1;
+    context.restore();
   }
 
-  /** Every tile at a whole number of pixels, so that a lattice is drawn exactly. */
-  #picture(heat) {
-    if (!this.#pictures.has(heat)) {
-      const {
-        x,
-        y,
-        side,
-        length,
-        extent: [left, top, across, down],
-      } = this.grid;
-      const fitting = (PICTURE_SIDE * side) / Math.max(across, down);
-      const pixels = Math.floor(fitting) || fitting;
-      const [width, height] = [across, down].map((each) => Math.ceil((each * pixels) / side));
-      const context = el("canvas", { width, height }).getContext("2d");
-      for (let tile = 0; tile < length; tile++) {
-        context.fillStyle = heat.colourOf(tile);
-        context.fillRect(
-          Math.round(((x[tile] - left) * pixels) / side),
-          Math.round(((y[tile] - top) * pixels) / side),
-          pixels,
-          pixels,
-        );
-      }
-      this.#pictures.set(heat, {
-        canvas: context.canvas,
-        extent: [left, top, (width * side) / pixels, (height * side) / pixels],
-      });
+  #colourTiles(tiles, side) {
+    const { context, grid } = this;
+    const { heat, opacity } = this.layers;
+    const framed = clamp((side - FILLED_UP_TO) / (FRAMED_FROM - FILLED_UP_TO), 0, 1);
+    const frame = Math.round(FRAME_WIDTH * devicePixelRatio);
+    context.lineWidth = frame;
+    for (const tile of tiles) {
+      const [x, y, width, height] = this.#onScreen(grid.square(tile));
+      context.fillStyle = heat.colourOf(tile);
+      context.globalAlpha = opacity * (1 - framed);
+      context.fillRect(x, y, width, height);
+      if (!framed) continue;
+      context.strokeStyle = heat.colourOf(tile);
+      context.globalAlpha = Math.sqrt(opacity) * framed;
+      context.strokeRect(x + frame / 2, y + frame / 2, width - frame, height - frame);
     }
+  }
+
+  #outlineTiles(tiles) {
+    const { context, grid } = this;
+    context.strokeStyle = INK;
+    context.lineWidth = 1;
+    context.globalAlpha = 0.5;
+    context.translate(0.5, 0.5); // onto the pixels' centres, for a sharp line
+    context.beginPath();
+    for (const tile of tiles) context.rect(...this.#onScreen(grid.square(tile)));
+    context.stroke();
+  }
+
+  #picture(heat) {
+    if (!this.#pictures.has(heat)) this.#pictures.set(heat, pictureOf(this.grid, heat));
     return this.#pictures.get(heat);
   }
 
@@ -132,8 +190,22 @@ export class Overlay {
   }
 }
 
-const UNIFORM = { colourOf: () => "rgb(21 25 31 / 0.25)" };
+/** Paint all tiles on one canvas, each at a whole number of pixels so that a lattice is drawn exactly. */
+function pictureOf(grid, heat) {
+  const [left, top, across, down] = grid.extent;
+  const fitting = (PICTURE_SIDE * grid.side) / Math.max(across, down);
+  const side = Math.floor(fitting) || fitting;
+  const scale = side / grid.side;
+  const canvas = el("canvas", { width: Math.ceil(across * scale), height: Math.ceil(down * scale) });
+  const context = canvas.getContext("2d");
+  for (let tile = 0; tile < grid.length; tile++) {
+    context.fillStyle = heat.colourOf(tile);
+    context.fillRect(Math.round((grid.x[tile] - left) * scale), Math.round((grid.y[tile] - top) * scale), side, side);
+  }
+  return { canvas, extent: [left, top, canvas.width / scale, canvas.height / scale] };
+}
 
+/** A polygon is a list of rings, and a ring is x, y, x, y and so on. */
 function pathOf(polygons) {
   const path = new Path2D();
   for (const ring of polygons.flat()) {

@@ -1,17 +1,17 @@
-// Excluding the slide, or regions of it. Each change is saved at once.
+// The side panel's Review section: excluding the slide, with a note. Each change is saved at once.
 
-import { ask, ofSlide } from "../api.js";
-import { reviewCommands } from "../commands.js";
-import { el, fill, notice } from "../dom.js";
+import { address } from "../address.js";
+import { ask, slidePath } from "../api.js";
+import { el, fill } from "../dom.js";
+import { howToApply, save, unsaved } from "../review.js";
 import { shared } from "../shared.js";
 
 const TYPING_MILLISECONDS = 400;
-const SKETCH_STEP = 4; // screen pixels
 
-let saving = Promise.resolve(); // Changes reach the server in the order in which they were made.
-
+/** Return the section, and the element within it that takes the tools for regions. */
 export function reviewPanel(id, signal) {
-  const [problem, regions, commands] = [el("div"), el("div"), el("div")];
+  const query = { run: address().run }; // A change may be sent when the address has moved on.
+  const subject = `exclusion of ${id}`;
   const box = el("input", { type: "checkbox" });
   const note = el("input.note", {
     type: "text",
@@ -19,26 +19,23 @@ export function reviewPanel(id, signal) {
     placeholder: "Why? For example: out of focus",
     ariaLabel: "Note",
   });
+  const regions = el("div.regions");
+  const advice = el("div.quiet.fine");
+  let typing = null; // a timer, while there is text that has not been sent
 
-  /** Make a change, which returns the review as it then is. */
-  function save(change) {
-    const saved = (review) => {
-      fill(problem);
-      shared.set({ review });
-    };
-    const failed = (error) => {
-      fill(problem, notice(`Not saved. ${error.message}`, "bad"));
-      box.checked = shared.excluded.has(id);
-    };
-    return (saving = saving.then(change).then(saved, failed));
-  }
-
-  let typing;
   function saveExclusion() {
-    typing = clearTimeout(typing);
-    const request = box.checked ? { method: "PUT", body: { note: note.value } } : { method: "DELETE" };
-    save(() => ask(ofSlide(id, "exclusion"), request));
+    clearTimeout(typing);
+    typing = null;
+    const text = box.checked ? note.value : undefined;
+    const request = box.checked ? { method: "PUT", body: { note: text } } : { method: "DELETE" };
+    const send = () => ask(slidePath(id, "exclusion"), { ...request, query, keepalive: true });
+    save({ subject, description: describeChange(id, text), note: text, send });
   }
+
+  function finishTyping() {
+    if (typing) saveExclusion();
+  }
+
   box.onchange = () => {
     saveExclusion();
     note.hidden = !box.checked;
@@ -48,16 +45,21 @@ export function reviewPanel(id, signal) {
     clearTimeout(typing);
     typing = setTimeout(saveExclusion, TYPING_MILLISECONDS);
   };
-  note.onblur = () => typing && saveExclusion();
-  note.onkeydown = (event) => ["Enter", "Escape"].includes(event.key) && note.blur();
+  note.onkeydown = (event) => {
+    if (!event.isComposing && (event.key === "Enter" || event.key === "Escape")) note.blur();
+  };
+  note.onblur = finishTyping;
+  signal.addEventListener("abort", finishTyping);
+  addEventListener("beforeunload", finishTyping, { signal });
 
-  shared.watch(["review"], signal, () => {
+  shared.watch(["review", "cohort"], signal, () => {
     box.disabled = !shared.review;
-    if (!typing && document.activeElement !== note) {
-      box.checked = shared.excluded.has(id);
-      Object.assign(note, { value: shared.excluded.get(id) ?? "", hidden: !box.checked });
-    }
-    fill(commands, reviewCommands(shared.review));
+    fill(advice, howToApply());
+    if (typing || document.activeElement === note) return;
+    const text = unsaved.has(subject) ? unsaved.get(subject).note : shared.review?.excluded.get(id);
+    box.checked = text !== undefined;
+    note.hidden = !box.checked;
+    note.value = text ?? "";
   });
   const element = el(
     "section.review",
@@ -66,61 +68,13 @@ export function reviewPanel(id, signal) {
     el("label", {}, box, "Exclude this slide"),
     note,
     regions,
-    problem,
-    commands,
+    advice,
   );
-  return { element, enableRegions: (stage, overlay) => regionTools(regions, id, stage, overlay, save, signal) };
+  return { element, regions };
 }
 
-function regionTools(element, id, stage, overlay, save, signal) {
-  const [list, draw] = [el("div.chips"), el("button", { onclick: () => setDrawing(!tools.drawing) })];
-  const tools = { drawing: false, stop: () => setDrawing(false) };
-  let sketch = null;
-
-  function setDrawing(drawing) {
-    tools.drawing = draw.ariaPressed = drawing;
-    draw.textContent = drawing ? "Drag around the region (Esc cancels)" : "Draw a region to exclude";
-    stage.viewer.element.classList.toggle("drawing", drawing);
-    overlay.set({ sketch: (sketch = null) });
-  }
-
-  function show({ regions }) {
-    if (signal.aborted) return;
-    overlay.set({ regions });
-    const remove = (number) => change(`regions/${number}`, { method: "DELETE" });
-    fill(
-      list,
-      regions.map((_, number) => el("button.chip", { onclick: () => remove(number) }, `Remove region ${number + 1}`)),
-    );
-  }
-
-  function change(path, request) {
-    list.inert = true; // The regions' numbers may be about to change.
-    save(() =>
-      ask(ofSlide(id, path), request)
-        .then(show)
-        .then(() => ask("/api/review")),
-    ).then(() => (list.inert = false));
-  }
-
-  stage.on("canvas-press", ({ position }) => tools.drawing && (sketch = [stage.onSlide(position)]));
-  stage.on("canvas-drag", (event) => {
-    if (!sketch) return;
-    event.preventDefaultAction = true;
-    const [point, last] = [stage.onSlide(event.position), sketch.at(-1)];
-    if (Math.hypot(point[0] - last[0], point[1] - last[1]) * stage.sight.scale >= SKETCH_STEP) sketch.push(point);
-    overlay.set({ sketch });
-  });
-  stage.on("canvas-release", () => {
-    if (!(sketch?.length >= 3)) return overlay.set({ sketch: (sketch = null) });
-    change("regions", { method: "POST", body: { outline: sketch.map((point) => point.map(Math.round)) } });
-    setDrawing(false);
-  });
-  setDrawing(false);
-  fill(element, draw, list);
-  ask(ofSlide(id, "regions"), { signal }).then(
-    show,
-    (error) => signal.aborted || fill(list, notice(error.message, "bad")),
-  );
-  return tools;
+/** `note` is undefined if the slide is taken back in. */
+function describeChange(id, note) {
+  if (note === undefined) return `taking ${id} back in`;
+  return note ? `excluding ${id}, with the note “${note}”` : `excluding ${id}`;
 }

@@ -1,6 +1,7 @@
-// OpenSeadragon, behind an interface that speaks only of level-0 pixels.
+// The microscope's stage: zooming and panning by OpenSeadragon, behind an interface in level-0 pixels.
+// A view is [x, y, width]: the point at the centre of the screen, and how much of the slide shows across it.
 
-import { ofSlide, url } from "../api.js";
+import { slidePath, url } from "../api.js";
 import { el } from "../dom.js";
 
 const { Point, Rect } = OpenSeadragon;
@@ -14,7 +15,7 @@ export class Stage {
   constructor(element, id, layers) {
     const { source, extent } = picture(id, layers);
     this.home = layers.bounds ?? extent;
-    this.unit = extent[2];
+    this.unit = extent[2]; // OpenSeadragon measures in widths of the picture.
     this.viewer = OpenSeadragon({
       element,
       drawer: "canvas",
@@ -39,7 +40,9 @@ export class Stage {
       maxZoomLevel: (MOST_ENLARGEMENT * this.unit) / element.clientWidth,
       gestureSettingsMouse: { clickToZoom: false, dblClickToZoom: true },
     });
-    this.viewer.addHandler("canvas-key", (event) => (event.preventDefaultAction = true)); // The page has its own keys.
+    this.on("canvas-key", (event) => {
+      event.preventDefaultAction = true; // The page has its own keys.
+    });
     this.opened = new Promise((resolve, reject) => {
       const [x, y, width] = extent.map((pixels) => pixels / this.unit);
       const clip = layers.size && layers.bounds ? new Rect(...layers.bounds) : undefined;
@@ -54,6 +57,11 @@ export class Stage {
 
   on(name, listener) {
     this.viewer.addHandler(name, listener);
+  }
+
+  onViewChange(listener) {
+    this.on("viewport-change", listener);
+    this.on("after-resize", listener);
   }
 
   /** What is on the screen just now. `scale` is screen pixels for one of the slide's. */
@@ -76,15 +84,19 @@ export class Stage {
 
   /** Return the view that holds a rectangle, with room around it. */
   around([x, y, width, height], room = 1.12) {
-    return [x + width / 2, y + height / 2, room * Math.max(width, height * this.viewer.viewport.getAspectRatio())].map(
-      Math.round,
-    );
+    const across = room * Math.max(width, height * this.viewer.viewport.getAspectRatio());
+    return [x + width / 2, y + height / 2, across].map(Math.round);
+  }
+
+  fit() {
+    this.show(this.around(this.home));
   }
 
   zoomBy(factor) {
     this.viewer.viewport.zoomBy(factor).applyConstraints();
   }
 
+  /** Return the level-0 point at a position on the screen. */
   onSlide(position) {
     const { x, y, scale } = this.sight;
     return [x + position.x / scale, y + position.y / scale];
@@ -95,10 +107,11 @@ export class Stage {
   }
 }
 
+/** Return OpenSeadragon's source for the best picture that there is, and the level-0 rectangle that it covers. */
 function picture(id, { size, preview, version, tiles }) {
   const query = version ? { version } : {};
   if (size) return { source: url(`/slides/${encodeURIComponent(id)}.dzi`, query), extent: [0, 0, ...size] };
-  if (preview) return { source: { type: "image", url: url(ofSlide(id, "preview.jpg"), query) }, extent: preview };
+  if (preview) return { source: { type: "image", url: url(slidePath(id, "preview.jpg"), query) }, extent: preview };
   const [, , width, height] = tiles.extent;
   const side = (pixels) => Math.ceil((256 * pixels) / Math.max(width, height));
   const blank = el("canvas", { width: side(width), height: side(height) }).toDataURL();

@@ -1,0 +1,51 @@
+"""A run's predictions as the report and the viewer show them. Both take their mistakes from here, so they agree."""
+
+from typing import NamedTuple
+
+from wsi_pipeline.models.runs import ComparisonRun, ScoredRun
+from wsi_pipeline.stages.common.task.presenting import Mistake
+from wsi_pipeline.stages.evaluate.predictions import Row
+from wsi_pipeline.stages.evaluate.results import prediction_rows
+
+
+class Prediction(NamedTuple):
+    """A row of predictions.csv, with the id of its bag."""
+
+    bag: str
+    row: Row
+    is_mistake: bool
+
+    @property
+    def is_unfamiliar(self) -> bool:
+        return bool(self.row.get("unfamiliar"))
+
+
+def list_predictions(run: ScoredRun) -> list[Prediction]:
+    """Return a run's predictions, in order of id and then of fold."""
+    mistaken = set()
+    for mistake in list_mistakes(run):
+        fold = None if mistake.part.fold is None else mistake.part.name
+        mistaken.add((mistake.part.samples[mistake.row].id, fold))
+    id_column = "slide_id" if run.predictions.level == "slide" else "case_id"
+    return [
+        Prediction(bag=row[id_column], row=row, is_mistake=(row[id_column], row["fold"]) in mistaken)
+        for row in prediction_rows(run.task, run.predictions)
+    ]
+
+
+def list_mistakes(run: ScoredRun) -> list[Mistake]:
+    """Return the scored predictions that the task's rule calls mistakes, the worst first."""
+    mistakes: list[Mistake] = []
+    for part in run.predictions.parts:
+        mistakes += run.task.presenting.plain_mistakes(part, run.predictions.classes)
+    return sorted(mistakes, key=lambda mistake: -mistake.size)
+
+
+def mistake_rule(run: ScoredRun) -> str:
+    return "A mistake is a prediction that is plainly wrong."
+
+
+def describe_target(run: ScoredRun | ComparisonRun) -> str:
+    """Say what a run predicts, to follow "predicts"."""
+    labels = run.record.settings["labels"]
+    return str(labels["target"] or labels["time"])
