@@ -16,7 +16,6 @@ if sys.platform == "win32":  # Workers, locks and signals all rely on POSIX.
 
 if TYPE_CHECKING:
     from wsi_pipeline.commands.clean import clean
-    from wsi_pipeline.commands.compare import compare
     from wsi_pipeline.commands.demo import demo
     from wsi_pipeline.commands.doctor import doctor
     from wsi_pipeline.commands.download import download
@@ -30,7 +29,7 @@ if TYPE_CHECKING:
     from wsi_pipeline.commands.result import Result
     from wsi_pipeline.commands.run import extract, run, segment, tile
     from wsi_pipeline.commands.status import status
-    from wsi_pipeline.commands.train import train
+    from wsi_pipeline.commands.train import compare, train
     from wsi_pipeline.stages.common.errors import PipelineError, UsageError
     from wsi_pipeline.viewer.server import view
 
@@ -63,6 +62,7 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(("segment", "tile", "extract"), "commands.run"),
     **dict.fromkeys(("PipelineError", "UsageError"), "stages.common.errors"),
+    "compare": "commands.train",
     "report": "commands.explain",
     "Result": "commands.result",
     "view": "viewer.server",

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 
 from wsi_pipeline.commands.result import Result
 from wsi_pipeline.commands.slidework import SlideWork
-from wsi_pipeline.commands.training import folds_left
 from wsi_pipeline.features.feature_set import open_set
-from wsi_pipeline.models.cohorts import training_cohort
-from wsi_pipeline.models.training.experiment import plan_experiments, read_tables
+from wsi_pipeline.models.training.experiment import plan_training
+from wsi_pipeline.models.training.running import folds_left
 from wsi_pipeline.runner.console import say, table
 from wsi_pipeline.runner.step import find_anywhere
 
@@ -26,8 +25,7 @@ def foretell(work: SlideWork, trainings: Mapping[str, str]) -> Result:
             print(f"{run}: would train on the result, unless the folds turn out to be cached.")
         else:
             features = open_set(work.folder, name, work.done())
-            cohort = training_cohort(read_tables(features, work.settings), work.settings)
-            experiments = plan_experiments(features, {run: work.settings}, cohort)
+            experiments = plan_training(features, {run: work.settings})
             folds = folds_left(work.folder, experiments)
             why = ": none is stored for these features, labels and settings" * bool(folds)
             print(f"{run}: {len(folds)} folds to train{why}.")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from wsi_pipeline.commands.dry_run import foretell
 from wsi_pipeline.commands.result import Result, announce
-from wsi_pipeline.commands.slidework import SlideWork, after_slides, refuse_shard
+from wsi_pipeline.commands.slidework import SlideWork, after_slides
 from wsi_pipeline.features.feature_set import FeatureSet, open_set
 from wsi_pipeline.features.plans import feature_identity
 from wsi_pipeline.features.set_choice import choose_set
@@ -15,6 +15,7 @@ from wsi_pipeline.models.saved_model import SavedModel
 from wsi_pipeline.runner.folder import OutputFolder, checked_name
 from wsi_pipeline.runner.job import Job, open_job
 from wsi_pipeline.settings.config import PathLike
+from wsi_pipeline.settings.effects import check_no_slides, refuse_shard
 from wsi_pipeline.settings.sections import Settings
 from wsi_pipeline.stages.common.errors import UsageError
 
@@ -33,6 +34,7 @@ def on_new_bags(
     refuse_shard(settings.jobs.shard)
     checked_name(settings.name or command, "--name")
     if not sources:
+        check_no_slides(settings)
         (folder := OutputFolder(settings.out)).require()
         name = choose_set(folder, settings.features, settings, model.record.features.identity if model else None)
         with open_job(settings, command) as job:

@@ -1,4 +1,4 @@
-"""What a job gives back."""
+"""What a public function gives back."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -6,31 +6,38 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from wsi_pipeline.features.steps.slide_state import SlideState
-from wsi_pipeline.models.derived import derived_place
-from wsi_pipeline.models.run_records import ComparisonRecord, Derived, ScreenRecord
-from wsi_pipeline.models.runs import CANDIDATES, EMBEDDINGS, FINAL, Run, ScoredRun
-from wsi_pipeline.runner.console import say, shown, table
-from wsi_pipeline.stages.common.errors import UsageError
-from wsi_pipeline.stages.evaluate.choosing import used_text
-from wsi_pipeline.stages.evaluate.comparison import comparison_cells
-from wsi_pipeline.stages.evaluate.predictions import Row
+from wsi_pipeline.models.run_records import ComparisonRecord
+from wsi_pipeline.models.runs import Run, ScoredRun
+from wsi_pipeline.models.training.running import Training
+from wsi_pipeline.reports.report import ensure_report
+from wsi_pipeline.reports.summary import print_summary
+from wsi_pipeline.runner.job import Counts
+from wsi_pipeline.stages.common.errors import PipelineError, UsageError
 from wsi_pipeline.stages.evaluate.results import prediction_rows
 
 if TYPE_CHECKING:
     import pandas
 
-LISTED = ("comparison.csv", "screen.csv", EMBEDDINGS, "predictions.csv", "effects.csv", CANDIDATES)
-
 
 @dataclass
 class Result:
-    """`features` and `runs` are folders. `metrics` is that of the first run's metrics.json."""
+    """What a job made.
+
+    Attributes:
+        out: The output folder.
+        slides: The state of every slide that the job was given.
+        features: The folders of its feature sets.
+        runs: The folders of its runs. A comparison or a screen comes before the runs that it sums up.
+        metrics: The scores of the first run that has any, from its metrics.json.
+        counts: How much was computed, cached or failed, for "slides", "folds" and each other kind of work.
+    """
 
     out: Path
     slides: list[SlideState] = field(default_factory=list)
     features: list[Path] = field(default_factory=list)
     runs: list[Path] = field(default_factory=list)
     metrics: dict[str, Any] = field(default_factory=dict)
+    counts: dict[str, Counts] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._predicted: list[ScoredRun] = []  # These very runs, whichever has their names later.
@@ -42,10 +49,11 @@ class Result:
 
         if not self._predicted:
             raise UsageError("This job made no predictions. `train`, `compare`, `predict` and `run` with labels do.")
-        named = [({"run": run.name} if len(self._predicted) > 1 else {}, run) for run in self._predicted]
-        return pandas.DataFrame(
-            [name | row for name, run in named for row in prediction_rows(run.task, run.predictions)]
-        )
+        rows = []
+        for run in self._predicted:
+            name = {"run": run.name} if len(self._predicted) > 1 else {}
+            rows += [name | row for row in prediction_rows(run.task, run.predictions)]
+        return pandas.DataFrame(rows)
 
     @property
     def failed(self) -> dict[str, str]:
@@ -54,53 +62,27 @@ class Result:
 
 
 def announce(result: Result, run: Run, members: Sequence[ScoredRun] = ()) -> None:
-    """Add a run, and those that it sums up, to the result. Show its scores and where its files are."""
-    record = run.record
+    """Add a run, and those that it sums up, to the result, and show it in the terminal."""
     result.runs += [run.path, *(member.path for member in members)]
     result._predicted += members
-    files = [name for name in LISTED if name in record.files]
-    if isinstance(record, ComparisonRecord):
-        headline = run.task.scoring.headline
-        rows = [comparison_cells(row) for row in record.table if row["metric"] == headline]
-        print(table(["model", f"{headline} (95% CI)", f"minus {rows[0][0]} (95% CI)", "p, adjusted"], rows))
-    elif isinstance(record, ScreenRecord):
-        rows = [_screen_cells(row) for row in record.table]
-        print(table(["target", "patients", f"{run.task.scoring.headline} (95% CI)", "p", "q", ""], rows))
-    elif isinstance(run, ScoredRun):
+    if isinstance(run, ScoredRun):
         result._predicted.append(run)
         result.metrics = result.metrics or run.scores().metrics
-        _say_scores(run)
-        if "model/model.json" in record.files:
-            files.append("model")
-        if derived_place(run, FINAL).read_record(Derived):
-            files.append(FINAL)
-    say("Results:" + "".join(f"\n  {shown(run.path / name)}" for name in (*files, "report.html")))
+    print_summary(run)
 
 
-def _say_scores(run: ScoredRun) -> None:
-    scores = run.scores().model_dump()
-    headline = run.task.scoring.headline
-    if scores["metrics"]:
-        say(f"{run.name}, on {run.record.unseen}:")
-    for name, metric in scores["metrics"].items():
-        say(f"  {name:<18} {_estimate(metric['mean'], metric['ci95'])}")
-    for source, metrics in scores.get("parts", {}).items():
-        alone = metrics[headline]
-        gain = scores["gain"][f"over_{source}"][headline]
-        gained = _estimate(gain["mean"], gain["ci95"]) + ("" if gain["p"] is None else f", p = {gain['p']:.2g}")
-        say(f"  {source + ' alone':<18} {_estimate(alone['mean'], alone['ci95'])}; both gain {gained}")
-    for part in run.record.parts:
-        if part.candidates:
-            say(f"Fold {part.name} uses {used_text(part.candidates)}.")
-
-
-def _estimate(mean: float | None, interval: Sequence[float] | None) -> str:
-    around = " (95% CI {:.3f} to {:.3f})".format(*interval) if interval else ""
-    return "undefined" if mean is None else f"{mean:.3f}{around}"
-
-
-def _screen_cells(row: Row) -> list[str]:
-    interval = None if row["ci_low"] is None else (row["ci_low"], row["ci_high"])
-    score = "" if row["score"] is None else _estimate(row["score"], interval).replace("95% CI ", "")
-    tests = ["" if row[name] is None else f"{row[name]:.2g}" for name in ("p", "q")]
-    return [row["target"], str(row["patients"] or ""), score, *tests, row["note"] or ""]
+def announce_training(result: Result, training: Training) -> None:
+    """Write a training's reports, and add its runs to the result. Then raise its failures, if it had any."""
+    summary = training.summary
+    comparison = summary.run.record.table if summary and isinstance(summary.run.record, ComparisonRecord) else ()
+    for trained in training.runs.values():
+        ensure_report(trained.run, trained.account, comparison)
+    runs = [trained.run for trained in training.runs.values()]
+    if summary:
+        ensure_report(summary.run, summary.account)
+        announce(result, summary.run, runs)
+    else:
+        for run in runs:
+            announce(result, run)
+    if training.failures:
+        raise PipelineError("\n".join(training.failures.values()))

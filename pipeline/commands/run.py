@@ -6,18 +6,18 @@ from typing import Unpack, cast
 from wsi_pipeline.commands.dry_run import foretell
 from wsi_pipeline.commands.predict import predict
 from wsi_pipeline.commands.result import Result
-from wsi_pipeline.commands.screen import check_screen
-from wsi_pipeline.commands.slidework import SlideWork, refuse_shard
+from wsi_pipeline.commands.slidework import SlideWork
 from wsi_pipeline.commands.train import train_named
 from wsi_pipeline.features.feature_set import open_set
 from wsi_pipeline.features.roster_records import Stage
 from wsi_pipeline.features.sources import Slides, find_slides, listed
 from wsi_pipeline.models.cohorts import training_cohort, training_reader
-from wsi_pipeline.models.training.trials import trials_of
+from wsi_pipeline.models.training.experiment import check_models
 from wsi_pipeline.runner.console import say
 from wsi_pipeline.runner.folder import checked_name
 from wsi_pipeline.runner.job import open_job
 from wsi_pipeline.settings.config import Config, Overrides, PathLike, load_settings
+from wsi_pipeline.settings.effects import check_no_training
 from wsi_pipeline.settings.keyword_types import ExtractFlags, PredictFlags, RunFlags, SegmentFlags, TileFlags
 from wsi_pipeline.settings.keywords import shows_flags
 from wsi_pipeline.settings.sections import Settings
@@ -36,23 +36,36 @@ def run(
     settings: Overrides = None,
     **flags: Unpack[RunFlags],
 ) -> Result:
-    """Run every stage that is not cached. With `labels` it trains, and with `model` it predicts."""
+    """Run every stage that is not cached. With `labels` it trains, and with `model` it predicts.
+
+    Args:
+        slides: Files, folders, patterns, or a table with a `path` column.
+        model: A saved model to apply to the slides.
+        dry_run: Only say what would be computed, and why.
+        config: A config file or a recipe's name, or a list of them.
+        settings: Any settings by name, as `--set` takes them.
+        **flags: The command's flags.
+    """
     if model is not None:
         return predict(
             slides, model=model, dry_run=dry_run, config=config, settings=settings, **cast(PredictFlags, flags)
         )
     chosen = load_settings(config, settings, flags)
     if not chosen.labels.asks_to_train:
+        check_no_training(chosen)
         return _up_to("extract", slides, chosen, "run", dry_run)
-    found, name = find_slides(listed(slides)), checked_name(chosen.name or chosen.network.label, "--name")
+
+    found = find_slides(listed(slides))
+    name = checked_name(chosen.name or chosen.network.label, "--name")
     _check_training(chosen, [slide.id for slide in found])
     work = SlideWork(found, chosen, "extract", download=not dry_run)
-    names = [f"{name}-{folder_safe(each.spec.name)}" if len(work.weights) > 1 else name for each in work.weights]
+    names = [f"{name}-{folder_safe(weights.spec.name)}" if len(work.weights) > 1 else name for weights in work.weights]
     trainings = dict(zip(work.plan.feature_sets, names, strict=True))
     if dry_run:
         return foretell(work, trainings)
     with open_job(chosen, "run") as job:
         result = work.run(job)
+        result.counts = job.counts
         for feature_set, name in trainings.items() if work.done() else ():
             train_named(job, result, name, chosen, open_set(job.folder, feature_set, work.done()), result.slides)
         return result
@@ -62,13 +75,13 @@ def run(
 def segment(
     slides: Slides, *, config: Config = None, settings: Overrides = None, **flags: Unpack[SegmentFlags]
 ) -> Result:
-    """Find the tissue, and write outlines, previews and the contact sheet."""
+    """Find the tissue, and write outlines, previews and the contact sheet. The parameters are those of `run`."""
     return _up_to("segment", slides, load_settings(config, settings, flags), "segment")
 
 
 @shows_flags
 def tile(slides: Slides, *, config: Config = None, settings: Overrides = None, **flags: Unpack[TileFlags]) -> Result:
-    """Find the tissue and lay the tile grid on it."""
+    """Find the tissue and lay the tile grid on it. The parameters are those of `run`."""
     return _up_to("tile", slides, load_settings(config, settings, flags), "tile")
 
 
@@ -76,20 +89,17 @@ def tile(slides: Slides, *, config: Config = None, settings: Overrides = None, *
 def extract(
     slides: Slides, *, config: Config = None, settings: Overrides = None, **flags: Unpack[ExtractFlags]
 ) -> Result:
-    """Take slides as far as feature stores."""
+    """Take slides as far as feature stores. The parameters are those of `run`."""
     return _up_to("extract", slides, load_settings(config, settings, flags), "extract")
 
 
 def _check_training(settings: Settings, slides: list[str]) -> None:
     """A typing error must not wait for days of extraction."""
-    refuse_shard(settings.jobs.shard)
-    reader = training_reader(settings, slides, {})
-    if settings.labels.screen:
-        check_screen(settings)
-    else:
+    check_models(settings, [settings])
+    reader = training_reader(settings, slides, contents={})
+    if not settings.labels.screen:
         cohort = training_cohort(reader, settings)
         make_splits(TASKS[cohort.task], cohort, settings.split, settings.train.seed, settings.labels)
-    trials_of(settings)
     if code := settings.network.located().code:
         from wsi_pipeline.stages.aggregate.networks.own import class_and_options
 

@@ -182,13 +182,6 @@ def after_slides(states: Sequence[SlideState]) -> Iterator[None]:
         raise
 
 
-def refuse_shard(shard: str | None) -> None:
-    if shard:
-        raise UsageError(
-            "--shard sees only part of the cohort. Extract with it, then train or predict once without it."
-        )
-
-
 def _bottleneck(spent: Counter[str], read: str) -> str:
     share = spent["reading_seconds"] / (spent["reading_seconds"] + spent["encoding_seconds"])
     tiles, seconds = spent["encoded"], spent["seconds"]

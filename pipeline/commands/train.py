@@ -1,34 +1,58 @@
-"""`train`."""
+"""`train` and `compare`: cross-validation on stored features."""
 
 from collections.abc import Sequence
 from typing import Unpack
 
-from wsi_pipeline.commands.result import Result, announce
-from wsi_pipeline.commands.screen import screen
-from wsi_pipeline.commands.slidework import after_slides, refuse_shard
-from wsi_pipeline.commands.training import raise_failures, stored_features, train_all
-from wsi_pipeline.features.feature_set import FeatureSet
-from wsi_pipeline.features.steps.slide_state import SlideState
-from wsi_pipeline.models.cohorts import training_cohort
-from wsi_pipeline.models.training.experiment import plan_experiments, read_tables
+from wsi_pipeline.commands.result import Result, announce_training
+from wsi_pipeline.commands.slidework import after_slides
+from wsi_pipeline.features.feature_set import FeatureSet, open_set
+from wsi_pipeline.features.roster import claim_for_training
+from wsi_pipeline.features.set_choice import choose_set
+from wsi_pipeline.features.steps.slide_state import SlideState, left_behind
+from wsi_pipeline.models.training.comparison import check_comparison, train_comparison
+from wsi_pipeline.models.training.experiment import check_models, plan_training
+from wsi_pipeline.models.training.running import train_all
+from wsi_pipeline.models.training.screen import train_screen
 from wsi_pipeline.runner.folder import OutputFolder, checked_name
 from wsi_pipeline.runner.job import Job, open_job
 from wsi_pipeline.settings.config import Config, Overrides, load_settings
-from wsi_pipeline.settings.keyword_types import TrainFlags
-from wsi_pipeline.settings.keywords import shows_flags
+from wsi_pipeline.settings.keyword_types import CompareFlags, TrainFlags
+from wsi_pipeline.settings.keywords import takes_flags
 from wsi_pipeline.settings.sections import Settings
 
 
-@shows_flags
+@takes_flags
 def train(*, config: Config = None, settings: Overrides = None, **flags: Unpack[TrainFlags]) -> Result:
-    """Cross-validate an aggregator on stored features. Needs no slide, encoder or network."""
+    """Cross-validate an aggregator on stored features. It needs no slide, encoder or network.
+
+    Args:
+        config: A config file or a recipe's name, or a list of them.
+        settings: Any settings by name, as `--set` takes them.
+        **flags: The command's flags. Several targets make a screen.
+    """
     chosen = load_settings(config, settings, flags)
     name = checked_name(chosen.name or chosen.network.label, "--name")
-    refuse_shard(chosen.jobs.shard)
+    check_models(chosen, [chosen])
     OutputFolder(chosen.out).require()
     with open_job(chosen, "train") as job:
-        result, features, states = stored_features(job, chosen)
+        result, features, states = _stored_features(job, chosen)
         train_named(job, result, name, chosen, features, states)
+        return result
+
+
+@takes_flags
+def compare(*, config: Config = None, settings: Overrides = None, **flags: Unpack[CompareFlags]) -> Result:
+    """Train several aggregators on the same folds, and compare each with the first. `linear` is added as the floor.
+
+    The parameters are those of `train`, with `aggregators` and `seeds`.
+    """
+    chosen = load_settings(config, settings, flags)
+    name = checked_name(chosen.name or "compare", "--name")
+    check_comparison(name, chosen)
+    OutputFolder(chosen.out).require()
+    with open_job(chosen, "compare") as job:
+        result, features, states = _stored_features(job, chosen)
+        announce_training(result, train_comparison(job, name, chosen, features, states))
         return result
 
 
@@ -37,12 +61,18 @@ def train_named(
 ) -> None:
     """Add a run, or a screen of several targets, to the result."""
     if settings.labels.screen:
-        screen(job, result, name, settings, features, states)
-        return
-    with after_slides(result.slides):
-        experiments = plan_experiments(
-            features, {name: settings}, training_cohort(read_tables(features, settings), settings)
-        )
-    trained, failures = train_all(job, experiments, features, states)
-    raise_failures(failures)
-    announce(result, trained[name].run)
+        training = train_screen(job, name, settings, features, states)
+    else:
+        with after_slides(result.slides):
+            experiments = plan_training(features, {name: settings})
+        training = train_all(job, experiments, features, states)
+    announce_training(result, training)
+
+
+def _stored_features(job: Job, settings: Settings) -> tuple[Result, FeatureSet, list[SlideState]]:
+    """Open the set that a call means, with the states of the slides that it lacks."""
+    name = choose_set(job.folder, settings.features, settings)
+    features = open_set(job.folder, name, named=name == settings.features)
+    claim_for_training(job.folder, name)
+    result = Result(job.folder.root, features=[job.folder.feature_set(name)], counts=job.counts)
+    return result, features, left_behind(job.folder, name, list(features.stores))

@@ -8,6 +8,7 @@ from wsi_pipeline.stages.cohort.reader import CohortReader, Context
 from wsi_pipeline.stages.cohort.samples import Cohort
 from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.common.errors import UsageError
+from wsi_pipeline.stages.common.user_code import folder_safe
 from wsi_pipeline.stages.tasks.catalogue import task_for
 
 
@@ -27,6 +28,8 @@ def training_reader(settings: Settings, slides: Collection[str], contents: Mappi
     reader = CohortReader(labels, slides, context)
     for target in labels.screen:  # A column that is not there is a slip, and stops the whole screen.
         reader.tables.column(target, "--target")
+    if len({folder_safe(target).casefold() for target in labels.screen}) < len(labels.screen):
+        raise UsageError("Two --target columns differ only in letter case or punctuation. Rename one of them.")
     reader.check_flags(labels)
     return reader
 

@@ -1,5 +1,6 @@
 """A job: one command's workers, and the record that it leaves of its settings, progress and outcome."""
 
+import operator
 import os
 import platform
 import sys
@@ -7,12 +8,12 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from wsi_pipeline.runner.console import progress_listener
+from wsi_pipeline.runner.console import progress_listener, say
 from wsi_pipeline.runner.files import PARTIAL, Busy, disk_errors, read_record, remove, write_record
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.job_records import JobProgress, JobRecord, versions
@@ -30,6 +31,14 @@ SECONDS_BETWEEN_SAVES = 1.0
 FINISHED = "finished"
 
 
+class Counts(NamedTuple):
+    """How many units of one kind of work, such as slides or folds, a job computed, found cached, or failed at."""
+
+    computed: int = 0
+    cached: int = 0
+    failed: int = 0
+
+
 @dataclass
 class Job:
     """A running command. `id` names its record in jobs/, and its lock."""
@@ -38,7 +47,16 @@ class Job:
     folder: OutputFolder
     engines: Engines
     record: JobRecord
+    counts: dict[str, Counts] = field(default_factory=dict)
     _saved_at: float = 0.0
+
+    def count(self, title: str, counts: Counts, announce: bool = True) -> None:
+        """Add to the job's counts of a kind of work, such as "Folds", and say how it went."""
+        kind = title.lower()
+        self.counts[kind] = Counts(*map(operator.add, self.counts.get(kind, Counts()), counts))
+        if announce:
+            failed = f", {counts.failed} failed" if counts.failed else ""
+            say(f"{title}: {counts.computed} computed, {counts.cached} cached{failed}.")
 
     def note(self, path: Path, record: Record) -> None:
         """Write a note: a record that is no result, and may change."""

@@ -60,8 +60,8 @@ def check_no_slides(settings: Settings) -> None:
     _refuse([name for name in idle if not name.startswith((*CHOOSING_A_SET, *MASKS))], "on stored features")
 
 
-def check_training(settings: Settings, models: Sequence[Modelling]) -> None:
-    """Refuse what none of the models that a call trains would use."""
+def check_training(settings: Settings, models: Sequence[Modelling], options: Collection[str]) -> None:
+    """Refuse what none of the models that a call trains would use. `options` are those that their aggregators take."""
     given = settings.set_by_call
     if settings.split.file or settings.split.fold_column:
         _refuse(given & {"split.folds"}, "where --splits or --fold-column gives the folds")
@@ -76,10 +76,16 @@ def check_training(settings: Settings, models: Sequence[Modelling]) -> None:
                 "Choose another --aggregator, or add --set tune=none."
             )
         _refuse([name for name in given if name.startswith("train.") and name not in READ_BY_LINEAR], "on `linear`")
-    if all(model.network.built_in for model in models):
-        used = {f"network.{name}" for model in models for name in ("aggregator", "zscore", *model.network.options())}
-        names = " or ".join(dict.fromkeys(f"`{model.network.aggregator}`" for model in models))
-        _refuse([name for name in given if name.startswith("network.") and name not in used], f"on {names}")
+    used = {f"network.{name}" for name in ("aggregator", "zscore", *options)}
+    names = " or ".join(dict.fromkeys(f"`{model.network.aggregator}`" for model in models))
+    _refuse([name for name in given if name.startswith("network.") and name not in used], f"on {names}")
+
+
+def refuse_shard(shard: str | None) -> None:
+    if shard:
+        raise UsageError(
+            "--shard sees only part of the cohort. Extract with it, then train or predict once without it."
+        )
 
 
 def _refuse(idle: Collection[str], where: str) -> None:

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from wsi_pipeline.commands.compare import plan_comparison
 from wsi_pipeline.features.plans import make_plan
+from wsi_pipeline.models.training.comparison import plan_comparison
 from wsi_pipeline.settings.config import load_settings, recipes
 from wsi_pipeline.settings.sections import FIELDS
 from wsi_pipeline.stages.common.errors import UsageError

@@ -1,16 +1,36 @@
-"""Several models on the same folds, in one table."""
+"""A comparison: several models trained on the same folds, in one table."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+from wsi_pipeline.features.feature_set import FeatureSet
+from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.models.run_records import Account, ComparisonRecord, RunRecord
 from wsi_pipeline.models.run_step import RunStep
-from wsi_pipeline.models.runs import Members, folds_by_model
+from wsi_pipeline.models.runs import ComparisonRun, Members, folds_by_model
+from wsi_pipeline.models.training.experiment import check_models, plan_training
+from wsi_pipeline.models.training.running import Summary, Training, train_all
 from wsi_pipeline.runner.files import write_atomic
+from wsi_pipeline.runner.folder import checked_name
+from wsi_pipeline.runner.job import Job
+from wsi_pipeline.runner.records import digest
+from wsi_pipeline.runner.step import ensure
+from wsi_pipeline.settings.config import changed, flatten
+from wsi_pipeline.settings.sections import Settings
+from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS
+from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.common.tables import write_csv
+from wsi_pipeline.stages.common.user_code import folder_safe
 from wsi_pipeline.stages.evaluate.comparison import comparison_rows
+
+Models = dict[str, dict[str, Settings]]
+"""For each model, the names and settings of its runs: one run for each seed."""
 
 
 class ComparisonStep(RunStep):
+    """Writes comparison.csv, from the finished runs of each model."""
+
     def fill(self, partial: Path, members: Members, account: Account) -> RunRecord:
         first = next(iter(members.values()))[0]
         table = comparison_rows(first.task.scoring, folds_by_model(members), first.predictions.inflation)
@@ -24,3 +44,71 @@ class ComparisonStep(RunStep):
             table=table,
             corrected=first.record.corrected,
         )
+
+
+def plan_comparison(settings: Settings) -> Models:
+    """Return the models that were asked for."""
+    asked = settings.compare
+    aggregators = AGGREGATORS if asked.aggregators == ("all",) else asked.aggregators
+    if len(set(map(str, aggregators))) < len(aggregators):
+        raise UsageError("Two of the classes to compare have one name. Rename one of them.")
+    models = {str(aggregator): {"aggregator": aggregator} for aggregator in aggregators} | asked.variants
+    if not models:
+        raise UsageError("Say what to compare: --aggregators a,b,c (or all), or a --config with [compare.variants].")
+    return {model: _runs_of(settings, model, overrides) for model, overrides in models.items()}
+
+
+def check_comparison(name: str, settings: Settings) -> None:
+    """Refuse a comparison that cannot be made as it was asked for."""
+    if "network.aggregator" in settings.set_by_call and not settings.compare.variants:
+        raise UsageError("--aggregator has no effect on `compare`. Add that model to --aggregators.")
+    runs = _by_run(_with_floor(plan_comparison(settings), settings))
+    if name in runs:
+        raise UsageError(f"A variant and the comparison are both called {name}. Give the comparison another --name.")
+    check_models(settings, list(runs.values()))
+
+
+def train_comparison(
+    job: Job, name: str, settings: Settings, features: FeatureSet, states: Sequence[SlideState]
+) -> Training:
+    """Train every model, and compare those that finished."""
+    asked = plan_comparison(settings)
+    models = _with_floor(asked, settings)
+    training = train_all(job, plan_training(features, _by_run(models)), features, states)
+
+    # A model that lacks one of its seeds cannot be paired with the others.
+    finished = {model: runs for model, runs in models.items() if runs.keys() <= training.runs.keys()}
+    members = {model: [training.runs[run].run for run in runs] for model, runs in finished.items()}
+    if members.keys() & asked.keys():
+        key = digest([(model, [(run.name, run.key) for run in runs]) for model, runs in members.items()])
+        account = next(iter(training.runs.values())).account
+        stored = ensure(ComparisonStep(job.folder, name, key), members, account)
+        training.summary = Summary(ComparisonRun(job.folder, stored), account)
+    return training
+
+
+def _with_floor(models: Models, settings: Settings) -> Models:
+    if not settings.compare.floor or "linear" in models:
+        return models
+    return models | {"linear": _runs_of(settings, "linear", {"aggregator": "linear"})}
+
+
+def _by_run(models: Models) -> dict[str, Settings]:
+    return {name: settings for runs in models.values() for name, settings in runs.items()}
+
+
+def _runs_of(settings: Settings, model: str, overrides: Mapping[str, Any]) -> dict[str, Settings]:
+    origin = f"variant {model}"
+    values = flatten(overrides, origin)
+    for name in values:
+        if name == "train.seed" or not name.startswith(("network.", "train.")):
+            raise UsageError(f"Variant {model} sets {name}. Variants share folds, so only network and train vary.")
+    stem = model if model in settings.compare.variants else folder_safe(model)
+    if settings.name:
+        stem = f"{settings.name}-{stem}"
+    seeds = settings.compare.seeds or (settings.train.seed,)
+    runs = {}
+    for seed in seeds:
+        name = checked_name(f"{stem}-seed{seed}" if len(seeds) > 1 else stem, "The run name")
+        runs[name] = changed(settings, values | {"train.seed": seed}, origin)
+    return runs

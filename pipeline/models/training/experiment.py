@@ -1,6 +1,6 @@
 """An experiment: one cohort, one set of folds and one way to train."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from statistics import median
@@ -8,12 +8,13 @@ from statistics import median
 from wsi_pipeline.features.feature_set import FeatureSet
 from wsi_pipeline.features.plans import VERSIONS
 from wsi_pipeline.features.records import Features
-from wsi_pipeline.models.cohorts import training_reader
+from wsi_pipeline.models.cohorts import training_cohort, training_reader
 from wsi_pipeline.models.training.trials import trials_of
 from wsi_pipeline.runner.console import say, warn
 from wsi_pipeline.runner.records import digest
 from wsi_pipeline.settings.config import Values
-from wsi_pipeline.settings.sections import Modelling, Settings
+from wsi_pipeline.settings.effects import check_training, refuse_shard
+from wsi_pipeline.settings.sections import Settings
 from wsi_pipeline.stages.cohort.covariates import describe_covariates
 from wsi_pipeline.stages.cohort.reader import CohortReader, describe_cohort
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
@@ -28,13 +29,20 @@ from wsi_pipeline.stages.tasks.catalogue import TASKS
 
 @dataclass(frozen=True)
 class Experiment:
-    """With `candidates`, no fold of it is trained: each is the average, or the best, of theirs.
+    """A model to cross-validate.
 
-    `varied` are the settings that set a candidate apart. The failure of a `trial` to converge stops nothing.
+    Attributes:
+        name: The name of its run.
+        stamps: A key of each slide's bag.
+        typical_tiles: The median number of tiles in a slide's bag.
+        candidates: The members of `auto`, or the trials of a search. With these, no fold of it is trained: each is the
+            average, or the best, of theirs.
+        varied: For a candidate, the settings that set it apart.
+        trial: Whether it is a trial of a search, whose failure to converge stops nothing.
     """
 
     name: str
-    settings: Modelling
+    settings: Settings
     features: Features
     stamps: dict[str, str]
     cohort: Cohort
@@ -51,12 +59,13 @@ class Experiment:
 
     @property
     def averages(self) -> bool:
+        """Whether its candidates are averaged, and not chosen among."""
         return bool(self.settings.network.members())
 
     @property
     def trained(self) -> list["Experiment"]:
         """Itself, or else those of its candidates, and of theirs, whose folds are trained."""
-        return [leaf for each in self.candidates for leaf in each.trained] or [self]
+        return [model for candidate in self.candidates for model in candidate.trained] or [self]
 
     def validation(self, fold: int) -> list[Sample]:
         return [self.cohort.samples[index] for index in self.splits[fold].validation]
@@ -67,21 +76,37 @@ class Experiment:
 
     @cached_property
     def model_key(self) -> str:
-        """Covers all that the trained weights depend on."""
+        """A key of all that the trained weights depend on."""
         if self.candidates:
-            return digest(VERSIONS["train"], self.averages, [each.model_key for each in self.candidates])
+            return digest(VERSIONS["train"], self.averages, [candidate.model_key for candidate in self.candidates])
         data = [self.features.name, self.stamps, self.cohort.task, self.cohort.level, self.cohort.classes]
         rows = [[sample.for_training() for sample in self.cohort.samples], [asdict(split) for split in self.splits]]
         return digest(VERSIONS["train"], data, rows, self.settings.network.content(), self.settings.train.content())
 
     @property
     def key(self) -> str:
-        beside = (
-            [[each.covariates, each.group] for each in self.cohort.samples],
-            list(map(asdict, self.cohort.covariates)),
-        )
-        asked = [each.content() for each in (self.settings.labels, self.settings.split, self.settings.evidence)]
-        return digest(VERSIONS["evaluate"], self.model_key, asked, beside, self.cohort.patients_known)
+        """A key of all that its run depends on: the weights, and how they are scored."""
+        cohort = self.cohort
+        clinical = [[sample.covariates, sample.group, sample.tied_to] for sample in cohort.samples]
+        covariates = [asdict(covariate) for covariate in cohort.covariates]
+        asked = [section.content() for section in (self.settings.labels, self.settings.split, self.settings.evidence)]
+        return digest(VERSIONS["evaluate"], self.model_key, asked, clinical, covariates, cohort.patients_known)
+
+
+def check_models(settings: Settings, models: Sequence[Settings]) -> None:
+    """Refuse settings that are wrong, or that none of these models would use, before any work is spent on them."""
+    refuse_shard(settings.jobs.shard)
+    options: set[str] = set()
+    for model in models:
+        trials_of(model)
+        network = model.network.located()
+        if network.code and network.options():
+            from wsi_pipeline.stages.aggregate.networks.own import class_and_options
+
+            options |= class_and_options(network.code, network)[1].keys()
+        else:
+            options |= network.options().keys()
+    check_training(settings, models, options)
 
 
 def read_tables(features: FeatureSet, settings: Settings) -> CohortReader:
@@ -90,71 +115,92 @@ def read_tables(features: FeatureSet, settings: Settings) -> CohortReader:
     return training_reader(settings, contents.keys(), contents)
 
 
-def plan_experiments(
-    features: FeatureSet, variants: Mapping[str, Settings], cohort: Cohort, warn: Callable[[str], None] = warn
-) -> list[Experiment]:
-    """Say what was read, and draw the folds of each named variant."""
-    task = TASKS[cohort.task]
-    slides = [slide for sample in cohort.samples for slide in sample.slides]
-    say(f"Features: {features.name}\nCohort: {describe_cohort(task, cohort)}")
-    for line in describe_covariates(cohort):
-        say(f"Covariate {line}")
-    shared = [
-        *features.warnings(slides),
-        *cohort.notices(),
-        *_data_warnings(features, cohort),
-        *giveaways(task, cohort),
-    ]
-    typical = int(median(features.stores[slide].tiles for slide in slides))
-    unplaced = sum(not features.stores[slide].has_coords for slide in slides)
-    experiments = []
-    for name, given in variants.items():
-        settings = given.model_copy(
-            update={
-                "network": given.network.located(),
-                "labels": given.labels.model_copy(update={"patient_column": cohort.patient_columns}),
-            }
-        )
-        splits, warnings = make_splits(task, cohort, settings.split, settings.train.seed, settings.labels)
-        if unplaced and settings.network.uses_positions:
-            warnings.append(f"{unplaced} slides have no tile coordinates; their stored order stands in for position.")
-        described, stamps = features.describe(slides), features.stamps(slides)
-        plain = Experiment(name, settings, described, stamps, cohort, tuple(splits), typical, (*shared, *warnings))
-        experiments.append(_with_candidates(plain))
+def plan_training(features: FeatureSet, models: Mapping[str, Settings]) -> list[Experiment]:
+    """Read the cohort, say what was read, and return an experiment for each named model."""
+    settings = next(iter(models.values()))
+    cohort = training_cohort(read_tables(features, settings), settings)
+    say(f"Features: {features.name}")
+    experiments = plan_experiments(features, models, cohort, heading="Cohort")
     for warning in dict.fromkeys(warning for experiment in experiments for warning in experiment.warnings):
         warn(warning)
     return experiments
 
 
-def _with_candidates(plain: Experiment) -> Experiment:
-    """Add the members of `auto`, or the trials of a search. `linear` chooses its one setting itself."""
+def plan_experiments(
+    features: FeatureSet, models: Mapping[str, Settings], cohort: Cohort, heading: str
+) -> list[Experiment]:
+    """Describe a cohort under a heading, and draw the folds of each named model."""
+    task = TASKS[cohort.task]
+    slides = cohort.slides
+    say(f"{heading}: {describe_cohort(task, cohort)}")
+    for line in describe_covariates(cohort):
+        say(f"Covariate {line}")
+    shared_warnings = [*features.warnings(slides), *cohort.notices(), *_site_warnings(cohort), *giveaways(task, cohort)]
+    without_coords = sum(not features.stores[slide].has_coords for slide in slides)
 
-    def candidate(name: str, settings: Modelling, varied: Values, trial: bool) -> Experiment:
-        return _with_candidates(
-            replace(plain, name=f"{plain.name} {name}", settings=settings, varied=varied, trial=trial)
+    experiments = []
+    for name, given in models.items():
+        # The model records the patient column that was really used, so that `predict` can look for the same.
+        labels = given.labels.model_copy(update={"patient_column": cohort.patient_columns})
+        settings = given.model_copy(update={"network": given.network.located(), "labels": labels})
+        splits, warnings = make_splits(task, cohort, settings.split, settings.train.seed, labels)
+        if without_coords and settings.network.uses_positions:
+            warnings.append(f"{without_coords} slides have no tile coordinates, so their stored order stands in.")
+        experiment = Experiment(
+            name=name,
+            settings=settings,
+            features=features.describe(slides),
+            stamps=features.stamps(slides),
+            cohort=cohort,
+            splits=tuple(splits),
+            typical_tiles=int(median(features.stores[slide].tiles for slide in slides)),
+            warnings=(*shared_warnings, *warnings),
         )
-
-    given = plain.settings
-    found = [
-        candidate(each.aggregator, given.model_copy(update={"network": each}), {"aggregator": each.aggregator}, False)
-        for each in given.network.members()
-    ]
-    if not found and not given.network.is_linear and (trials := trials_of(given)):
-        if not all(split.validation for split in plain.splits):
-            raise UsageError(
-                "[tune] chooses on validation patients, and a fold has none. Raise split.validation_share."
-            )
-        found = [candidate(f"trial {n}", own, values, True) for n, (values, own) in enumerate(trials, 1)]
-        found = list({each.model_key: each for each in reversed(found)}.values())[::-1]
-        if len(found) < len(trials):
-            say(f"{plain.name}: {len(trials)} trials give {len(found)} different models, and each is trained once.")
-    train = given.train.for_bags(plain.typical_tiles)
-    settings = given.model_copy(update={"train": train, "tune": given.tune if found else {}})
-    return replace(plain, settings=settings, candidates=tuple(found))
+        experiments.append(_with_candidates(experiment))
+    return experiments
 
 
-def _data_warnings(features: FeatureSet, cohort: Cohort) -> list[str]:
-    warnings = []
-    if (p := site_dependence(TASKS[cohort.task], cohort.samples)) is not None and p < SIGNIFICANT:
-        warnings.append(f"The site alone predicts the label (p = {p:.2g}). A model can score by recognising the site.")
-    return warnings
+def _with_candidates(experiment: Experiment) -> Experiment:
+    """Add the members of `auto`, or the trials of a search, and decide the settings that depend on the bags' size."""
+    given = experiment.settings
+    candidates = _members(experiment) or _trials(experiment)
+    train = given.train.for_bags(experiment.typical_tiles)
+    settings = given.model_copy(update={"train": train, "tune": given.tune if candidates else {}})
+    return replace(experiment, settings=settings, candidates=tuple(candidates))
+
+
+def _members(experiment: Experiment) -> list[Experiment]:
+    members = []
+    for network in experiment.settings.network.members():
+        member = replace(
+            experiment,
+            name=f"{experiment.name} {network.aggregator}",
+            settings=experiment.settings.model_copy(update={"network": network}),
+            varied={"aggregator": network.aggregator},
+        )
+        members.append(_with_candidates(member))
+    return members
+
+
+def _trials(experiment: Experiment) -> list[Experiment]:
+    """`linear` has none, since it chooses its one setting itself."""
+    trials = [] if experiment.settings.network.is_linear else trials_of(experiment.settings)
+    if trials and not all(split.validation for split in experiment.splits):
+        raise UsageError("[tune] chooses on validation patients, and a fold has none. Raise split.validation_share.")
+    distinct: dict[str, Experiment] = {}
+    for number, trial in enumerate(trials, 1):
+        name = f"{experiment.name} trial {number}"
+        model = _with_candidates(
+            replace(experiment, name=name, settings=trial.settings, varied=trial.values, trial=True)
+        )
+        distinct.setdefault(model.model_key, model)
+    if len(distinct) < len(trials):
+        say(f"{experiment.name}: {len(trials)} trials give {len(distinct)} different models, and each is trained once.")
+    return list(distinct.values())
+
+
+def _site_warnings(cohort: Cohort) -> list[str]:
+    p = site_dependence(TASKS[cohort.task], cohort.samples)
+    if p is None or p >= SIGNIFICANT:
+        return []
+    return [f"The site alone predicts the label (p = {p:.2g}). A model can score by recognising the site."]

@@ -1,0 +1,177 @@
+"""Training experiments: their folds go to the workers, and each finished experiment becomes a run."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from wsi_pipeline.features.feature_set import FeatureSet
+from wsi_pipeline.features.steps.slide_state import SlideState
+from wsi_pipeline.models.run_records import Account, RunRecord, TrainingRecord
+from wsi_pipeline.models.run_step import account_of
+from wsi_pipeline.models.runs import FINAL, Run, ScoredRun
+from wsi_pipeline.models.training.experiment import Experiment
+from wsi_pipeline.models.training.final import FinalStep, on_all_patients
+from wsi_pipeline.models.training.fold import FoldStep, OutOfMemory
+from wsi_pipeline.models.training.merged_fold import fold_steps
+from wsi_pipeline.models.training.training_run import TrainingStep
+from wsi_pipeline.runner.console import ProgressDisplay, warn
+from wsi_pipeline.runner.files import remove
+from wsi_pipeline.runner.folder import OutputFolder
+from wsi_pipeline.runner.job import Counts, Job
+from wsi_pipeline.runner.step import adopt, ensure
+from wsi_pipeline.runner.workers.worker import Crash
+from wsi_pipeline.stages.common.errors import listing
+
+
+class TrainedRun(NamedTuple):
+    """A finished training, and what this call knows of the slides around its cohort."""
+
+    run: ScoredRun
+    account: Account
+
+
+class Summary(NamedTuple):
+    """A comparison or a screen, and what this call knows of its slides."""
+
+    run: Run
+    account: Account
+
+
+@dataclass
+class Training:
+    """What came of a call's experiments. One model's failure stops no other.
+
+    Attributes:
+        runs: The finished runs, by name.
+        failures: Why the others were not finished, by the key of the model that failed.
+        summary: The run that sums them up, if there is one.
+    """
+
+    runs: dict[str, TrainedRun] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+    summary: Summary | None = None
+
+
+def train_all(
+    job: Job, experiments: Sequence[Experiment], features: FeatureSet, states: Sequence[SlideState]
+) -> Training:
+    """Train whatever is not cached. `states` are those of the slides that were meant for the feature set."""
+    steps = [TrainingStep(job.folder, experiment.name, experiment.key, experiment) for experiment in experiments]
+    for step in steps:
+        _warn_of_changes(step)
+    cached = {step.name: adopt(step) for step in steps}
+    unfinished = [experiment for experiment in experiments if not cached[experiment.name]]
+    training = Training(failures=_train_folds(job, experiments, unfinished, features, "Folds"))
+
+    for step in steps:
+        experiment = step.experiment
+        has_failed = any(model.model_key in training.failures for model in experiment.trained)
+        if has_failed and not cached[step.name]:
+            continue
+        account = account_of(features.stores, states, experiment.cohort, experiment.warnings)
+        stored = cached[step.name] or ensure(step, features, account)
+        run = ScoredRun(job.folder, stored, experiment.settings.network.code)
+        training.runs[step.name] = TrainedRun(run, account)
+        _drop_checkpoints(job.folder, [experiment])
+        if experiment.settings.final:
+            training.failures |= _fit_final(job, run, experiment, features)
+    return training
+
+
+def folds_left(folder: OutputFolder, experiments: Iterable[Experiment]) -> list[FoldStep]:
+    """Return the folds that have yet to be trained. One that several experiments share is listed once."""
+    folds = (fold for experiment in experiments for step in fold_steps(folder, experiment) for fold in step.left())
+    return list({fold.subject: fold for fold in folds}.values())
+
+
+def _train_folds(
+    job: Job, asked: Sequence[Experiment], unfinished: Sequence[Experiment], features: FeatureSet, title: str
+) -> dict[str, str]:
+    """Train the folds that the `unfinished` experiments lack. Return why models failed, by their keys."""
+    folds = folds_left(job.folder, unfinished)
+    for experiment in {fold.experiment.model_key: fold.experiment for fold in folds}.values():
+        _try_own_aggregator(experiment, features)
+    models = {model.model_key: model for experiment in asked for model in experiment.trained}
+    cached = sum(len(model.splits) for model in models.values()) - len(folds)
+
+    failures: dict[str, str] = {}
+    failed = 0
+    with ProgressDisplay(title, len(folds), cached=cached) as display:
+        for fold, outcome in job.engines.share(folds, display.event):
+            if isinstance(outcome, Crash | OutOfMemory):
+                failures.setdefault(fold.experiment.model_key, _describe_failure(fold, outcome, features))
+                failed += 1
+                display.finish(fold.label, "failed", failed=True)
+            else:
+                display.finish(fold.label, outcome)
+    job.count(title, Counts(computed=len(folds) - failed, cached=cached, failed=failed))
+    return failures
+
+
+def _fit_final(job: Job, run: ScoredRun, experiment: Experiment, features: FeatureSet) -> dict[str, str]:
+    step = FinalStep(job.folder, run, FINAL, "")
+    if adopt(step):
+        return {}
+    candidates = experiment.trained
+    if folds_left(job.folder, candidates):  # `clean` may have removed their folds, which know the best epochs.
+        failures = _train_folds(job, candidates, candidates, features, "Folds")
+        if failures:
+            return failures
+    final = on_all_patients(job.folder, experiment)
+    failures = _train_folds(job, [final], [final], features, "Final model")
+    if not failures:
+        ensure(step, experiment, final)
+        _drop_checkpoints(job.folder, [final, *final.trained])
+    return failures
+
+
+def _drop_checkpoints(folder: OutputFolder, experiments: Iterable[Experiment]) -> None:
+    with folder.lock("runs"):  # Another job may be copying a fold from there.
+        for experiment in experiments:
+            remove(folder.checkpoints(experiment.model_key))
+
+
+def _try_own_aggregator(experiment: Experiment, features: FeatureSet) -> None:
+    network = experiment.settings.network
+    if not network.code:
+        return
+    from wsi_pipeline.stages.aggregate.networks.own import try_contract
+
+    has_coords = all(features.stores[slide].has_coords for slide in experiment.stamps)
+    ignored = try_contract(network.code, network, experiment.features.width, has_coords)
+    if ignored:  # They are a config file's, or another model's. A call that sets one in vain has been refused.
+        warn(f"{network.code} takes no {listing(ignored)}, so that setting has no effect on it.")
+
+
+def _warn_of_changes(step: TrainingStep) -> None:
+    """Say which slides differ from those of the run that has this name now."""
+    earlier = step.place.read_record(RunRecord)
+    if not isinstance(earlier, TrainingRecord):
+        return
+    then = earlier.stamps
+    now = step.experiment.stamps
+    changes = {
+        "changed": sorted(slide for slide in now.keys() & then.keys() if now[slide] != then[slide]),
+        "new": sorted(now.keys() - then.keys()),
+        "no longer used": sorted(then.keys() - now.keys()),
+    }
+    lines = [f"{len(slides)} {what}: {listing(slides)}" for what, slides in changes.items() if slides]
+    if lines:
+        warn(f"The slides of {step.name} differ from its last training's. {'; '.join(lines)}")
+
+
+def _describe_failure(fold: FoldStep, outcome: Crash | OutOfMemory, features: FeatureSet) -> str:
+    if isinstance(outcome, Crash):
+        return (
+            f"The worker training {fold.label} {outcome.cause}. Finished epochs are kept. "
+            "If memory is short, lower --set train.memory_share and run the command again."
+        )
+    samples = fold.experiment.cohort.samples
+    tiles = {sample.id: sum(features.stores[slide].tiles for slide in sample.slides) for sample in samples}
+    largest = max(tiles, key=tiles.__getitem__)
+    remedy = "lower --set train.memory_share" if outcome.device == "cpu" else "use --device cpu"
+    return (
+        f"{fold.label} ran out of memory on {outcome.device}, so {fold.experiment.name} has no result. The largest "
+        f"bag is {largest}, with {tiles[largest]} tiles. Finished epochs are kept: run the command again with more "
+        f"free memory, or {remedy}."
+    )

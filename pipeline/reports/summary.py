@@ -1,0 +1,62 @@
+"""A finished run in the terminal: its scores, and where its files are."""
+
+from collections.abc import Sequence
+
+from wsi_pipeline.models.derived import derived_place
+from wsi_pipeline.models.run_records import ComparisonRecord, Derived, ScreenRecord
+from wsi_pipeline.models.runs import CANDIDATES, EMBEDDINGS, FINAL, Run, ScoredRun
+from wsi_pipeline.runner.console import say, shown, table
+from wsi_pipeline.stages.evaluate.choosing import used_text
+from wsi_pipeline.stages.evaluate.comparison import comparison_cells
+from wsi_pipeline.stages.evaluate.predictions import Row
+
+LISTED = ("comparison.csv", "screen.csv", EMBEDDINGS, "predictions.csv", "effects.csv", CANDIDATES)
+
+
+def print_summary(run: Run) -> None:
+    """Show a run's table or scores, and list the files to look at."""
+    record = run.record
+    files = [name for name in LISTED if name in record.files]
+    if isinstance(record, ComparisonRecord):
+        headline = run.task.scoring.headline
+        rows = [comparison_cells(row) for row in record.table if row["metric"] == headline]
+        print(table(["model", f"{headline} (95% CI)", f"minus {rows[0][0]} (95% CI)", "p, adjusted"], rows))
+    elif isinstance(record, ScreenRecord):
+        rows = [_screen_cells(row) for row in record.table]
+        print(table(["target", "patients", f"{run.task.scoring.headline} (95% CI)", "p", "q", ""], rows))
+    elif isinstance(run, ScoredRun):
+        _say_scores(run)
+        if "model/model.json" in record.files:
+            files.append("model")
+        if derived_place(run, FINAL).read_record(Derived):
+            files.append(FINAL)
+    say("Results:" + "".join(f"\n  {shown(run.path / name)}" for name in (*files, "report.html")))
+
+
+def _say_scores(run: ScoredRun) -> None:
+    scores = run.scores().model_dump()
+    headline = run.task.scoring.headline
+    if scores["metrics"]:
+        say(f"{run.name}, on {run.record.unseen}:")
+    for name, metric in scores["metrics"].items():
+        say(f"  {name:<18} {_estimate(metric['mean'], metric['ci95'])}")
+    for source, metrics in scores.get("parts", {}).items():
+        alone = metrics[headline]
+        gain = scores["gain"][f"over_{source}"][headline]
+        gained = _estimate(gain["mean"], gain["ci95"]) + ("" if gain["p"] is None else f", p = {gain['p']:.2g}")
+        say(f"  {source + ' alone':<18} {_estimate(alone['mean'], alone['ci95'])}; both gain {gained}")
+    for part in run.record.parts:
+        if part.candidates:
+            say(f"Fold {part.name} uses {used_text(part.candidates)}.")
+
+
+def _estimate(mean: float | None, interval: Sequence[float] | None) -> str:
+    around = " (95% CI {:.3f} to {:.3f})".format(*interval) if interval else ""
+    return "undefined" if mean is None else f"{mean:.3f}{around}"
+
+
+def _screen_cells(row: Row) -> list[str]:
+    interval = None if row["ci_low"] is None else (row["ci_low"], row["ci_high"])
+    score = "" if row["score"] is None else _estimate(row["score"], interval).replace("95% CI ", "")
+    tests = ["" if row[name] is None else f"{row[name]:.2g}" for name in ("p", "q")]
+    return [row["target"], str(row["patients"] or ""), score, *tests, row["note"] or ""]
