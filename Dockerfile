@@ -19,7 +19,7 @@ COPY src /src/src
 COPY pipeline /src/pipeline
 COPY stages /src/stages
 COPY workflows /src/workflows
-RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[gpu,transformers]" \
+RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[gpu,tables,transformers]" \
     && useradd --no-create-home --uid 1000 pathologist \
     && install --directory --mode=1777 /cache /data
 

@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/wsi-pipeline demo
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup --durations 20
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup --durations 25
 
 lint: install
 	$(BIN)/ruff check .

@@ -5,7 +5,6 @@ import json
 import os
 import resource
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -14,10 +13,10 @@ import numpy as np
 import tifffile
 import zarr
 from fork_server import ForkServer
+from kills import PIPELINE
 
 from wsi_pipeline.runner.workers.worker import Worker, run_task
 
-PIPELINE = [sys.executable, "-m", "wsi_pipeline"]
 FORKS = ForkServer()
 
 
@@ -40,6 +39,15 @@ def cli(*arguments, status=0, prefix=PIPELINE, cwd=None, **options):
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def with_startup_code(code, folder="."):
+    """Return an environment in which every interpreter, workers and readers included, first runs this code."""
+    site = Path(folder, "startup").absolute()
+    site.mkdir(exist_ok=True)
+    (site / "sitecustomize.py").write_text(code)
+    paths = [str(site), os.environ.get("PYTHONPATH")]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
 
 
 def full_disk(largest_file):
@@ -111,7 +119,8 @@ def write_bags(folder, count, seed=0, prefix="s", step=None):
 
 def rot(path, at=0.5):
     """Flip one bit and keep the file's size and date, as a failing disk does."""
-    before, content = Path(path).stat(), bytearray(Path(path).read_bytes())
+    before = Path(path).stat()
+    content = bytearray(Path(path).read_bytes())
     content[int(at * (len(content) - 1))] ^= 1
     Path(path).write_bytes(content)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))

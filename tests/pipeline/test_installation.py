@@ -10,19 +10,13 @@ from pathlib import Path
 
 import pytest
 from fixtures import write_small_cohort
-from support import cli, rows
+from support import cli, rows, with_startup_code
 
 import wsi_pipeline
 from wsi_pipeline.stages.common.extras import EXTRAS
 
 ROOT = Path(__file__).parents[2]
 NOT_FOR_ONE_DEVICE = ["dask", "distributed", "dask_jobqueue", "flask", "werkzeug", "waitress"]
-
-
-def with_startup_code(folder, code):
-    """Return an environment in which every interpreter, workers included, first runs this code."""
-    (folder / "sitecustomize.py").write_text(code)
-    return os.environ | {"PYTHONPATH": os.pathsep.join([str(folder), *filter(None, [os.environ.get("PYTHONPATH")])])}
 
 
 def test_the_demo_runs_from_a_wheel_that_is_built_from_the_sdist(tmp_path):
@@ -61,7 +55,7 @@ for command in (["run", "slides", *training], ["doctor"]):
     assert not app([*command, *sys.argv[1:]], standalone_mode=False)
 import waitress  # The trap does spring.
 """
-    cli(*tiny, prefix=[sys.executable, "-c", program], cwd=tmp_path, env=with_startup_code(tmp_path, trap))
+    cli(*tiny, prefix=[sys.executable, "-c", program], cwd=tmp_path, env=with_startup_code(trap, tmp_path))
     assert (tmp_path / "imported").read_text().split() == ["waitress"]
 
 
@@ -79,5 +73,5 @@ def test_slurm_without_its_extra_says_what_to_install(here, monkeypatch):
 
 
 def test_windows_is_told_about_wsl_even_for_help(tmp_path):
-    env = with_startup_code(tmp_path, "import sys; sys.platform = 'win32'")
+    env = with_startup_code("import sys; sys.platform = 'win32'", tmp_path)
     assert "WSL" in cli("--help", status=1, env=env).stderr

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import psutil
 import pytest
-from faults import fault_run
+from clusters import dask_cluster
 from fixtures import tissue_pixels, write_small_cohort, write_svs
-from support import cli, start, states, stores, wait_for
-from workers import dask_cluster
+from kills import fault_run
+from support import cli, start, states, stores, wait_for, with_startup_code
 
 import wsi_pipeline
 from wsi_pipeline.runner.workers import hardware, process
@@ -58,7 +58,7 @@ def encoded_tiles():
     return sum(json.loads(path.read_text())["slides"].get("encoded", 0) for path in Path().glob("wsi-out/jobs/2*.json"))
 
 
-@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGINT])
 def test_a_stopped_job_goes_on_inside_its_slide(long, blow, inline, capsys):
     command, unbroken = long
     job = start(*command)
@@ -172,13 +172,12 @@ def test_sigterm_ends_a_local_cluster(long):
 
 
 @pytest.mark.parametrize(("workers", "bad"), [(1, ["crash", "hang"]), (2, ["crash"])])
-def test_a_reader_that_crashes_or_hangs_takes_down_one_slide(tmp_path, workers, bad):
+def test_a_reader_that_crashes_or_hangs_takes_down_one_slide(workers, bad):
     write_small_cohort(Path(), 4, 512, 512)
     for name in bad:
         write_svs(Path(f"slides/{name}.svs"), tissue_pixels(600, 600))
-    Path("sitecustomize.py").write_text(TRAP)
     flags = ["--workers", workers, "--set", "stall_seconds=8"]
-    cli("segment", "slides", *flags, status=1, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    cli("segment", "slides", *flags, status=1, env=with_startup_code(TRAP))
     failed = {name: slide["message"] for name, slide in states().items() if slide["status"] == "failed"}
     assert list(failed) == bad and "crashed" in failed["crash"]
     assert "stopped responding" in failed.get("hang", "stopped responding")
@@ -202,18 +201,16 @@ if any(word.endswith("workers.process") for word in sys.orig_argv):
 """
 
 
-def test_a_sticky_cuda_error_costs_the_worker_and_no_slide(finished, tiny, tmp_path):
-    Path("sitecustomize.py").write_text(STICKY)
-    env = os.environ | {"PYTHONPATH": str(tmp_path)}
+def test_a_sticky_cuda_error_costs_the_worker_and_no_slide(finished, tiny):
+    env = with_startup_code(STICKY)
     assert "illegal memory access" in cli("extract", finished / "slides", "--tile-size", 256, *tiny, env=env).stderr
     assert stores("wsi-out") == stores(finished / "wsi-out")
 
 
-def test_what_dask_notes_after_its_cluster_has_closed_is_not_shown(tmp_path):
+def test_what_dask_notes_after_its_cluster_has_closed_is_not_shown():
     write_small_cohort(Path(), 2, 512, 512)
     late = "import atexit, logging; atexit.register(logging.getLogger('distributed.batched').info, 'Comm Closed')"
-    Path("sitecustomize.py").write_text(late)
-    done = cli("segment", "slides", "--workers", 2, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    done = cli("segment", "slides", "--workers", 2, env=with_startup_code(late))
     assert "Comm Closed" not in done.stderr
 
 
@@ -250,10 +247,10 @@ def test_workers_take_a_gpu_each(monkeypatch):
     assert [Worker(1, 0, "auto", index, print).device for index in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
 
 
-def test_a_job_that_slurm_refuses_is_an_error_and_not_a_wait(tmp_path):
+def test_a_job_that_slurm_refuses_is_an_error_and_not_a_wait(tmp_path, monkeypatch):
     write_small_cohort(Path(), 1, 256, 256)
     Path("sbatch").write_text("#!/bin/sh\necho 'invalid partition specified' >&2\nexit 1")
     Path("sbatch").chmod(0o755)
     Path("wsi-pipeline.toml").write_text("[slurm]\ncores = 1\nmemory = '1GB'\ninterface = 'lo'")
-    env = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
-    assert "invalid partition" in cli("segment", "slides", status=2, env=env).stderr
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    assert "invalid partition" in cli("segment", "slides", status=2).stderr

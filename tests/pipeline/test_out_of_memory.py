@@ -1,8 +1,7 @@
-import os
 from pathlib import Path
 
 import pytest
-from support import cli, rows
+from support import cli, rows, with_startup_code
 
 import wsi_pipeline
 
@@ -20,9 +19,7 @@ GatedAttentionPool.forward = fail
 
 def with_failing_abmil(error):
     """Return an environment in which every process's ABMIL raises this error."""
-    Path("fault").mkdir()
-    Path("fault/sitecustomize.py").write_text(FAULT.format(error=error))
-    return os.environ | {"PYTHONPATH": str(Path("fault").absolute())}
+    return with_startup_code(FAULT.format(error=error))
 
 
 def compared():

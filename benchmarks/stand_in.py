@@ -1,0 +1,1 @@
+../tests/stand_in.py
