@@ -40,7 +40,7 @@ def environment(folder: Path, seconds: float) -> dict[str, str]:
     """Return the variables under which a job's worker uses the stand-in, and logs its batches to spans.txt."""
     (folder / "sitecustomize.py").write_text(
         "import sys\n"
-        "if any(word.endswith('engines.process') for word in sys.orig_argv):\n"
+        "if any(word.endswith('workers.process') for word in sys.orig_argv):\n"
         f"    import stand_in; stand_in.install({seconds}, {str(folder / 'spans.txt')!r})\n"
     )
     return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [folder, Path(__file__).parent]))}
