@@ -25,6 +25,7 @@ def _stop(number: int, _: FrameType | None) -> None:
 
 
 def main() -> None:
+    """Run the command that the arguments name. An error becomes one message and an exit status."""
     logging.disable(logging.INFO)  # dask notes closed connections, with tracebacks, after its own silencing has ended.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
@@ -34,10 +35,12 @@ def main() -> None:
         say(f"Stopped by {stopped}. Progress is saved: the same command goes on from here.", "red")
         sys.exit(128 + stopped.number)
     except Exception as error:
-        if verbose := "--verbose" in sys.argv:
+        verbose = "--verbose" in sys.argv
+        if verbose:
             say(traceback.format_exc())
         if isinstance(error, PipelineError | OSError):
             say(f"Error: {error}", "red")
         else:
-            say(f"Error: unexpected {error!r}." + " --verbose shows where." * (not verbose), "red")
+            hint = "" if verbose else " --verbose shows where."
+            say(f"Error: unexpected {error!r}.{hint}", "red")
         sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -231,7 +231,8 @@ def doctor(
 ) -> None:
     """Check the installation, the device, the weights and the output folder."""
     checks = wsi_pipeline.doctor(full=full, json_file=json_file, **flags)
-    print(table(["check", "result", ""], [[each.name, "ok" if each.ok else "FAILED", each.detail] for each in checks]))
+    rows = [[check.name, "ok" if check.ok else "FAILED", check.detail] for check in checks]
+    print(table(["check", "result", ""], rows))
     raise typer.Exit(0 if all(check.ok for check in checks) else 1)
 
 
