@@ -18,7 +18,7 @@ import torch
 from safetensors.torch import load_file
 from sklearn.metrics import roc_auc_score
 
-from wsi_pipeline.features.feature_set import load_features
+from wsi_pipeline.features.bags import load_features
 from wsi_pipeline.features.places import store_place
 from wsi_pipeline.features.records import Store
 from wsi_pipeline.stages.aggregate.bags import Bag, join_slides

@@ -26,7 +26,8 @@ from openslide.deepzoom import DeepZoomGenerator
 from playwright.sync_api import Page, sync_playwright
 
 import wsi_pipeline
-from wsi_pipeline.features.roster import changing_roster
+from wsi_pipeline.features.set_record import LATEST_JOB_FILE, read_latest_job
+from wsi_pipeline.runner.files import write_record
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.stages.slides.reading.deepzoom import TILE
 from wsi_pipeline.viewer.pictures import QUALITY
@@ -94,9 +95,9 @@ def multiply(out: Path, slide: str) -> None:
     for name in names:
         for suffix in (".geojson", ".jpg", ".json"):
             os.link(tissue / f"{slide}{suffix}", tissue / f"{name}{suffix}")
-    with changing_roster(OutputFolder(out)) as roster:
-        slides = roster.enrolments[-1].slides
-        slides |= dict.fromkeys(names, slides[slide])
+    latest = read_latest_job(OutputFolder(out))
+    latest.slides |= dict.fromkeys(names, latest.slides[slide])
+    write_record(out / LATEST_JOB_FILE, latest)
 
 
 def train_on_a_large_bag(folder: Path, slide: Path) -> None:

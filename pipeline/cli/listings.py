@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import get_args
 
 from wsi_pipeline.features.records import Progress
-from wsi_pipeline.features.steps.slide_state import SlideState, Status
+from wsi_pipeline.features.set_record import Status
+from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.runner.console import duration, printable, size, table
 from wsi_pipeline.runner.files import read_record
 from wsi_pipeline.runner.folder import OutputFolder

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from wsi_pipeline.features.plans import find_weights
+from wsi_pipeline.features.keys import find_weights
 from wsi_pipeline.settings.config import Config, load_settings
 
 

@@ -9,7 +9,7 @@ from typing import Unpack
 from wsi_pipeline.commands.new_bags import on_new_bags
 from wsi_pipeline.commands.result import Result
 from wsi_pipeline.features.feature_set import FeatureSet
-from wsi_pipeline.features.plans import VERSIONS
+from wsi_pipeline.features.keys import VERSIONS
 from wsi_pipeline.features.sources import Slides, listed
 from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.models.cohorts import reading_context

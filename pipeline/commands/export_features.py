@@ -6,7 +6,6 @@ from typing import Literal, Unpack
 from wsi_pipeline.commands.result import Result
 from wsi_pipeline.features.exporting import export_set
 from wsi_pipeline.features.feature_set import open_set
-from wsi_pipeline.features.set_choice import choose_set
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.settings.config import Config, Overrides, PathLike, load_settings
 from wsi_pipeline.settings.keyword_types import ExportFeaturesFlags
@@ -34,7 +33,6 @@ def export_features(
     chosen = load_settings(config, settings, flags)
     out = OutputFolder(chosen.out)
     out.require()
-    name = choose_set(out, chosen.features, chosen)
-    features = open_set(out, name, named=name == chosen.features)
+    features = open_set(out, chosen)
     target = Path(folder)
-    return Result(target, slides=export_set(out, features, target, format, chosen.slides.slide_mpp))
+    return Result(target, slides=export_set(features, target, format, chosen.slides.slide_mpp))

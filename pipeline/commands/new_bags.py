@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Sequence
 
-from wsi_pipeline.commands.dry_run import foretell
 from wsi_pipeline.commands.result import Result, announce
-from wsi_pipeline.commands.slidework import SlideWork, after_slides
 from wsi_pipeline.features.feature_set import FeatureSet, open_set
-from wsi_pipeline.features.plans import feature_identity
-from wsi_pipeline.features.set_choice import choose_set
+from wsi_pipeline.features.keys import feature_identity
+from wsi_pipeline.features.slide_work import SlideWork, after_slides
 from wsi_pipeline.features.sources import find_slides
-from wsi_pipeline.features.steps.slide_state import SlideState, left_behind
+from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.models.runs import Run
 from wsi_pipeline.models.saved_model import SavedModel
+from wsi_pipeline.reports.pages.contact_sheet import write_contact_sheet
 from wsi_pipeline.runner.folder import OutputFolder, checked_name
 from wsi_pipeline.runner.job import Job, open_job
 from wsi_pipeline.settings.config import PathLike
@@ -35,11 +34,11 @@ def on_new_bags(
     checked_name(settings.name or command, "--name")
     if not sources:
         check_no_slides(settings)
-        (folder := OutputFolder(settings.out)).require()
-        name = choose_set(folder, settings.features, settings, model.record.features.identity if model else None)
+        OutputFolder(settings.out).require()
         with open_job(settings, command) as job:
-            features, result = open_set(job.folder, name, named=name == settings.features), Result(job.folder.root)
-            announce(result, make(job, features, left_behind(folder, name, list(features.stores))))
+            features = open_set(job.folder, settings, fitting=model.record.features if model else None)
+            result = Result(job.folder.root, counts=job.counts)
+            announce(result, make(job, features, features.left_out))
             return result
     slides = find_slides(sources)
     if len(settings.extract.extractor) > 1:
@@ -50,11 +49,14 @@ def on_new_bags(
         for weights in work.weights:
             model.check_features(feature_identity(settings, weights), "this call")
     if dry_run:
-        return foretell(work, {})
+        work.dry_run()
+        return Result(work.folder.root, list(work.states.values()))
     with open_job(settings, command) as job:
-        result = work.run(job)
+        work.run(job)
+        write_contact_sheet(work.folder, work.keys, work.states)
+        result = Result.of_slides(work, job)
         if work.done():
-            features = open_set(job.folder, work.plan.feature_sets[0], work.done())
+            features = work.feature_set(work.feature_sets[0])
             with after_slides(result.slides):
                 announce(result, make(job, features, result.slides))
         return result

@@ -1,16 +1,14 @@
-"""`open_features`: a stored set, for a notebook or a training loop of one's own."""
+"""`open_features`: a stored set's bags, for a notebook or a training loop of one's own."""
 
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, SupportsIndex
 
 import numpy as np
 
-from wsi_pipeline.features.feature_set import BagSource, load_features, open_set
-from wsi_pipeline.features.set_choice import choose_set
+from wsi_pipeline.features.bags import BagSource
+from wsi_pipeline.features.feature_set import open_set
 from wsi_pipeline.runner.folder import OutputFolder
-from wsi_pipeline.settings.config import PathLike
-from wsi_pipeline.settings.sections import Upstream
+from wsi_pipeline.settings.config import PathLike, load_settings
 
 
 class StoredBag(NamedTuple):
@@ -25,12 +23,15 @@ class StoredBags(Mapping[str, StoredBag]):
     """Bags by slide id, each read when it is asked for. A number is a place in `ids`, which makes it a Dataset."""
 
     def __init__(self, source: BagSource) -> None:
-        self._source, self.name, self.ids = source, source.feature_set, list(source.stamps)
+        self._source = source
+        self.name = source.feature_set
+        self.ids = list(source.stamps)
 
     def __getitem__(self, key: str | SupportsIndex) -> StoredBag:
-        if (slide := key if isinstance(key, str) else self.ids[key]) not in self:
+        slide = key if isinstance(key, str) else self.ids[key]
+        if slide not in self:
             raise KeyError(slide)
-        bag = load_features(self._source.store(slide))
+        bag = self._source.load(slide)
         return StoredBag(bag.features.astype(np.float32, copy=False), bag.coords, bag.footprint)
 
     def __contains__(self, key: object) -> bool:
@@ -46,9 +47,34 @@ class StoredBags(Mapping[str, StoredBag]):
         return f"<{len(self)} bags of {self.name}>"
 
 
-def open_features(out: PathLike = "wsi-out", features: str | None = None) -> StoredBags:
-    """Open an output folder's features. `features` names the set where there are several."""
-    (folder := OutputFolder(Path(out).expanduser().absolute())).require()
-    name = choose_set(folder, features, Upstream())
-    found = open_set(folder, name, named=name == features)
-    return StoredBags(BagSource(folder, name, found.stamps(list(found.stores))))
+def open_features(
+    out: PathLike = "wsi-out",
+    features: str | None = None,
+    *,
+    include: PathLike | None = None,
+    exclude: PathLike | None = None,
+    include_classes: str | Sequence[str] | None = None,
+    exclude_classes: str | Sequence[str] | None = None,
+) -> StoredBags:
+    """Open an output folder's features, as the bags that `train` would use.
+
+    Args:
+        out: The output folder.
+        features: The feature set, where there are several.
+        include: A folder of region files. Only the tiles inside them are kept.
+        exclude: A folder of region files. The tiles that they touch are left out.
+        include_classes: The classes of region that count in `include`.
+        exclude_classes: The classes of region that count in `exclude`.
+    """
+    flags = {
+        "out": out,
+        "features": features,
+        "include": include,
+        "exclude": exclude,
+        "include_classes": include_classes,
+        "exclude_classes": exclude_classes,
+    }
+    settings = load_settings([], None, flags)
+    folder = OutputFolder(settings.out.absolute())
+    folder.require()
+    return StoredBags(open_set(folder, settings).source())

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from wsi_pipeline.features.slide_work import SlideWork
 from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.models.run_records import ComparisonRecord
 from wsi_pipeline.models.runs import Run, ScoredRun
 from wsi_pipeline.models.training.running import Training
 from wsi_pipeline.reports.report import ensure_report
 from wsi_pipeline.reports.summary import print_summary
-from wsi_pipeline.runner.job import Counts
+from wsi_pipeline.runner.job import Counts, Job
 from wsi_pipeline.stages.common.errors import PipelineError, UsageError
 from wsi_pipeline.stages.evaluate.results import prediction_rows
 
@@ -41,6 +42,12 @@ class Result:
 
     def __post_init__(self) -> None:
         self._predicted: list[ScoredRun] = []  # These very runs, whichever has their names later.
+
+    @classmethod
+    def of_slides(cls, work: SlideWork, job: Job) -> "Result":
+        """Return the result of a job's work on its slides, to which runs can be added."""
+        features = [work.folder.feature_set(name) for name in work.feature_sets]
+        return cls(work.folder.root, slides=list(work.states.values()), features=features, counts=job.counts)
 
     @property
     def predictions(self) -> "pandas.DataFrame":

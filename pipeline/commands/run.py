@@ -3,16 +3,16 @@
 import shlex
 from typing import Unpack, cast
 
-from wsi_pipeline.commands.dry_run import foretell
 from wsi_pipeline.commands.predict import predict
 from wsi_pipeline.commands.result import Result
-from wsi_pipeline.commands.slidework import SlideWork
 from wsi_pipeline.commands.train import train_named
-from wsi_pipeline.features.feature_set import open_set
-from wsi_pipeline.features.roster_records import Stage
+from wsi_pipeline.features.keys import Stage
+from wsi_pipeline.features.slide_work import SlideWork
 from wsi_pipeline.features.sources import Slides, find_slides, listed
 from wsi_pipeline.models.cohorts import training_cohort, training_reader
-from wsi_pipeline.models.training.experiment import check_models
+from wsi_pipeline.models.training.experiment import check_models, plan_training
+from wsi_pipeline.models.training.running import folds_left
+from wsi_pipeline.reports.pages.contact_sheet import write_contact_sheet
 from wsi_pipeline.runner.console import say
 from wsi_pipeline.runner.folder import checked_name
 from wsi_pipeline.runner.job import open_job
@@ -60,14 +60,15 @@ def run(
     _check_training(chosen, [slide.id for slide in found])
     work = SlideWork(found, chosen, "extract", download=not dry_run)
     names = [f"{name}-{folder_safe(weights.spec.name)}" if len(work.weights) > 1 else name for weights in work.weights]
-    trainings = dict(zip(work.plan.feature_sets, names, strict=True))
+    trainings = dict(zip(work.feature_sets, names, strict=True))
     if dry_run:
-        return foretell(work, trainings)
+        return _dry_run(work, trainings)
     with open_job(chosen, "run") as job:
-        result = work.run(job)
-        result.counts = job.counts
+        work.run(job)
+        write_contact_sheet(work.folder, work.keys, work.states)
+        result = Result.of_slides(work, job)
         for feature_set, name in trainings.items() if work.done() else ():
-            train_named(job, result, name, chosen, open_set(job.folder, feature_set, work.done()), result.slides)
+            train_named(job, result, name, chosen, work.feature_set(feature_set), result.slides)
         return result
 
 
@@ -106,12 +107,27 @@ def _check_training(settings: Settings, slides: list[str]) -> None:
         class_and_options(code, settings.network)
 
 
+def _dry_run(work: SlideWork, trainings: dict[str, str]) -> Result:
+    """Print what would be computed, and why. `trainings` has the name of the run for each feature set."""
+    is_cached = work.dry_run()
+    for feature_set, name in trainings.items():
+        if not is_cached or not work.done() or work.settings.labels.screen:
+            print(f"{name}: would train on the result, unless the folds turn out to be cached.")
+            continue
+        folds = folds_left(work.folder, plan_training(work.feature_set(feature_set), {name: work.settings}))
+        why = ": none is stored for these features, labels and settings" if folds else ""
+        print(f"{name}: {len(folds)} folds to train{why}.")
+    return Result(work.folder.root, list(work.states.values()))
+
+
 def _up_to(stage: Stage, slides: Slides, settings: Settings, command: str, dry_run: bool = False) -> Result:
     work = SlideWork(find_slides(listed(slides)), settings, stage, download=not dry_run)
     if dry_run:
-        return foretell(work, {})
+        return _dry_run(work, {})
     with open_job(settings, command) as job:
-        result = work.run(job)
+        work.run(job)
+        write_contact_sheet(work.folder, work.keys, work.states)
+        result = Result.of_slides(work, job)
     if result.features and work.done():
         words = ["--out", str(settings.out), "--features", result.features[0].name]
         say(f"Next: wsi-pipeline train {shlex.join(words)} --labels LABELS.csv --target COLUMN")

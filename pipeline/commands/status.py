@@ -1,4 +1,4 @@
-"""`status`."""
+"""`status`: how far each slide of an output folder is."""
 
 from typing import Unpack
 
@@ -11,6 +11,7 @@ from wsi_pipeline.settings.keywords import shows_flags
 
 @shows_flags
 def status(*, config: Config = None, settings: Overrides = None, **flags: Unpack[StatusFlags]) -> list[SlideState]:
-    """Return each slide's state under the latest run's settings."""
-    (folder := OutputFolder(load_settings(config, settings, flags).out)).require()
+    """Return each slide's state under the latest job's settings. Imports that stopped or failed are among them."""
+    folder = OutputFolder(load_settings(config, settings, flags).out)
+    folder.require()
     return folder_states(folder)

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from typing import Unpack
 
 from wsi_pipeline.commands.result import Result, announce_training
-from wsi_pipeline.commands.slidework import after_slides
 from wsi_pipeline.features.feature_set import FeatureSet, open_set
-from wsi_pipeline.features.roster import claim_for_training
-from wsi_pipeline.features.set_choice import choose_set
-from wsi_pipeline.features.steps.slide_state import SlideState, left_behind
+from wsi_pipeline.features.slide_work import after_slides
+from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.models.training.comparison import check_comparison, train_comparison
 from wsi_pipeline.models.training.experiment import check_models, plan_training
 from wsi_pipeline.models.training.running import train_all
@@ -71,8 +69,6 @@ def train_named(
 
 def _stored_features(job: Job, settings: Settings) -> tuple[Result, FeatureSet, list[SlideState]]:
     """Open the set that a call means, with the states of the slides that it lacks."""
-    name = choose_set(job.folder, settings.features, settings)
-    features = open_set(job.folder, name, named=name == settings.features)
-    claim_for_training(job.folder, name)
-    result = Result(job.folder.root, features=[job.folder.feature_set(name)], counts=job.counts)
-    return result, features, left_behind(job.folder, name, list(features.stores))
+    features = open_set(job.folder, settings, for_training=True)
+    result = Result(job.folder.root, features=[job.folder.feature_set(features.name)], counts=job.counts)
+    return result, features, features.left_out

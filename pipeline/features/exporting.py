@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from wsi_pipeline.features.feature_set import BagSource, FeatureSet, load_features
+from wsi_pipeline.features.bags import BagSource
+from wsi_pipeline.features.feature_set import FeatureSet
 from wsi_pipeline.features.records import ExtractedStore, Foreign, ImportedStore
 from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.runner.console import ProgressDisplay, say, warn
 from wsi_pipeline.runner.files import disk_errors
-from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.stages.common.errors import SlideError, UsageError, listing
 from wsi_pipeline.stages.extract.interchange.bag import ForeignBag
 from wsi_pipeline.stages.extract.interchange.finding import walk_bag_files
@@ -18,15 +18,13 @@ from wsi_pipeline.stages.extract.interchange.reading import read_bag
 from wsi_pipeline.stages.extract.interchange.writing import Format, bag_files, write_bag
 
 
-def export_set(
-    out: OutputFolder, features: FeatureSet, target: Path, format: Format, slide_mpp: float | None
-) -> list[SlideState]:
+def export_set(features: FeatureSet, target: Path, format: Format, slide_mpp: float | None) -> list[SlideState]:
     """Write every bag of a set under `target`, and return the slides' states.
 
     Nothing is written if `target` holds other features of any of these slides. Files that are already right are kept,
     so an export that was stopped can be repeated.
     """
-    source = BagSource(out, features.name, features.stamps(list(features.stores)))
+    source = features.source()
     existing = _files_by_slide(target)
     for slide in sorted(existing.keys() & features.stores.keys()):
         clash = _first_clash(_foreign_bag(source, slide, slide_mpp), existing[slide], target, format)
@@ -89,8 +87,7 @@ def _holds_features_of(bag: ForeignBag, path: Path) -> bool:
 
 
 def _foreign_bag(source: BagSource, slide: str, slide_mpp: float | None) -> ForeignBag:
-    stored = source.store(slide)
-    store = stored.record
+    store = source.store(slide).record
     if isinstance(store, ExtractedStore):
         size = {"level0_width": store.size[0], "level0_height": store.size[1]}
         origin = Foreign(encoder=store.identity.extractor, source="wsi-pipeline", extra=size)
@@ -99,7 +96,7 @@ def _foreign_bag(source: BagSource, slide: str, slide_mpp: float | None) -> Fore
         origin = store.foreign
     if store.slide_mpp is None and origin.source == "stamp" and slide_mpp:
         raise UsageError("STAMP's coordinates were imported without a resolution. Import them again with --slide-mpp.")
-    bag = load_features(stored)
+    bag = source.load(slide)
     return ForeignBag(
         id=slide,
         features=bag.features,

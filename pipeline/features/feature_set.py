@@ -1,146 +1,331 @@
-"""A stored set of features, as training and prediction see it: no slide, encoder or network is needed."""
+"""A feature set as training and prediction see it: one bag for each slide. No slide, encoder or network is needed.
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+`open_set` reads the set's record, checks the stores that it lists, and gives each its mask.
+"""
 
-from wsi_pipeline.features.places import all_store_places, store_place, stored_slides
-from wsi_pipeline.features.records import Extraction, Features, Store
-from wsi_pipeline.features.roster import read_roster
-from wsi_pipeline.features.roster_records import Roster, family
-from wsi_pipeline.runner.console import warn
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from wsi_pipeline.features.bags import BagSource, Mask, bag_stamp, load_coords, unpack_mask
+from wsi_pipeline.features.masks import (
+    NO_INCLUDE_FILE,
+    NO_TILE_LEFT,
+    Regions,
+    combined,
+    lacks_include_file,
+    min_tissue_of,
+    with_files,
+)
+from wsi_pipeline.features.places import slide_place, store_place, stored_slides
+from wsi_pipeline.features.records import ExtractedStore, Features, MaskKind, Store, Tissue
+from wsi_pipeline.features.set_choice import Candidate, choose_set
+from wsi_pipeline.features.set_record import Member, SetRecord, changing_set, set_record_path
+from wsi_pipeline.features.steps.slide_state import REPLACED, SlideState, member_state
+from wsi_pipeline.features.steps.tiles import tile_grid, tiles_among
+from wsi_pipeline.runner.console import say, warn
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.stored import Damaged, Stored
-from wsi_pipeline.stages.aggregate.bags import Bag, Bags, join_slides
-from wsi_pipeline.stages.cohort.samples import Sample
-from wsi_pipeline.stages.common.errors import UsageError, listing
+from wsi_pipeline.settings.sections import Settings
+from wsi_pipeline.stages.common.errors import SlideError, UsageError, listing
 from wsi_pipeline.stages.evaluate.confidence.tiling import Tiling, differ
-from wsi_pipeline.stages.extract.store import SlideFeatures
+from wsi_pipeline.stages.segment.settings import SegmentSettings
+
+UNLISTED = "its store was copied here, and is not in the set's record; run the slide, which encodes nothing again"
+NOT_MASKED = "the job stopped before its regions were applied; run it again"
+MOST_REASONS = 4  # for leaving slides out, that each get a warning
 
 
 @dataclass(frozen=True)
 class FeatureSet:
-    """`passed_over` are the slides that the latest call to make the set was not given."""
+    """The bags of a feature set, by slide.
 
-    name: str
-    stores: dict[str, Store]
-    passed_over: frozenset[str] = frozenset()
-
-    def describe(self, slides: Sequence[str]) -> Features:
-        # Stores differ only in settings outside the key. One that needed a fallback resolution says what it was.
-        first = max((self.stores[slide] for slide in slides), key=lambda store: bool(store.fallback_mpp))
-        tiling = Tiling.of(map(_footprint, (self.stores[slide] for slide in slides)))
-        return Features(
-            name=self.name, identity=first.identity, settings=first.settings, width=first.width, tiling=tiling
-        )
-
-    def stamps(self, slides: Sequence[str]) -> dict[str, str]:
-        return {slide: self.stores[slide].stamp for slide in slides}
-
-    def warnings(self, slides: Sequence[str]) -> list[str]:
-        """Return what a user should know before these slides are used together."""
-        usual, found = self.describe(slides).tiling.microns, []
-        if extra := [slide for slide in slides if slide in self.passed_over]:
-            found.append(
-                f"{len(extra)} slides that the latest `run` or `import` left out are used too: {listing(extra)}"
-            )
-        widths = {slide: Tiling.of([_footprint(self.stores[slide])]).microns for slide in slides}
-        if odd := [slide for slide, width in widths.items() if usual and width and differ(usual, width)]:
-            found.append(f"Most tiles are {usual:.0f} µm wide, but not those of {listing(odd)}")
-        return found
-
-
-@dataclass(frozen=True)
-class BagSource:
-    """The very bags that a run is made from. No other is ever read in their place."""
+    Attributes:
+        folder: The output folder.
+        name: The set's folder under features/.
+        stores: The record of each bag's store.
+        masks: The rows that a bag keeps, for the slides that have a mask.
+        mask_kinds: The kinds of region that were asked for.
+        left_out: The states of the slides that were meant for the set, and have no bag.
+        from_earlier_calls: The slides that the latest `run` or `import` into the set was not given.
+    """
 
     folder: OutputFolder
-    feature_set: str
-    stamps: Mapping[str, str]
+    name: str
+    stores: dict[str, Store]
+    masks: dict[str, Mask] = field(default_factory=dict)
+    mask_kinds: frozenset[MaskKind] = frozenset()
+    left_out: list[SlideState] = field(default_factory=list)
+    from_earlier_calls: frozenset[str] = frozenset()
 
-    def store(self, slide: str) -> Stored[Store]:
-        places = all_store_places(self.folder.feature_set(self.feature_set), slide)
-        for place in places:
-            if (stored := place.open(Store)) and stored.record.stamp == self.stamps[slide]:
-                return stored
-        raise Damaged(
-            f"{places[0].root} is gone, or is no longer the one that this run used. Run the model on it again."
+    def tiles(self, slide: str) -> int:
+        """Return the number of tiles in a slide's bag."""
+        return int(self.masks[slide].sum()) if slide in self.masks else self.stores[slide].tiles
+
+    def stamps(self, slides: Iterable[str]) -> dict[str, str]:
+        """Return the stamp of each slide's bag, which names its store and its mask."""
+        return {slide: bag_stamp(self.stores[slide], self.masks.get(slide)) for slide in slides}
+
+    def source(self, slides: Iterable[str] | None = None) -> BagSource:
+        """Return what reads the bags of these slides, or of all."""
+        return BagSource(self.folder, self.name, self.stamps(self.stores if slides is None else slides))
+
+    def describe(self, slides: Sequence[str]) -> Features:
+        """Return what a run records of the features of these slides. Refuse them if their tiles differ in width."""
+        stores = [self.stores[slide] for slide in slides]
+        tiling = Tiling.of(map(_tile_side, stores))
+        self._refuse_other_widths(slides, tiling.microns)
+        # Stores differ only in settings outside the key. One that needed a fallback resolution says what it was.
+        example = max(stores, key=lambda store: bool(store.fallback_mpp))
+        extracted = example if isinstance(example, ExtractedStore) else None
+        return Features(
+            name=self.name,
+            identity=example.identity,
+            settings=example.settings,
+            width=example.width,
+            tiling=tiling,
+            tissue_finder=extracted.tissue_finder if extracted else None,
+            masks=sorted(self.mask_kinds.union(extracted.cut_by if extracted else ())),
         )
 
-    def slides(self, sample: Sample) -> dict[str, SlideFeatures]:
-        return {slide: load_features(self.store(slide)) for slide in sample.slides}
+    def warnings(self, slides: Sequence[str]) -> list[str]:
+        """Return what only the user can judge about these slides: a cohort may come in batches, or lose a slide."""
+        earlier = [slide for slide in slides if slide in self.from_earlier_calls]
+        if not earlier:
+            return []
+        return [
+            f"{len(earlier)} slides that the latest `run` or `import` left out are used too: {listing(earlier)}. "
+            "--exclude-slides leaves out any that do not belong."
+        ]
 
-    def bags(self, samples: Sequence[Sample], budget: float) -> Bags:
-        def load(index: int) -> Bag:
-            return join_slides(list(self.slides(samples[index]).values()))
+    def _refuse_other_widths(self, slides: Sequence[str], usual: float | None) -> None:
+        odd = []
+        for slide in slides:
+            side, mpp = _tile_side(self.stores[slide])
+            if usual and side and mpp and differ(usual, side * mpp):
+                odd.append(f"{slide} ({side * mpp:.0f} µm)")
+        if odd:
+            raise UsageError(
+                f"The tiles in {self.name} differ in width, so their features do not mean the same. The median is "
+                f"{usual:.0f} µm, unlike that of {listing(odd)}. Leave those out with --exclude-slides, or extract "
+                "them again at the same width. If they were imported with a wrong --slide-mpp, import them again."
+            )
 
-        return Bags(load, budget)
 
+def open_set(
+    folder: OutputFolder, settings: Settings, fitting: Features | None = None, for_training: bool = False
+) -> FeatureSet:
+    """Open the stored set that a call means, with the call's regions.
 
-def load_features(store: Stored[Store]) -> SlideFeatures:
-    return store.record.layout.decode(store.read, store.record.footprint)
+    A slide keeps the masks of the latest job that was given it. Each region flag of this call replaces the mask of
+    its own kind, for this call alone.
 
-
-def open_set(folder: OutputFolder, name: str, only: Collection[str] | None = None, named: bool = False) -> FeatureSet:
-    """Check a set's stores, or `only` those that a job has just seen to.
-
-    Slides that have since been replaced are left out. So are those whose regions or resolution have changed, unless
-    the set was `named` in full.
+    Args:
+        folder: The output folder.
+        settings: The call's settings, with --features and the region flags.
+        fitting: The features of the model that is to be applied, if any.
+        for_training: Whether a model is to be trained on it. `predict` then adds no more slides to it.
     """
+    chosen = choose_set(folder, settings.features, settings, fitting.identity if fitting else None)
+    record = _usable_record(chosen)
+    if for_training and record.for_prediction:
+        with changing_set(folder, chosen.name) as changed:
+            changed.for_prediction = False
+
+    on_disk = stored_slides(folder.feature_set(chosen.name))
+    stores = open_stores(folder, chosen.name, [slide for slide in on_disk if slide in record.slides])
+    current = {slide: stored for slide, stored in stores.items() if _is_current(record.slides[slide], stored.record)}
+    masking = _Masking(folder, chosen.name, record, settings.segment)
+    masking.refuse_partial_include(current)
+    bags = {slide: stored.record for slide, stored in current.items() if masking.apply(slide, stored)}
+
+    left_out = masking.left_out
+    for slide in sorted(record.slides.keys() - current.keys()):
+        state = member_state(folder, chosen.name, record, slide)
+        left_out.append(_lost_or(state, REPLACED) if slide in stores else state)
+    left_out += [SlideState(slide, "pending", message=UNLISTED) for slide in on_disk if slide not in record.slides]
+    _tell_left_out(chosen.name, left_out)
+    if not bags:
+        raise UsageError(f"No slide has usable features in {chosen.name}. `wsi-pipeline status` says why.")
+    features = FeatureSet(
+        folder,
+        chosen.name,
+        stores=bags,
+        masks=masking.masks,
+        mask_kinds=frozenset(masking.kinds),
+        left_out=sorted(left_out, key=lambda state: state.id),
+        from_earlier_calls=frozenset(bags.keys() - set(record.latest)),
+    )
+    tell_masks(features, kept_from_run=masking.kinds - masking.regions.folders.keys())
+    return features
+
+
+def open_stores(folder: OutputFolder, name: str, slides: Iterable[str]) -> dict[str, Stored[Store]]:
+    """Return these slides' stores. Refuse them if any is damaged, or unlike the others."""
     path = folder.feature_set(name)
-    found = {slide: store_place(path, slide).open(Store) for slide in sorted(only or stored_slides(path))}
-    stores = {slide: stored.record for slide, stored in found.items() if stored and stored.is_sound()}
-    if damaged := sorted(found.keys() - stores):
+    found = {slide: store_place(path, slide).open(Store) for slide in sorted(slides)}
+    stores = {slide: stored for slide, stored in found.items() if stored and stored.is_sound()}
+    damaged = sorted(found.keys() - stores.keys())
+    if damaged:
         raise Damaged(
             f"These stores in {path} are damaged: {listing(damaged)}. "
             "Repeat the `run`, `extract` or `import` that made them, to rebuild them."
         )
-    kinds: dict[str, list[str]] = {}
-    for slide, store in stores.items():
-        kinds.setdefault(f"{store.identity} {store.width}", []).append(slide)
-    if len(kinds) > 1:
-        odd = listing(min(kinds.values(), key=len))
+    by_kind = defaultdict(list)
+    for slide, stored in stores.items():
+        by_kind[(*vars(stored.record.identity).values(), stored.record.width)].append(slide)
+    if len(by_kind) > 1:
+        odd = listing(min(by_kind.values(), key=len))
         raise UsageError(f"{path} mixes features of different encoders or tilings. Move these stores out of it: {odd}")
-    if only:
-        return FeatureSet(name, stores)
-    roster = read_roster(folder)
-    if (note := roster.imports.get(name)) and not note.finished:
-        raise UsageError(f"The latest import into {name} has not finished, so old and new bags are mixed. Repeat it.")
-    stores = _still_current(roster, name, stores, named)
-    if not stores:
-        raise UsageError(f"No slide has usable features in {name}. `wsi-pipeline status` says why.")
-    calls = [each.latest for each in roster.enrolments if name in each.plan.feature_sets]
-    latest = note.stored if note else calls[-1] if calls else stores
-    return FeatureSet(name, stores, frozenset(stores.keys() - latest))
+    return stores
 
 
-def _still_current(roster: Roster, name: str, stores: dict[str, Store], named: bool) -> dict[str, Store]:
-    own = next((each for each in reversed(roster.enrolments) if name in each.plan.feature_sets), None)
-    if not own:
-        if any(isinstance(store.identity, Extraction) for store in stores.values()):
-            warn(f"jobs/slides.json does not list {name}, so slides that were replaced since cannot be told.")
-        return stores
-    fingerprints, kin = roster.fingerprints, family(own.plan.tissue_key)
-    sources: dict[str, tuple[str, str]] = {}
-    for each in roster.enrolments:
-        if family(each.plan.tissue_key) == kin and not each.plan.for_prediction:
-            sources |= {slide: each.slides[slide] for slide in each.latest if each.slides[slide][1]}
-    if own.plan.for_prediction:
-        fingerprints, sources = {}, {}
-    stale = [
-        slide
-        for slide, store in stores.items()
-        if fingerprints.get(slide, store.fingerprint) != store.fingerprint
-        or own.slides.get(slide, ("", ""))[1] not in ("", store.source)
-    ]
-    redrawn = [slide for slide, (_, now) in sources.items() if slide in stores and now != stores[slide].source]
-    if named and (kept := sorted({*redrawn} - {*stale})):
-        warn(f"{name} has these slides with earlier regions or resolutions than the latest call's: {listing(kept)}")
-    if stale := sorted({*stale, *(() if named else redrawn)}):
-        warn(f"Left out, as the slide or its regions were replaced after extraction; run it again: {listing(stale)}")
-    return {slide: stores[slide] for slide in sorted(stores.keys() - stale)}
+def tell_masks(features: FeatureSet, kept_from_run: Collection[MaskKind] = ()) -> None:
+    """Say how many tiles the regions leave out, and which of them this call did not ask for itself."""
+    if not features.mask_kinds:
+        return
+    dropped = [int((~mask).sum()) for mask in features.masks.values() if not mask.all()]
+    flags = ", ".join(f"--{kind}" for kind in sorted(features.mask_kinds))
+    kept = sum(map(features.tiles, features.stores))
+    message = f"Regions ({flags}): {kept} tiles are used. {sum(dropped)} stored tiles of {len(dropped)} slides are not."
+    for kind in sorted(kept_from_run):
+        undo = "--set review=false" if kind == "review" else f"--{kind} none"
+        message += f" --{kind} is as it was when the slides were last run; {undo} drops it."
+    say(message)
 
 
-def _footprint(store: Store) -> tuple[int | None, float | None]:
-    """Return a tile's side and the microns in each of its units."""
-    stated = (store.identity.tile_size, store.identity.mpp)
-    return stated if all(stated) else (store.footprint, store.slide_mpp)
+class _Masking:
+    """Gives each store its mask: the recorded one of each kind, unless the call asks for that kind itself.
+
+    Attributes:
+        regions: The call's own.
+        masks: The mask of each slide that has one and a bag.
+        kinds: The kinds of region that apply to any slide.
+        left_out: The states of the slides whose stores give no bag.
+    """
+
+    def __init__(self, folder: OutputFolder, name: str, record: SetRecord, settings: SegmentSettings) -> None:
+        self._folder = folder
+        self._name = name
+        self._record = record
+        self._overridden = settings.model_fields_set & {"include", "exclude", "review"}
+        self.regions = Regions.open(settings, folder, record.slides.keys())
+        self.masks: dict[str, Mask] = {}
+        self.kinds: set[MaskKind] = set()
+        self.left_out: list[SlideState] = []
+
+    def apply(self, slide: str, stored: Stored[Store]) -> bool:
+        """Work out a slide's mask, and tell whether that leaves it a bag."""
+        member = self._record.slides[slide]
+        recorded = {kind: key for kind, key in member.regions.items() if kind not in self._overridden}
+        try:
+            regions = recorded | self.regions.keys(slide)
+            self.kinds.update(regions)
+            if lacks_include_file(regions):
+                return self._leave_out(SlideState(slide, "no_tissue", tiles=0, message=NO_INCLUDE_FILE))
+            masks = list(self.regions.store_masks(slide, stored).values())
+            if "include" in self._overridden:
+                self._refuse_missing_tiles(slide, stored, regions.get("include"))
+        except SlideError as error:
+            raise UsageError(f"Cannot apply the regions to {slide}: {error}") from error
+
+        known = member.masks.packed if member.masks and member.masks.stamp == stored.record.stamp else {}
+        is_covered = "include" in self._overridden or _covers(stored.record, regions.get("include"))
+        if not is_covered or with_files(recorded).keys() - known.keys():
+            state = member_state(self._folder, self._name, self._record, slide)
+            return self._leave_out(_lost_or(state, NOT_MASKED))
+        mask = combined(masks + [unpack_mask(known[kind]) for kind in with_files(recorded)])
+        if mask is not None:
+            if not mask.any():
+                return self._leave_out(SlideState(slide, "no_tissue", tiles=0, message=NO_TILE_LEFT))
+            self.masks[slide] = mask
+        return True
+
+    def _leave_out(self, state: SlideState) -> bool:
+        self.left_out.append(state)
+        return False
+
+    def refuse_partial_include(self, slides: Collection[str]) -> None:
+        """Refuse a set in which some bags are whole slides and others only their --include regions."""
+        whole = [slide for slide in slides if "include" not in self._record.slides[slide].regions]
+        if "include" not in self._overridden and 0 < len(whole) < len(slides):
+            raise UsageError(
+                f"{len(slides) - len(whole)} slides were last run with --include, and {len(whole)} without it: "
+                f"{listing(whole)}. Their bags are not alike. Give --include FOLDER for all, or --include none."
+            )
+
+    def _refuse_missing_tiles(self, slide: str, stored: Stored[Store], include: str | None) -> None:
+        """`run --include` encodes only the tiles inside its regions. Other regions can be used if they lie in those."""
+        store = stored.record
+        if not isinstance(store, ExtractedStore) or store.covers(include):
+            return
+        tissue = slide_place(self._folder.root / "tissue" / store.tissue_key, slide).open(Tissue)
+        coords = load_coords(stored)
+        if include and tissue and tissue.record.source == store.source and store.footprint and coords is not None:
+            min_tissue = min_tissue_of(store)
+            grid = tile_grid(tissue, store.footprint, min_tissue)
+            inside = self.regions.masks(slide, grid, store.footprint, store.bounds, min_tissue)["include"]
+            known = np.array([*coords.tolist(), *store.damaged_coords])
+            if tiles_among(grid[inside], known).all():
+                return
+        raise SlideError(
+            "only the tiles inside its earlier --include regions were encoded, and these regions need others. "
+            "Give `run` the slides with the same region flags. It encodes only the tiles that are missing."
+        )
+
+
+def _usable_record(chosen: Candidate) -> SetRecord:
+    record = chosen.record
+    if record is None:
+        path = set_record_path(chosen.folder, chosen.name)
+        needs_record = isinstance(chosen.example, ExtractedStore) and not chosen.has_older_outlines
+        if needs_record or path.exists():
+            raise Damaged(
+                f"{path} is missing or damaged, so the set's slides and regions are unknown. "
+                "Repeat the `run`, `extract` or `import` that made the set. Nothing is encoded again."
+            )
+        # Stores that were copied here by themselves, and that never had masks.
+        slides = stored_slides(chosen.folder.feature_set(chosen.name))
+        return SetRecord(slides={slide: Member(status="done") for slide in slides}, latest=slides)
+    if any(member.status == "pending" for member in record.slides.values()):
+        raise UsageError(
+            f"The latest import into {chosen.name} has not finished, so bags are missing or outdated. Repeat it."
+        )
+    return record
+
+
+def _is_current(member: Member, store: Store) -> bool:
+    """Tell whether a store is of the version that the set's record lists."""
+    return not member.replaced and not member.unsound and member.source in ("", store.source)
+
+
+def _lost_or(state: SlideState, why_pending: str) -> SlideState:
+    """Return the state of a slide whose store gives no bag: its own if it failed or has no tissue."""
+    if state.status in ("failed", "no_tissue"):
+        return state
+    return SlideState(state.id, "pending", message=why_pending)
+
+
+def _covers(store: Store, include: str | None) -> bool:
+    return not isinstance(store, ExtractedStore) or store.covers(include)
+
+
+def _tell_left_out(name: str, states: Iterable[SlideState]) -> None:
+    by_reason = defaultdict(list)
+    for state in states:
+        if state.status != "no_tissue" or state.message in (NO_INCLUDE_FILE, NO_TILE_LEFT):
+            by_reason[state.message].append(state.id)
+    if len(by_reason) > MOST_REASONS:
+        slides = sorted(slide for slides in by_reason.values() for slide in slides)
+        by_reason = defaultdict(list, {"`wsi-pipeline status` says why": slides})
+    for reason, slides in by_reason.items():
+        warn(f"{len(slides)} left out of {name}: {reason.removesuffix('.')}: {listing(slides)}")
+
+
+def _tile_side(store: Store) -> tuple[int | None, float | None]:
+    """Return a tile's side, and the microns in each of its units."""
+    if store.identity.tile_size and store.identity.mpp:
+        return store.identity.tile_size, store.identity.mpp
+    return store.footprint, store.slide_mpp

@@ -8,9 +8,8 @@ import numpy as np
 
 from wsi_pipeline.features.places import store_place, stored_slides
 from wsi_pipeline.features.records import Identity, Import, Store
-from wsi_pipeline.features.roster import changing_roster
-from wsi_pipeline.features.roster_records import ImportNote
-from wsi_pipeline.features.set_choice import describe_identity, stored_sets
+from wsi_pipeline.features.set_choice import candidates, describe_identity
+from wsi_pipeline.features.set_record import Member, begin_import, record_imported
 from wsi_pipeline.features.steps.imported import ImportStep, bag_keys
 from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.runner.console import ProgressDisplay, say, shown, warn
@@ -57,7 +56,8 @@ class Importer:
         self._files = files
         self._max_bytes = usable_memory() / COPIES_IN_MEMORY
         self._feature_set = f"{options.name}-{digest('import', options.name)}"
-        self._identity = stored_sets(folder).get(self._feature_set)
+        stored = candidates(folder).get(self._feature_set)
+        self._identity = stored.identity if stored else None
         self._identity_confirmed = False  # by a file of this import
         self._identity_changed = False
         self._displaced: list[str] = []
@@ -66,17 +66,20 @@ class Importer:
 
     def run(self) -> list[SlideState]:
         """Store each slide's file, say what happened, and return the slides' states."""
-        self._note(ImportNote())
+        begin_import(self._folder, self._feature_set, list(self._files))
         states = []
-        with ProgressDisplay("Import", len(self._files), quiet=True) as display:
-            for slide, file in self._files.items():
-                state = self._import_file(slide, file)
-                states.append(state)
-                display.finish(slide, state.message or f"{state.tiles} tiles", state.status == "failed")
+        try:
+            with ProgressDisplay("Import", len(self._files), quiet=True) as display:
+                for slide, file in self._files.items():
+                    state = self._import_file(slide, file)
+                    states.append(state)
+                    display.finish(slide, state.message or f"{state.tiles} tiles", state.status == "failed")
+        finally:
+            outcomes = {state.id: Member(status=state.status, message=state.message) for state in states}
+            record_imported(self._folder, self._feature_set, outcomes)
         done = [state.id for state in states if state.status == "done"]
         empty = [state.id for state in states if state.status == "no_tissue"]
         failed = {state.id: state.message for state in states if state.status == "failed"}
-        self._note(ImportNote(finished=True, stored=done, empty=empty, failed=failed))
 
         for warning in dict.fromkeys(warning for state in states for warning in state.warnings):
             warn(warning)
@@ -86,10 +89,6 @@ class Importer:
         cached = len(done) - self.written
         say(f"Bags: {self.written} imported, {cached} cached, {len(failed)} failed, in {shown(self.path)}")
         return states
-
-    def _note(self, note: ImportNote) -> None:
-        with changing_roster(self._folder) as roster:
-            roster.imports[self._feature_set] = note
 
     def _import_file(self, slide: str, file: Path) -> SlideState:
         """Store one file's bag. A file that is now empty or broken withdraws the bag that it gave before."""

@@ -1,52 +1,61 @@
-"""The records of a slide's results: its tissue, its tiles and its feature stores."""
+"""The records of a slide's results: its tissue, its tiles and its feature stores.
+
+A slide has two hashes. Its `fingerprint` covers its bytes, and its `source` also the resolution that a manifest gives.
+"""
 
 from typing import Any, Literal
 
-from wsi_pipeline.runner.records import Fields, Json, Record, Sealed, digest
+from wsi_pipeline.runner.records import Fields, Json, Record, Sealed
+from wsi_pipeline.stages.common.digests import digest
 from wsi_pipeline.stages.evaluate.confidence.tiling import Tiling
 from wsi_pipeline.stages.extract.store import Layout, is_intact
 
+MaskKind = Literal["include", "exclude", "review"]
+"""A reason to leave tiles out. A bag has at most one mask of each kind, and keeps the tiles that all of them keep."""
 
-class OfASlide(Fields):
-    """`fingerprint` covers the slide's bytes, and `source` also its own regions and resolution.
 
-    `fallback_mpp` is set only where the fallback was used.
-    """
+class SlideResult(Fields):
+    """What every result says of the slide that it was made from."""
 
     source: str
     fingerprint: str
-    fallback_mpp: float | None = None
+    fallback_mpp: float | None = None  # set only where the fallback was used
     warnings: list[str] = []
 
 
-class Scan(OfASlide):
+class Scan(SlideResult):
+    """What opening the slide's file showed. Sizes are in level-0 pixels, and `bounds` is x, y, width and height."""
+
     slide_mpp: float
     size: tuple[int, int]
     bounds: tuple[int, int, int, int]
     reader: str
 
-    def scan(self) -> Json:
-        """Return what a later stage's record inherits."""
-        return self.model_dump(include=set(Scan.model_fields))
+    def inherited(self, more_warnings: list[str]) -> Json:
+        """Return the fields that the next stage's record takes over."""
+        return self.model_dump(include=set(Scan.model_fields)) | {"warnings": self.warnings + more_warnings}
 
 
-class _Outlined(Sealed, Scan):
-    empty: str | None  # why there is no tissue, if so
+class Tissue(Sealed, Scan):
+    """A slide's outlines. No region changes them."""
 
-
-class Tissue(_Outlined):
     stored_as = "tissue"
 
+    empty: str | None  # why there is no tissue, if so
     preview_extent: tuple[float, float, float, float]
     tissue_mm2: float
     artefact_fraction: float
 
 
-class Tiles(_Outlined):
+class Tiles(Sealed, Scan):
+    """The tiles of a slide that its regions keep. `footprint` is a tile's side in level-0 pixels."""
+
     stored_as = "tiles"
 
+    empty: str | None  # why there are no tiles, if so
     tiles: int
     footprint: int
+    regions: dict[MaskKind, str] = {}  # a hash of each region file that chose among them
 
 
 class Extraction(Fields):
@@ -59,10 +68,11 @@ class Extraction(Fields):
     read: str
     precision: Literal["int8"] | None = None
     stain: str | None = None
+    colour: str | None = None
 
 
 class Import(Fields):
-    """As much of that as another tool's files say."""
+    """What another tool's files say of the meaning of their features."""
 
     imported_from: str
     encoder: str
@@ -75,17 +85,19 @@ Identity = Extraction | Import
 
 
 class Features(Fields):
-    """The feature set that a model was trained or used on."""
+    """The features that a model was trained or used on."""
 
-    name: str
+    name: str  # of the feature set
     identity: Identity
     settings: dict[str, Json]
     width: int
     tiling: Tiling = Tiling()
+    tissue_finder: int | None = None  # its version; imported features have none
+    masks: list[MaskKind] = []  # the kinds of region that chose the tiles
 
 
-class Store(Sealed, OfASlide):
-    """The attributes of a Zarr group. `settings` are as they were in the release that made it."""
+class Store(Sealed, SlideResult):
+    """The attributes of a Zarr group that holds one slide's features."""
 
     stored_as = "store"
 
@@ -104,8 +116,12 @@ class Store(Sealed, OfASlide):
 
     @property
     def stamp(self) -> str:
-        """A key that changes whenever the slide's bag does."""
-        return digest(self.source, self.fallback_mpp, self.tiles, getattr(self, "damaged_coords", None))
+        """A key that tells this store from any other of its slide in its set."""
+        return digest(self.source, self.fallback_mpp, self.tiles, self._which_tiles())
+
+    def _which_tiles(self) -> object:
+        """Return whatever else decides which tiles it holds."""
+        return None
 
     def vouches_for(self, name: str, content: bytes) -> bool:
         """A file that is listed with no checksum is checked by its own CRC."""
@@ -124,45 +140,72 @@ class Store(Sealed, OfASlide):
         return {"attributes": data, "zarr_format": 3, "node_type": "group"}
 
 
-class Encoding(Fields):
-    """How a store's rows were computed. `precision` lists several if they came from several jobs."""
+class ExtractedStore(Store):
+    """A store that wsi-pipeline encoded.
 
-    preprocessing: Json
-    reading: Json
-    precision: list[str]
+    Attributes:
+        version: That of the extraction stage.
+        tissue_finder: The version of the finder that chose its tiles.
+        tissue_key: The folder of its outlines.
+        damaged_coords: The tiles that touch corrupt data, and so have no row.
+        only_inside: If only some of the tissue was encoded, the hashes of the --include files whose tiles it holds.
+        cut_by: The kinds of region whose tiles it lacks for good, since they were cut from its outlines.
+        precision: The number types that its rows were computed in: several if they came from several jobs.
+    """
 
-
-class ExtractedStore(Store, Encoding):
     identity: Extraction
     version: int = 1
+    tissue_finder: int
     feature_set: str
     tissue_key: str
     size: tuple[int, int]
     bounds: tuple[int, int, int, int]
     reader: str
     damaged_coords: list[list[int]]
+    only_inside: list[str] = []
+    cut_by: list[MaskKind] = []
+    preprocessing: Json
+    reading: Json
+    precision: list[str]
+
+    def covers(self, include: str | None) -> bool:
+        """Tell whether it is known to hold the tiles inside the --include file of this hash. None asks for all."""
+        return not self.only_inside or include in self.only_inside
+
+    def _which_tiles(self) -> object:
+        return [*self.damaged_coords, *self.only_inside]
 
     def _wrap(self, data: Json) -> Json:
-        return super()._wrap(data["identity"] | data)  # Scripts look for `extractor` and the like at the top.
+        # Users' scripts find `extractor` and the like among the group's own attributes.
+        return super()._wrap(data["identity"] | data)
 
 
 class Foreign(Fields):
+    """What is kept of another tool's file, so that it can be written again."""
+
     encoder: str | None
     source: str
     extra: Json
 
 
 class ImportedStore(Store):
+    """A store of another tool's features."""
+
     identity: Import
     foreign: Foreign
 
+    @property
+    def in_slide_pixels(self) -> bool:
+        """STAMP's coordinates, imported without a resolution, give the tiles' layout but not their place."""
+        return self.foreign.source != "stamp" or self.slide_mpp is not None
+
 
 class Progress(Record):
-    """Vouches for the rows of an unfinished store. `grid` is a hash of all of its coordinates."""
+    """How far an unfinished store is: its first `done` tiles are written or `damaged`."""
 
     source: str
     fallback_mpp: float | None
-    grid: str
+    grid: str  # a hash of all of its coordinates
     total: int
     done: int
     damaged: list[int]

@@ -1,75 +1,141 @@
 """Which stored feature set a call means."""
 
-from wsi_pipeline.features.ink_rule import without_twins
-from wsi_pipeline.features.places import store_at
-from wsi_pipeline.features.records import Identity, Import, Store
-from wsi_pipeline.features.roster import read_roster
-from wsi_pipeline.features.roster_records import family
+from dataclasses import dataclass
+from functools import cached_property
+
+from wsi_pipeline.features.places import extractor_of, store_at, stored_slides
+from wsi_pipeline.features.records import ExtractedStore, Identity, Import, Store
+from wsi_pipeline.features.set_record import SetRecord, read_set_record
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.settings.sections import Upstream
-from wsi_pipeline.stages.common.errors import UsageError
+from wsi_pipeline.stages.common.errors import UsageError, listing
 from wsi_pipeline.stages.extract.encoders.catalogue import find_encoder
+from wsi_pipeline.stages.segment.settings import FINDER_VERSION
 
 
-def stored_sets(folder: OutputFolder) -> dict[str, Identity]:
-    """Return the identity of each set that has a store."""
-    sets = {}
+@dataclass
+class Candidate:
+    """A folder under features/, as far as one of its stores shows what it holds."""
+
+    folder: OutputFolder
+    name: str
+    example: Store
+
+    @cached_property
+    def record(self) -> SetRecord | None:
+        return read_set_record(self.folder, self.name)
+
+    @property
+    def identity(self) -> Identity:
+        return self.example.identity
+
+    @property
+    def has_older_outlines(self) -> bool:
+        return isinstance(self.example, ExtractedStore) and self.example.tissue_finder < FINDER_VERSION
+
+    @property
+    def for_prediction(self) -> bool:
+        return bool(self.record and self.record.for_prediction)
+
+
+def candidates(folder: OutputFolder) -> dict[str, Candidate]:
+    """Return each set that has a store."""
+    found = {}
     for path in sorted((folder.root / "features").glob("*/")):
-        if store := next(filter(None, (store_at(each).read_record(Store) for each in path.glob("*.zarr"))), None):
-            sets[path.name] = store.identity
-    return sets
+        records = (store_at(store).read_record(Store) for store in path.glob("*.zarr"))
+        example = next(filter(None, records), None)
+        if example:
+            found[path.name] = Candidate(folder, path.name, example)
+    return found
 
 
-def choose_set(folder: OutputFolder, named: str | None, settings: Upstream, fitting: Identity | None = None) -> str:
-    """Return the one set that --features names, that fits a model, or that the given settings leave."""
-    sets = stored_sets(folder)
-    if not sets:
+def choose_set(
+    folder: OutputFolder,
+    named: str | None,
+    settings: Upstream,
+    fitting: Identity | None = None,
+    to_remove: bool = False,
+) -> Candidate:
+    """Return the one set that a call can mean, or refuse with the choices.
+
+    Args:
+        folder: The output folder.
+        named: The value of --features: a set's full name, its extractor, or the name that it was imported as.
+        settings: The call's settings. Those that were given, such as --extractor, narrow the choice.
+        fitting: The features of the model that is to be applied. Sets like them are preferred.
+        to_remove: Whether the set is to be deleted. No set is then preferred to another.
+    """
+    stored = candidates(folder)
+    if not stored:
         raise UsageError(f"{folder.root} holds no features. Make them with `run` or `import`, or check --out.")
+    if named and named in stored:
+        return stored[named]
     asked = _asked_for(settings)
-    if named and named in sets:
-        return named
-    found = [name for name in _latest_editions(folder, list(sets)) if _fits(name, sets[name], named, asked)]
-    found = [name for name in found if sets[name] == fitting] or found
-    found = without_twins(folder, read_roster(folder), {name: sets[name] for name in found}, settings)
+    found = [candidate for candidate in stored.values() if _fits(candidate, named, asked)]
+    found = [candidate for candidate in found if candidate.identity == fitting] or found
+    if not to_remove:
+        found = _without_superseded(found)
     if len(found) == 1:
         return found[0]
-    choices = "".join(f"\n  {name}  ({describe_identity(sets[name])})" for name in found or sets)
     problem = "Several feature sets fit" if found else f"No feature set fits {named or 'these settings'}"
-    raise UsageError(f"{problem}. Choose one with --features:{choices}")
+    choices = [f"\n  {choice.name}  ({describe_identity(choice.identity)})" for choice in found or stored.values()]
+    raise UsageError(f"{problem}. Choose one with --features:{''.join(choices)}")
 
 
 def describe_identity(identity: Identity) -> str:
     return ", ".join(f"{key} {str(value)[:12] if 'sha' in key else value}" for key, value in identity if value)
 
 
-def _latest_editions(folder: OutputFolder, names: list[str]) -> list[str]:
-    """Keep one edition of each set, training's before prediction's. Where the roster cannot tell, keep them all."""
-    plans = sorted((each.plan for each in read_roster(folder).enrolments), key=lambda plan: not plan.for_prediction)
-    known = [name for plan in plans for name in plan.feature_sets if name in names]
-    latest = {family(name): name for name in known}
-    return [name for name in names if name not in known or name == latest[family(name)]]
+def _without_superseded(found: list[Candidate]) -> list[Candidate]:
+    """Of sets with the same kind of features, prefer training sets, and then those of today's tissue finder."""
+
+    def rank(candidate: Candidate) -> tuple[bool, bool, bool]:
+        superseded = bool(candidate.record and candidate.record.superseded)
+        return candidate.for_prediction, candidate.has_older_outlines, superseded
+
+    chosen = []
+    for candidate in found:
+        alike = [other for other in found if other.identity == candidate.identity]
+        if rank(candidate) == min(map(rank, alike)):
+            chosen.append(candidate)
+    if len(chosen) == 1 and not chosen[0].has_older_outlines:
+        for other in found:
+            if other.identity == chosen[0].identity and rank(other) == (False, True, False):
+                _refuse_to_lose_slides(chosen[0], older=other)
+    return chosen
+
+
+def _refuse_to_lose_slides(newer: Candidate, older: Candidate) -> None:
+    """A run on a few slides begins a set of today's outlines, which must not pass for the whole cohort."""
+    listed = newer.record.slides if newer.record else {}
+    missing = [slide for slide in stored_slides(older.folder.feature_set(older.name)) if slide not in listed]
+    if missing:
+        raise UsageError(
+            f"{newer.name} has today's tissue outlines, but lacks {len(missing)} slides that {older.name} has: "
+            f"{listing(missing)}. Give them to `run`, which encodes only tiles that are new, "
+            "or choose one of the two sets with --features."
+        )
 
 
 def _asked_for(settings: Upstream) -> dict[str, list[object]]:
+    """Return the values that the call allows for each field of an identity that it says anything about."""
+    tile = settings.tile
+    extract = settings.extract
     asked: dict[str, list[object]] = {}
-    if "extractor" in settings.extract.model_fields_set:
-        asked["extractor"] = [find_encoder(name).name for name in settings.extract.extractor]
-    for key, section, name in (
-        ("tile_size", settings.tile, "size"),
-        ("mpp", settings.tile, "mpp"),
-        ("read", settings.extract, "read"),
-        ("stain", settings.extract, "stain"),
-    ):
-        if name in section.model_fields_set:
-            asked[key] = [getattr(section, name)]
-    if "precision" in settings.extract.model_fields_set:
-        asked["precision"] = [settings.extract.content().get("precision")]
+    if "size" in tile.model_fields_set:
+        asked["tile_size"] = [tile.size]
+    if "mpp" in tile.model_fields_set:
+        asked["mpp"] = [tile.mpp]
+    if "extractor" in extract.model_fields_set:
+        asked["extractor"] = [find_encoder(name).name for name in extract.extractor]
+    for name in extract.model_fields_set & {"read", "stain", "colour", "precision"}:
+        asked[name] = [extract.content().get(name)]
     return asked
 
 
-def _fits(name: str, identity: Identity, named: str | None, asked: dict[str, list[object]]) -> bool:
-    if named not in (None, name.rpartition("-")[0]):
+def _fits(candidate: Candidate, named: str | None, asked: dict[str, list[object]]) -> bool:
+    if named not in (None, extractor_of(candidate.name)):
         return False
-    if named and isinstance(identity, Import):
+    if named and isinstance(candidate.identity, Import):
         return True  # Tiling and encoder flags describe this tool's extraction, not another's.
-    return all(getattr(identity, key, None) in values for key, values in asked.items())
+    return all(getattr(candidate.identity, key, None) in values for key, values in asked.items())

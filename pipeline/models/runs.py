@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from wsi_pipeline.features.feature_set import BagSource
+from wsi_pipeline.features.bags import BagSource
 from wsi_pipeline.models.model_records import ModelRecord
 from wsi_pipeline.models.run_records import ComparisonRecord, RunRecord, ScoredRecord, Scores
 from wsi_pipeline.models.saved_model import SavedModel

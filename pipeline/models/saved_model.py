@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from wsi_pipeline.features.importing import UNNAMED
-from wsi_pipeline.features.ink_rule import BETTER_RULE
 from wsi_pipeline.features.records import Features, Identity, Import
 from wsi_pipeline.models.cohorts import reading_context
 from wsi_pipeline.models.model_records import ModelRecord
 from wsi_pipeline.models.run_records import RunRecord, TrainingRecord
-from wsi_pipeline.runner.console import say, warn
+from wsi_pipeline.runner.console import warn
 from wsi_pipeline.runner.files import read_record
 from wsi_pipeline.runner.records import digest
 from wsi_pipeline.runner.stored import Damaged, Place, Stored
@@ -34,7 +33,6 @@ from wsi_pipeline.stages.evaluate.parts import ensemble_part
 from wsi_pipeline.stages.evaluate.predictions import Part
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.extract.encoders.catalogue import find_encoder
-from wsi_pipeline.stages.segment.settings import OF_REGIONS, SegmentSettings
 from wsi_pipeline.stages.tasks.catalogue import TASKS, task_for
 
 if TYPE_CHECKING:
@@ -163,8 +161,6 @@ class SavedModel:
             general["labels.exclude_slides"] = configured["labels.exclude_slides"]
         if configured.get("network.aggregator") == self.aggregator:
             general["network.aggregator"] = self.aggregator
-        segment = SegmentSettings.as_stored(self.record.features.settings.get("segment", {}))
-        general["segment.ink_rule"] = segment["ink_rule"]
         if not from_slides:
             return build_settings(general, given)
         if isinstance(self.record.features.identity, Import):
@@ -174,10 +170,6 @@ class SavedModel:
             )
         saved = flatten(self.record.features.settings, str(self.stored.place.root))
         saved = {name: value for name, value in saved.items() if name.partition(".")[0] in Upstream.model_fields}
-        for name in OF_REGIONS:  # They were drawn on the training slides.
-            saved.pop(f"segment.{name}", None)
-        if segment["ink_rule"] == 1 and "segment.ink_rule" not in given:
-            say(f"This model keeps ink rule 1, which it was trained with. {BETTER_RULE}, and train a new model.")
         allowed = {*registered("extractor"), *build_settings(configured).extract.extractor}
         for name in () if "extract.extractor" in given else build_settings(saved).extract.extractor:
             if name not in allowed and find_encoder(name).library == "own":
@@ -219,7 +211,9 @@ class SavedModel:
         trained, identity = self.record.features, features.identity
         if not isinstance(identity, Import):
             other = _tissue_rules(features) != _tissue_rules(trained)
-            return ["These tiles were chosen with other segmentation settings than the training slides'."] * other
+            return [
+                "These tiles were chosen with other segmentation settings or --include than the training slides'."
+            ] * other
         unnamed = "The encoder of these features is unknown, so it may not be the model's. `import --encoder` names it."
         stated = all((each.tile_size and each.mpp) for each in (identity, trained.identity))
         found = [
@@ -254,6 +248,4 @@ class SavedModel:
 
 
 def _tissue_rules(features: Features) -> list[object]:
-    segment = SegmentSettings.as_stored(features.settings.get("segment", {}))
-    rules = {name: bool(value) if name in ("include", "exclude") else value for name, value in segment.items()}
-    return [rules, features.settings.get("tile")]
+    return [features.settings.get("segment"), features.settings.get("tile"), "include" in features.masks]

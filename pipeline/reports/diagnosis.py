@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wsi_pipeline.features.plans import find_weights
+from wsi_pipeline.features.keys import find_weights
 from wsi_pipeline.runner.console import say
 from wsi_pipeline.runner.files import locked
 from wsi_pipeline.runner.job_records import versions

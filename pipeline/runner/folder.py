@@ -1,7 +1,6 @@
 """The layout of the output folder. No stored path points into it, so it can be moved or copied."""
 
 import errno
-import re
 import tempfile
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
@@ -17,11 +16,6 @@ from wsi_pipeline.upgrade import FORMAT, upgrade_notes
 LONGEST_NAME = 150  # bytes, which leaves room for the suffix of a run that is set aside
 FORMAT_FILE = ".format"
 CANNOT_WRITE = (errno.EACCES, errno.EPERM, errno.EROFS, *FULL_DISK)
-
-
-def family(key: str) -> str:
-    """Return a key, or a feature set's name, without its edition."""
-    return re.sub(r"\.\d+$", "", key)
 
 
 @dataclass(frozen=True)
@@ -105,16 +99,11 @@ class OutputFolder:
         """Return the temporary folder of whoever holds this lock."""
         return self.locks / f"{digest(*subject)}.partial"
 
-    def editions(self, stage: str, key: str) -> list[Path]:
-        """Return the folders of a key's other editions."""
-        found = sorted((self.root / stage).glob(f"{family(key)}*"))
-        return [path for path in found if family(path.name) == family(key) and path.name != key]
-
     def feature_set(self, name: str) -> Path:
         return self.root / "features" / name
 
-    def failures(self, plan: str) -> Path:
-        return self.root / "failures" / plan
+    def failures(self, key: str) -> Path:
+        return self.root / "failures" / key
 
     def checkpoints(self, key: str) -> Path:
         return self.root / "checkpoints" / key

@@ -8,24 +8,24 @@ from pydantic.fields import FieldInfo
 from wsi_pipeline.settings.sections import FIELDS
 from wsi_pipeline.stages.common.settings import CommaSeparated, Flag
 
-TRAINING = ("Labels", "Training", "Run", "Confidence", "Jobs")
-NEW_BAGS = ("Slides", "Features", "Stored features", "Labels", "Run", "aggregator", "Jobs")
+TRAINING = ("Labels", "Training", "Regions", "Review", "Run", "Confidence", "Jobs")
+NEW_BAGS = ("Slides", "Features", "Stored features", "Labels", "Regions", "Run", "aggregator", "Jobs")
 
 COMMAND_FLAGS: dict[str, tuple[str, ...]] = {
     "run": ("Slides", "Features", *TRAINING),
-    "segment": ("Slides", "Jobs"),
-    "tile": ("Slides", "Jobs"),
-    "extract": ("Slides", "Features", "Jobs"),
+    "segment": ("Slides", "Regions", "Jobs"),
+    "tile": ("Slides", "Regions", "Jobs"),
+    "extract": ("Slides", "Features", "Regions", "Jobs"),
     "train": ("Stored features", "extractor", *TRAINING),
     "compare": ("Comparison", "Stored features", "extractor", *TRAINING),
-    "predict": (*NEW_BAGS, "Confidence"),
+    "predict": (*NEW_BAGS, "Review", "Confidence"),
     "embed": NEW_BAGS,
     "explain": ("Run", "aggregator"),
     "report": ("Run", "aggregator"),
     "view": ("Run", "aggregator"),
     "status": (),
     "import_features": ("slide_mpp",),
-    "export_features": ("Stored features", "slide_mpp"),
+    "export_features": ("Stored features", "Regions", "slide_mpp"),
     "clean": ("features", "name"),
     "doctor": ("Features",),
     "demo": ("Features",),

@@ -12,10 +12,6 @@ from wsi_pipeline.settings.config import PathLike
 class RunFlags(TypedDict, total=False):
     slide_mpp: float | None
     fallback_mpp: float | None
-    include: PathLike | None
-    exclude: PathLike | None
-    include_classes: str | Sequence[str] | None
-    exclude_classes: str | Sequence[str] | None
     tile_size: int | None
     mpp: float | None
     extractor: str | Sequence[str] | None
@@ -49,6 +45,11 @@ class RunFlags(TypedDict, total=False):
     aggregator: str | type | None
     seed: int | None
     epochs: int | None
+    include: PathLike | None
+    exclude: PathLike | None
+    include_classes: str | Sequence[str] | None
+    exclude_classes: str | Sequence[str] | None
+    review: bool | None
     name: str | None
     coverage: float | None
     positive: str | None
@@ -66,12 +67,12 @@ class RunFlags(TypedDict, total=False):
 class SegmentFlags(TypedDict, total=False):
     slide_mpp: float | None
     fallback_mpp: float | None
+    tile_size: int | None
+    mpp: float | None
     include: PathLike | None
     exclude: PathLike | None
     include_classes: str | Sequence[str] | None
     exclude_classes: str | Sequence[str] | None
-    tile_size: int | None
-    mpp: float | None
     workers: int | None
     scheduler: str | None
     shard: str | None
@@ -82,12 +83,12 @@ class SegmentFlags(TypedDict, total=False):
 class TileFlags(TypedDict, total=False):
     slide_mpp: float | None
     fallback_mpp: float | None
+    tile_size: int | None
+    mpp: float | None
     include: PathLike | None
     exclude: PathLike | None
     include_classes: str | Sequence[str] | None
     exclude_classes: str | Sequence[str] | None
-    tile_size: int | None
-    mpp: float | None
     workers: int | None
     scheduler: str | None
     shard: str | None
@@ -98,10 +99,6 @@ class TileFlags(TypedDict, total=False):
 class ExtractFlags(TypedDict, total=False):
     slide_mpp: float | None
     fallback_mpp: float | None
-    include: PathLike | None
-    exclude: PathLike | None
-    include_classes: str | Sequence[str] | None
-    exclude_classes: str | Sequence[str] | None
     tile_size: int | None
     mpp: float | None
     extractor: str | Sequence[str] | None
@@ -110,6 +107,10 @@ class ExtractFlags(TypedDict, total=False):
     stain: Literal["macenko"] | None
     colour: Literal["icc"] | None
     precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] | None
+    include: PathLike | None
+    exclude: PathLike | None
+    include_classes: str | Sequence[str] | None
+    exclude_classes: str | Sequence[str] | None
     workers: int | None
     scheduler: str | None
     shard: str | None
@@ -145,6 +146,11 @@ class TrainFlags(TypedDict, total=False):
     aggregator: str | type | None
     seed: int | None
     epochs: int | None
+    include: PathLike | None
+    exclude: PathLike | None
+    include_classes: str | Sequence[str] | None
+    exclude_classes: str | Sequence[str] | None
+    review: bool | None
     name: str | None
     coverage: float | None
     positive: str | None
@@ -189,6 +195,11 @@ class CompareFlags(TypedDict, total=False):
     aggregator: str | type | None
     seed: int | None
     epochs: int | None
+    include: PathLike | None
+    exclude: PathLike | None
+    include_classes: str | Sequence[str] | None
+    exclude_classes: str | Sequence[str] | None
+    review: bool | None
     name: str | None
     coverage: float | None
     positive: str | None
@@ -206,10 +217,6 @@ class CompareFlags(TypedDict, total=False):
 class PredictFlags(TypedDict, total=False):
     slide_mpp: float | None
     fallback_mpp: float | None
-    include: PathLike | None
-    exclude: PathLike | None
-    include_classes: str | Sequence[str] | None
-    exclude_classes: str | Sequence[str] | None
     tile_size: int | None
     mpp: float | None
     extractor: str | Sequence[str] | None
@@ -235,11 +242,16 @@ class PredictFlags(TypedDict, total=False):
     recode: str | Sequence[str] | None
     where: str | Sequence[str] | None
     exclude_slides: PathLike | None
+    include: PathLike | None
+    exclude: PathLike | None
+    include_classes: str | Sequence[str] | None
+    exclude_classes: str | Sequence[str] | None
     name: str | None
     aggregator: str | type | None
     workers: int | None
     scheduler: str | None
     shard: str | None
+    review: bool | None
     coverage: float | None
     positive: str | None
     sensitivity: float | None
@@ -253,10 +265,6 @@ class PredictFlags(TypedDict, total=False):
 class EmbedFlags(TypedDict, total=False):
     slide_mpp: float | None
     fallback_mpp: float | None
-    include: PathLike | None
-    exclude: PathLike | None
-    include_classes: str | Sequence[str] | None
-    exclude_classes: str | Sequence[str] | None
     tile_size: int | None
     mpp: float | None
     extractor: str | Sequence[str] | None
@@ -282,6 +290,10 @@ class EmbedFlags(TypedDict, total=False):
     recode: str | Sequence[str] | None
     where: str | Sequence[str] | None
     exclude_slides: PathLike | None
+    include: PathLike | None
+    exclude: PathLike | None
+    include_classes: str | Sequence[str] | None
+    exclude_classes: str | Sequence[str] | None
     name: str | None
     aggregator: str | type | None
     workers: int | None
@@ -325,6 +337,10 @@ class ImportFeaturesFlags(TypedDict, total=False):
 
 class ExportFeaturesFlags(TypedDict, total=False):
     features: str | None
+    include: PathLike | None
+    exclude: PathLike | None
+    include_classes: str | Sequence[str] | None
+    exclude_classes: str | Sequence[str] | None
     slide_mpp: float | None
     out: PathLike | None
     device: str | None

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
-from wsi_pipeline.features.places import store_place, stored_slides
+from wsi_pipeline.features.places import store_place
 from wsi_pipeline.features.records import Store
-from wsi_pipeline.features.roster import read_roster
-from wsi_pipeline.features.steps.slide_state import SlideState, left_behind, planned_slides
+from wsi_pipeline.features.set_record import SetRecord
+from wsi_pipeline.features.sources import slide_paths
+from wsi_pipeline.features.steps.slide_state import SlideState, imported_sets, listed_slides, member_state
 from wsi_pipeline.models.run_records import ComparisonRecord, RunRecord, ScoredRecord
 from wsi_pipeline.models.runs import ScoredRun, open_run, run_places
 from wsi_pipeline.reports.maps.run_models import PredictedBag, RunModels, predicted_bags
@@ -55,8 +56,7 @@ class Selection:
         self.run = run
         self.models = RunModels(run, device) if run else None
         self.strong_evidence: float | None = None  # the end of the run's colour scale, once it is known
-        self.roster = read_roster(folder)
-        self.last_seen = self.roster.paths
+        self.last_seen = slide_paths(folder)
         self._readers = self._of_run(run) if run else self._imported() | self._planned(None)
         self.ids = sorted(self._readers)
 
@@ -76,17 +76,13 @@ class Selection:
         return {slide: bag for bag in bags for slide in bag.sample.slides}
 
     def _planned(self, feature_set: str | None) -> SlideReaders:
-        return {steps.id: partial(SlideResults.planned, steps) for steps in planned_slides(self.folder, feature_set)}
+        return {steps.id: partial(SlideResults.planned, steps) for steps in listed_slides(self.folder, feature_set)}
 
     def _imported(self, only: str | None = None) -> SlideReaders:
-        ours = {name for enrolment in self.roster.enrolments for name in enrolment.plan.feature_sets}
         readers: SlideReaders = {}
-        for path in sorted(self.folder.root.glob("features/*/")):
-            if path.name not in ours and only in (None, path.name):
-                stored = stored_slides(path)
-                lost = left_behind(self.folder, path.name, stored)
-                readers |= {state.id: partial(SlideResults, self.folder, state) for state in lost}
-                readers |= {slide: partial(self._in_set, path, slide) for slide in stored}
+        for name, record in imported_sets(self.folder).items():
+            if only in (None, name):
+                readers |= {slide: partial(self._in_set, name, record, slide) for slide in record.slides}
         return readers
 
     def _of_run(self, run: ScoredRun) -> SlideReaders:
@@ -98,15 +94,14 @@ class Selection:
         used = {slide: partial(self._in_run, run, slide) for slide in run.record.stamps}
         return {slide: others[slide] for slide in unused & others.keys()} | used
 
-    def _in_set(self, feature_set: Path, slide: str) -> SlideResults:
-        store = store_place(feature_set, slide).open(Store)
-        if store and store.is_sound():
-            return SlideResults.stored(self.folder, slide, store)
-        return SlideResults(self.folder, SlideState(slide, "failed", message="its store is damaged"))
+    def _in_set(self, name: str, record: SetRecord, slide: str) -> SlideResults:
+        state = member_state(self.folder, name, record, slide)
+        store = store_place(self.folder.feature_set(name), slide).open(Store) if state.status == "done" else None
+        return SlideResults(self.folder, state, given_store=store)
 
     def _in_run(self, run: ScoredRun, slide: str) -> SlideResults:
         try:
-            return SlideResults.stored(self.folder, slide, run.bags.store(slide))
+            return SlideResults.stored(self.folder, slide, run.bags.store(slide), run.bags.mask(slide))
         except Damaged as error:
             return SlideResults(self.folder, SlideState(slide, "failed", message=str(error)))
 

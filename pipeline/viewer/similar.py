@@ -30,9 +30,11 @@ def similar_tiles(selection: Selection, pictures: Pictures, name: str, tile: int
         start: The number of slides that earlier stretches have searched.
     """
     own = selection.slide(name)
-    if not own.store or tile >= (own.state.tiles or 0):
+    features = own.load_features() if own.store else None
+    if not own.store or features is None or tile >= len(features):
         raise Unknown(f"Tile {tile} of {name} has no stored features.")
-    wanted = own.load_features()[tile].copy()
+    wanted = features[tile].copy()
+    del features
     hits = []
     damaged = []
     searched = start

@@ -6,10 +6,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from wsi_pipeline.features.feature_set import load_features
+from wsi_pipeline.features.bags import Mask, load_coords, load_features
 from wsi_pipeline.features.records import ExtractedStore, Store, Tissue
 from wsi_pipeline.features.steps.slide_state import SlideState, SlideSteps
-from wsi_pipeline.reports.maps.slide_pictures import in_slide_pixels, stored_coords, tissue_behind
+from wsi_pipeline.reports.maps.slide_pictures import in_slide_pixels, tissue_behind
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.records import Json
 from wsi_pipeline.runner.step import find
@@ -35,15 +35,16 @@ class SlideResults:
     state: SlideState
     steps: SlideSteps | None = None
     given_store: Stored[Store] | None = None
+    mask: Mask | None = None  # the rows of that store that a run used
 
     @classmethod
     def planned(cls, steps: SlideSteps) -> Self:
-        return cls(steps.folder, steps.state_with_failure(steps.plan.until), steps)
+        return cls(steps.folder, steps.state_with_failure(steps.keys.until), steps)
 
     @classmethod
-    def stored(cls, folder: OutputFolder, slide: str, store: Stored[Store]) -> Self:
-        state = SlideState(slide, "done", store.record.tiles, warnings=store.record.warnings)
-        return cls(folder, state, given_store=store)
+    def stored(cls, folder: OutputFolder, slide: str, store: Stored[Store], mask: Mask) -> Self:
+        state = SlideState(slide, "done", int(mask.sum()), warnings=store.record.warnings)
+        return cls(folder, state, given_store=store, mask=mask)
 
     @property
     def id(self) -> str:
@@ -52,7 +53,7 @@ class SlideResults:
     @property
     def until(self) -> str | None:
         """The stage that its job was asked to reach."""
-        return self.steps.plan.until if self.steps else None
+        return self.steps.keys.until if self.steps else None
 
     @cached_property
     def store(self) -> Stored[Store] | None:
@@ -104,7 +105,7 @@ class SlideResults:
     def all_tiles(self) -> TileGrid | None:
         """Every tile that was laid on the slide, if their positions are known."""
         if self.store:
-            corners = stored_coords(self.store)
+            corners = load_coords(self.store)
             side = self.store.record.footprint
             return TileGrid(corners, side) if corners is not None and side else None
         tiles = find(self.steps.tiles) if self.steps else None
@@ -113,9 +114,12 @@ class SlideResults:
     def load_features(self) -> np.ndarray:
         """Return the features of its bag's tiles. It must have a store."""
         assert self.store
-        return load_features(self.store).features
+        features = load_features(self.store).features
+        return features if self.mask is None else features[self.mask]
 
     @property
     def tiles(self) -> TileGrid | None:
         """The tiles of its bag, which are the ones that a model saw. The page knows a tile by its place among these."""
+        if self.all_tiles and self.mask is not None:
+            return self.all_tiles._replace(corners=self.all_tiles.corners[self.mask])
         return self.all_tiles

@@ -51,25 +51,36 @@ class CrossValidation:
     seeds: int = 1
 
 
-def features_text(width: int, identity: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
+def features_text(
+    width: int, identity: Mapping[str, Any], settings: Mapping[str, Any], tissue_finder: int | None
+) -> str:
     """Say how features of `width` values were made, from the identity and the settings that their stores hold."""
     if "imported_from" in identity:
         return f"Tile features of {width} values were computed elsewhere (encoder: {identity['encoder']})."
-    return f"{_tiling_text(identity, settings)} {_encoding_text(width, identity)}"
+    return f"{_tiling_text(identity, settings, tissue_finder)} {_encoding_text(width, identity)}"
 
 
-def _tiling_text(identity: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
+def regions_text(masks: Sequence[str]) -> list[str]:
+    """Return a sentence for each way in which these kinds of region chose the tiles."""
+    sentences = []
+    if "include" in masks:
+        sentences.append("Only tiles inside the supplied regions were used.")
+    if "exclude" in masks or "review" in masks:
+        sentences.append("Tiles that touched regions marked for exclusion were left out.")
+    return sentences
+
+
+def _tiling_text(identity: Mapping[str, Any], settings: Mapping[str, Any], tissue_finder: int | None) -> str:
     segment = settings["segment"]
     if segment["method"] == "all":
         area = "The whole scanned area was"
-    elif segment["remove_artefacts"] and segment.get("ink_rule") == 2:
+    elif segment["remove_artefacts"] and tissue_finder != 1:  # The first finder had no network.
         area = "Tissue was segmented by optical density, cleared of pen marks by a small U-Net, and"
     else:
         area = "Tissue was segmented by optical density and"
-    regions = ", within the supplied regions" if segment["include"] or segment["exclude"] else ""
     return (
         f"{area} cut into non-overlapping tiles of {identity['tile_size']} pixels at {identity['mpp']:g} µm per pixel"
-        f"{regions}; tiles with at least {settings['tile']['min_tissue']:.0%} tissue were kept."
+        f"; tiles with at least {settings['tile']['min_tissue']:.0%} tissue were kept."
     )
 
 

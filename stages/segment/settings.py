@@ -1,8 +1,7 @@
 """Settings of the segmentation stage."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -11,52 +10,39 @@ from wsi_pipeline.stages.common.settings import Flag, Names, StageSettings
 # Part of every outline's key. Raise it with any change to the finder or its weights that moves an outline.
 FINDER_VERSION = 3
 
-# What results that were stored before these settings existed were made with. Keys leave these values out.
-AS_FIRST_RELEASED: dict[str, Any] = {"ink_rule": 1, "include_classes": [], "exclude_classes": []}
-OF_REGIONS = ("include", "exclude", "include_classes", "exclude_classes")
+REGION_SETTINGS = frozenset({"include", "exclude", "include_classes", "exclude_classes", "review"})
 
 
 class SegmentSettings(StageSettings):
-    """How tissue is found. Sizes are physical, so one value suits every scanner."""
+    """How tissue is found, and which regions then choose among its tiles. Sizes are physical, so suit every scanner."""
 
-    # A slide's key covers the content of its own region files, not the names of their folders.
-    outside_key: ClassVar[frozenset[str]] = frozenset({"include", "exclude"})
+    # Regions change a bag's mask, and never an outline or a feature.
+    outside_key: ClassVar[frozenset[str]] = REGION_SETTINGS
 
-    include: Annotated[Path | None, Flag("Slides", "FOLDER")] = Field(
-        None, description="Only tissue inside the regions in this folder's files is kept."
+    include: Annotated[Path | None, Flag("Regions", "FOLDER")] = Field(
+        None, description="Use only the tiles inside the regions in this folder's files."
     )
-    exclude: Annotated[Path | None, Flag("Slides", "FOLDER")] = Field(
-        None, description="Tissue inside the regions in this folder's files is dropped."
+    exclude: Annotated[Path | None, Flag("Regions", "FOLDER")] = Field(
+        None, description="Leave out the tiles that the regions in this folder's files touch."
     )
-    include_classes: Annotated[Names, Flag("Slides", "A,B")] = Field(
+    include_classes: Annotated[Names, Flag("Regions", "A,B")] = Field(
         (), description="Only regions of these classes count in the `include` folder."
     )
-    exclude_classes: Annotated[Names, Flag("Slides", "A,B")] = Field(
+    exclude_classes: Annotated[Names, Flag("Regions", "A,B")] = Field(
         (), description="Only regions of these classes count in the `exclude` folder."
     )
-    method: Literal["auto", "all"] = Field("auto", description="`all` takes the whole scanned area, glass included.")
-    ink_rule: Literal[1, 2] = Field(
-        2, description="Rule 2 finds ink better; an output folder or a model that used rule 1 keeps it unless you ask."
+    review: Annotated[bool, Flag("Review")] = Field(
+        False, description="Leave out the slides and regions that were excluded in the viewer."
     )
+    method: Literal["auto", "all"] = Field("auto", description="`all` takes the whole scanned area, glass included.")
     overview_mpp: float = Field(8.0, gt=0, description="Tissue is found in an overview of this many microns a pixel.")
     remove_artefacts: bool = Field(True, description="Ink, printed marks and coverslip edges are dropped.")
     min_piece_mm2: float = Field(0.01, ge=0, description="Pieces of tissue under this area are dropped.")
     min_hole_mm2: float = Field(0.04, ge=0, description="Holes in tissue under this area are filled, unless inked.")
 
-    @classmethod
-    def as_stored(cls, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Complete the settings that a feature store or a model holds."""
-        return AS_FIRST_RELEASED | dict(values)
-
-    def content(self) -> dict[str, Any]:
-        return {
-            name: value for name, value in super().content().items() if (name, value) not in AS_FIRST_RELEASED.items()
-        }
-
-    @field_validator("ink_rule", mode="before")
-    @classmethod
-    def _as_number(cls, value: Any) -> Any:
-        return int(value) if value in ("1", "2") else value
+    @property
+    def has_regions(self) -> bool:
+        return bool(self.include or self.exclude or self.review)
 
     @field_validator("include_classes", "exclude_classes")
     @classmethod

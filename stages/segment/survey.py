@@ -3,9 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
-from wsi_pipeline.stages.segment.region_files import read_region_file
 from wsi_pipeline.stages.segment.settings import SegmentSettings
 from wsi_pipeline.stages.slides.remote.location import Location
 from wsi_pipeline.stages.slides.settings import SlideSettings
@@ -33,17 +31,15 @@ def survey_slide(
     path: Location,
     told: SlideSettings,
     settings: SegmentSettings,
-    regions: tuple[Path | None, Path | None],
     threads: int,
     alive: Callable[[], None],
 ) -> SlideSurvey:
-    """Find the tissue, within the first file's regions and outside the second's."""
+    """Open a slide, and find its tissue."""
     # Here, so that the process which only hands this function to a reader loads no slide library.
     import cv2
-    import shapely
 
     from wsi_pipeline.stages.segment.geojson import tissue_geojson
-    from wsi_pipeline.stages.segment.outlines import apply_regions, trace
+    from wsi_pipeline.stages.segment.outlines import trace
     from wsi_pipeline.stages.segment.preview import draw_preview
     from wsi_pipeline.stages.segment.tissue import find_tissue
     from wsi_pipeline.stages.slides.formats.opening import open_slide
@@ -55,26 +51,15 @@ def survey_slide(
         resolution = resolve_mpp(slide.mpp, slide.objective, told)
         check_size(*slide.bounds[2:], resolution.mpp)
         origin = slide.bounds[:2]
-        chosen = zip(regions, (settings.include_classes, settings.exclude_classes), strict=True)
-        include, exclude = (read_region_file(file, origin, classes) if file else None for file, classes in chosen)
         overview = read_overview(slide, resolution.mpp, settings.overview_mpp, threads, alive)
     found = find_tissue(overview.pixels, overview.downsample * resolution.mpp, settings)
     scale = (overview.downsample, overview.downsample)
-    detected = trace(found.mask, scale, overview.origin)
-    outlines = apply_regions(detected, include, exclude)
+    outlines = trace(found.mask, scale, overview.origin)
 
     warnings = [resolution.warning, *slide.warnings, *found.warnings]
     if overview.damaged:
         warnings.append("some stored tiles are corrupt")
-    if settings.include and not include:
-        warnings.append("no --include regions for this slide" + ("; all of its tissue is used" * (include is None)))
-    scanned = shapely.box(*origin, *map(sum, zip(origin, slide.bounds[2:], strict=True)))
-    if any(
-        drawn and drawn.intersection(scanned).area < 0.1 * min(drawn.area, scanned.area) for drawn in (include, exclude)
-    ):
-        warnings.append("its regions lie outside the scanned area; were they drawn on another scan?")
     height, width = overview.pixels.shape[:2]
-    why_empty = "no tissue found" if detected.is_empty else "your regions leave no tissue"
     return SlideSurvey(
         fallback_mpp=resolution.mpp if resolution.origin == "fallback" else None,
         slide_mpp=resolution.mpp,
@@ -84,7 +69,7 @@ def survey_slide(
         preview_extent=(*overview.origin, width * overview.downsample, height * overview.downsample),
         tissue_mm2=outlines.area * resolution.mpp**2 / 1e6,
         artefact_fraction=float(found.artefact_fraction),
-        empty=why_empty if outlines.is_empty else None,
+        empty="no tissue found" if outlines.is_empty else None,
         warnings=[warning for warning in warnings if warning],
         geojson=json.dumps(tissue_geojson(outlines, origin)).encode(),
         preview=draw_preview(overview.pixels, outlines, scale, overview.origin),

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import rot
 
-from wsi_pipeline.features.feature_set import load_features
+from wsi_pipeline.features.bags import load_features
 from wsi_pipeline.features.places import store_at
 from wsi_pipeline.features.records import ImportedStore, Store
 from wsi_pipeline.runner.stored import Damaged, seal

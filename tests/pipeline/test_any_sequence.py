@@ -25,8 +25,8 @@ from support import rot, rows, write_bag
 
 import wsi_pipeline
 from wsi_pipeline.features.identity import identify
-from wsi_pipeline.stages.segment.settings import SegmentSettings
 from wsi_pipeline.stages.slides.find.finding import SlideFile
+from wsi_pipeline.stages.tile.regions.folder import RegionFolder
 
 IDS = [f"s{index}" for index in range(8)]
 OPTIONAL = st.sampled_from(IDS[6:])  # The others keep the cohort large enough.
@@ -70,7 +70,7 @@ class Oracle:
     def _source(self, slide, version, cut):
         put_slide(folder := self.folder(), slide, version, cut)
         file = SlideFile(slide, folder / f"slides/{slide}.svs")
-        return identify(file, SegmentSettings(exclude=folder / "regions")).source
+        return identify(file).source, RegionFolder.open(folder / "regions", [slide]).key(slide)
 
     def _from_slides(self, slides, min_tissue, epochs):
         folder = self.folder()
@@ -153,7 +153,7 @@ class User(RuleBasedStateMachine):
     def damage_a_file(self, seed, harm, at):
         rng = random.Random(seed)
         part = rng.choice(
-            ["tissue", "tiles", "features", "features", "runs", "runs", "jobs/slides.json", "checkpoints"]
+            ["tissue", "tiles", "features", "features", "runs", "runs", "jobs/latest.json", "checkpoints"]
         )
         if found := sorted(
             p for p in (self.out / part, *self.out.glob(f"{part}/**/*")) if p.is_file() and p.stat().st_size
@@ -183,7 +183,9 @@ class User(RuleBasedStateMachine):
             for row in rows(result.runs[0] / "predictions.csv"):
                 slide = row["slide_id"]
                 store = json.loads((self.last_set / f"{slide}.zarr/zarr.json").read_text())["attributes"]
-                (state,) = [(v, c) for v in (0, 1) for c in CUTS if self.oracle.source(slide, v, c) == store["source"]]
+                regions = json.loads((self.last_set / "set.json").read_text())["slides"][slide]["regions"]
+                used = store["source"], regions["exclude"]
+                (state,) = [(v, c) for v in (0, 1) for c in CUTS if self.oracle.source(slide, v, c) == used]
                 assert state[0] in self.given[slide] or self.notes_lost
                 slides.append((slide, state))
             self.fresh["stored"] = self.oracle.from_slides(

@@ -8,8 +8,6 @@ from fixtures import tissue_pixels, write_svs
 from support import cli, rows, states, stores
 
 import wsi_pipeline
-from wsi_pipeline.features.feature_set import open_set
-from wsi_pipeline.runner.folder import OutputFolder
 
 pytestmark = pytest.mark.usefixtures("inline", "uncharted")
 
@@ -94,7 +92,7 @@ def test_the_old_features_of_a_replaced_slide_are_never_trained_on(project, caps
 def test_features_are_not_trained_on_once_the_slides_resolution_is_corrected(project, tiny, capsys):
     Path("list.csv").write_text("path,mpp\nslides/s00.svs,0.25")
     wsi_pipeline.tile("list.csv", tile_size=256, extractor=tiny[1], weights=tiny[3])
-    assert "s00" not in open_set(OutputFolder(Path("wsi-out")), os.listdir("wsi-out/features")[0]).stores
+    assert "s00" not in wsi_pipeline.open_features()
     assert "run it again: s00" in capsys.readouterr().err
 
 

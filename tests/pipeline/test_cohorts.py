@@ -75,6 +75,7 @@ def test_predict_leaves_the_training_set_alone(project):
     assert files(training_set) == kept and sorted(os.listdir(result.features[0])) == [
         "s01.zarr",
         "s02.zarr",
+        "set.json",
         "stranger.zarr",
     ]
     assert len(wsi_pipeline.status()) == len(before) + 1

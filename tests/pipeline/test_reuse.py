@@ -1,20 +1,16 @@
 """A tile is encoded once, whichever outline chose it."""
 
 import json
-import os
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-import shapely
 import zarr
 from fixtures import tissue_pixels, write_svs
-from support import cli, rot, rows
+from support import rot
 
 import wsi_pipeline
-
-QUICK = {"labels": "labels.csv", "target": "label", "folds": 2, "epochs": 1, "aggregator": "mean"}
 
 
 @pytest.fixture
@@ -30,28 +26,9 @@ def extract(project, tiny, inline):
     return call
 
 
-def cut_out(*box):
-    Path("regions").mkdir(exist_ok=True)
-    feature = {"type": "Feature", "geometry": shapely.box(*box).__geo_interface__}
-    Path("regions/s00.geojson").write_text(json.dumps(feature))
-
-
 def tiles(feature_set, slide="s00"):
     group = zarr.open_group(feature_set / f"{slide}.zarr", mode="r")
     return dict(zip(map(tuple, group["coords"][:].tolist()), group["features"][:].tolist(), strict=True))
-
-
-def test_cutting_a_region_imports_no_torch_in_any_process_and_keeps_both_stores(project, tiny):
-    (first,) = Path("wsi-out/features").iterdir()
-    cut_out(0, 0, 512, 768)
-    Path("sitecustomize.py").write_text("import sys; sys.modules['torch'] = None")
-    command = ["run", "slides", "--tile-size", 256, *tiny, "--exclude", "regions"]
-    env = os.environ | {"PYTHONPATH": str(project)}
-    cli(*command, env=env)
-    (second,) = set(Path("wsi-out/features").iterdir()) - {first}
-    assert tiles(second) == {corner: row for corner, row in tiles(first).items() if corner[0] >= 512} != {}
-    assert tiles(second, "s01") == tiles(first, "s01")
-    assert "torch" in cli(*command, "--out", "fresh", env=env, status=1).stderr  # The trap does spring.
 
 
 @pytest.mark.parametrize("change", [{"min_tissue": 0.01}, {"method": "all"}])
@@ -85,29 +62,9 @@ def test_a_renamed_slide_is_not_encoded_again(extract):
     assert not encoded and tiles(feature_set, "renamed") == tiles(feature_set)
 
 
-def test_an_edited_region_makes_a_set_beside_the_old_and_train_follows_it(extract, capsys):
-    shutil.rmtree("wsi-out/features")
-    cut_out(0, 0, 512, 768)
-    first, _ = extract(exclude="regions")
-    before = tiles(first)
-    cut_out(0, 0, 256, 768)
-    second, encoded = extract("slides/s00.svs", exclude="regions")
-    assert second != first and tiles(first) == before and encoded == len(tiles(second)) - len(before) > 0
-    result = wsi_pipeline.train(**QUICK)
-    assert result.features == [second] and len(rows(result.runs[0] / "predictions.csv")) == 12
-    assert "11 slides that the latest `run` or `import` left out are used too: s01" in capsys.readouterr().err
-    wsi_pipeline.train(features=first.name, **QUICK)
-    errors = capsys.readouterr().err
-    assert "earlier regions or resolutions than the latest call's: s00" in errors and "1 changed: s00" in errors
-    cut_out(0, 0, 512, 768)
-    assert extract(exclude="regions") == (first, 0)
-
-
-def test_another_fallback_makes_a_set_beside_the_old(extract):
+def test_another_fallback_replaces_a_store_and_going_back_encodes_nothing(extract):
     write_svs(Path("slides/unknown.svs"), tissue_pixels(1024, 1024), facts="|")
-    first, _ = extract(fallback_mpp=0.5)
-    before = tiles(first, "unknown")
-    second, encoded = extract(fallback_mpp=0.25)
-    assert tiles(first, "unknown") == before and encoded == len(tiles(second, "unknown")) == 4
-    assert tiles(second) == tiles(first)
-    assert extract(fallback_mpp=0.5) == (first, 0)
+    feature_set, _ = extract(fallback_mpp=0.5)
+    before = tiles(feature_set, "unknown")
+    assert extract(fallback_mpp=0.25) == (feature_set, 4) and len(tiles(feature_set, "unknown")) == 4
+    assert extract(fallback_mpp=0.5) == (feature_set, 0) and tiles(feature_set, "unknown") == before

@@ -165,8 +165,7 @@ def test_similar_tiles_are_the_nearest_however_the_search_is_cut_up(server, stud
 
 
 def test_slides_that_moved_are_found_by_their_content(own):
-    roster = Path("wsi-out/jobs/slides.json")
-    roster.unlink()  # The originals are still where it says.
+    Path("wsi-out/jobs/paths.json").unlink()  # The originals are still where it says.
     Path("slides/s00.svs").rename("slides/renamed.svs")
     shutil.copy("slides/s01.svs", "slides/s00.svs")
     with serve("wsi-out") as address:

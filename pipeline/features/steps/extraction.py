@@ -1,4 +1,8 @@
-"""A slide's feature stores. Only tiles that no earlier store holds are encoded, for all encoders from one read."""
+"""The step that stores a slide's features.
+
+A tile is encoded once. Its row is borrowed from any earlier store of the same pixels and encoder, whichever outlines
+chose it. The tiles that remain are read once for all encoders, and an unfinished store resumes at its last chunk.
+"""
 
 import hashlib
 from collections import Counter
@@ -10,12 +14,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from wsi_pipeline.features.feature_set import load_features
+from wsi_pipeline.features.bags import load_coords, load_features
 from wsi_pipeline.features.identity import KnownSlide, SlideChanged
-from wsi_pipeline.features.places import all_store_places, earlier_folder, store_place
-from wsi_pipeline.features.plans import VERSIONS, feature_identity
-from wsi_pipeline.features.records import ExtractedStore, Progress, Store, Tiles
+from wsi_pipeline.features.keys import VERSIONS, feature_identity
+from wsi_pipeline.features.places import (
+    all_store_places,
+    earlier_folder,
+    extractor_of,
+    folders_of_same_key,
+    store_place,
+)
+from wsi_pipeline.features.records import ExtractedStore, Extraction, Progress, Store, Tiles
 from wsi_pipeline.features.steps.slide_step import SlideStep
+from wsi_pipeline.features.steps.tiles import tiles_among
 from wsi_pipeline.runner.console import duration
 from wsi_pipeline.runner.files import read_record, remove, unfinished, write_record
 from wsi_pipeline.runner.records import Json
@@ -26,6 +37,8 @@ from wsi_pipeline.settings.sections import Upstream
 from wsi_pipeline.stages.extract.encoders.weights import Weights
 from wsi_pipeline.stages.extract.growing import GrowingStore, TooDamaged
 from wsi_pipeline.stages.extract.stain import fit_slide
+from wsi_pipeline.stages.segment.settings import REGION_SETTINGS
+from wsi_pipeline.upgrade.format_2_features import why_unsound
 
 if TYPE_CHECKING:
     from wsi_pipeline.stages.extract.feed import Feed
@@ -33,14 +46,20 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class FeaturesStep(SlideStep[Store]):
-    """`encoder` is the number of its set in the plan."""
+    """A slide's store in one feature set.
+
+    Attributes:
+        encoder: The number of that set among the job's.
+        include: The hash of the slide's --include file, if the store need hold only the tiles inside it.
+    """
 
     encoder: int
+    include: str | None
     kind = Store
 
     @property
     def feature_set(self) -> Path:
-        return self.folder.feature_set(self.plan.feature_sets[self.encoder])
+        return self.folder.feature_set(self.keys.feature_sets[self.encoder])
 
     @property
     def place(self) -> Place:
@@ -50,26 +69,33 @@ class FeaturesStep(SlideStep[Store]):
     def resumable(self) -> Path:
         return unfinished(self.place.root)
 
+    def accepts(self, record: Store) -> bool:
+        return super().accepts(record) and isinstance(record, ExtractedStore) and record.covers(self.include)
+
     def copies(self) -> list[Place]:
-        sets = [self.feature_set, *self.folder.editions("features", self.feature_set.name)]
-        return [place for path in sets for place in all_store_places(path, self.slide)][1:]
+        sets = [self.feature_set, *folders_of_same_key(self.feature_set)]
+        return [place for path in sets for place in all_store_places(path, self.slide) if place != self.place]
 
     def aside(self, other: Store | None) -> Path | None:
-        return earlier_folder(self.feature_set, self.slide) / other.stamp if other and not self.accepts(other) else None
+        if other is None or self.accepts(other):
+            return None
+        return earlier_folder(self.feature_set, self.slide) / other.stamp
 
     def progress(self) -> Progress | None:
         found = read_record(self.resumable / PROGRESS, Progress)
-        return found if found and self.accepts(found) else None
+        return found if found and self.is_of_this_version(found.source, found.fallback_mpp) else None
 
     def earlier_stores(self, names: Sequence[str]) -> list[Stored[Store]]:
         """Return this extractor's stores under any of these ids, whatever settings they were made with."""
-        sets = sorted(self.feature_set.parent.glob(f"{self.feature_set.name.rpartition('-')[0]}-*"))
+        sets = sorted(self.feature_set.parent.glob(f"{extractor_of(self.feature_set.name)}-*"))
         places = [place for path in sets for name in names for place in all_store_places(path, name)]
-        return [stored for place in places if (stored := place.open(Store))]
+        return list(filter(None, (place.open(Store) for place in places)))
 
 
 @dataclass
 class _Target:
+    """A store that is being filled, and what its record will say of how."""
+
     step: FeaturesStep
     store: GrowingStore
     precisions: set[str] = field(default_factory=set)
@@ -78,11 +104,20 @@ class _Target:
 
 @dataclass
 class Extracting:
-    """Fills the stores of one slide. `names` are its id and those it had before. `spent` tells where the time went."""
+    """Fills the stores of one slide. Call it with the steps that are not done, each with its temporary folder.
+
+    Attributes:
+        names: The slide's id, and any that its file had before.
+        tiles: The record of its tiles, for their size and the facts of the scan.
+        lay_tiles: Returns the corners of all tiles on the tissue, and a mask of those that must be encoded.
+        since: When work on the slide began, by `time.monotonic`.
+        spent: Where the time went, afterwards.
+    """
 
     known: KnownSlide
     names: Sequence[str]
-    tiles: Stored[Tiles]
+    tiles: Tiles
+    lay_tiles: Callable[[], tuple[np.ndarray, np.ndarray]]
     settings: Upstream
     weights: Sequence[Weights]
     worker: Worker
@@ -91,25 +126,41 @@ class Extracting:
     since: float
     spent: Counter[str] = field(default_factory=Counter)
 
-    def __post_init__(self) -> None:
-        self._coords = self.tiles.array(".npy")
-        self._grid = hashlib.sha256(self._coords.tobytes()).hexdigest()
-
     def __call__(self, todo: list[tuple[FeaturesStep, Path]]) -> list[ExtractedStore]:
+        self._choose_tiles([step for step, _ in todo])
         try:
             targets = [self._begin(step, partial) for step, partial in todo]
-            if first := min(target.store.done for target in targets):
+            first = min(target.store.done for target in targets)
+            if first:
                 self.worker.send({"message": f"{self.known.id}: resuming at tile {first} of {len(self._coords)}"})
             if any(target.store.lacking.any() or not target.encoding for target in targets):
                 self._encode(targets)
-                self.known.confirm(self.settings.segment)
+                self.known.confirm()
         except (TooDamaged, SlideChanged):
             for _, partial in todo:  # The next run reads every tile again: the file may have been repaired.
                 remove(partial)
             raise
         return [self._record(target) for target in targets]
 
+    def _choose_tiles(self, steps: list[FeaturesStep]) -> None:
+        """Take the tiles that must be encoded, and those that the store already holds, so that it only grows."""
+        grid, wanted = self.lay_tiles()
+        includes = {steps[0].include or ""}
+        for step in steps:
+            stored = step.place.open(Store)
+            if not stored or not isinstance(stored.record, ExtractedStore) or not stored.record.only_inside:
+                continue
+            if step.is_of_this_version(stored.record.source, stored.record.fallback_mpp):
+                with suppress(Damaged):
+                    held = [*np.asarray(load_coords(stored)).tolist(), *stored.record.damaged_coords]
+                    wanted = wanted | tiles_among(grid, np.array(held))
+                    includes.update(stored.record.only_inside)
+        self._coords = grid[wanted]
+        self._only_inside = [] if wanted.all() else sorted(includes)
+        self._grid = hashlib.sha256(self._coords.tobytes()).hexdigest()
+
     def _begin(self, step: FeaturesStep, partial: Path) -> _Target:
+        """Resume or start a store, and give it the rows that earlier stores hold."""
         target = _Target(step, GrowingStore(partial, self._coords, self.settings.extract.max_damage))
         progress = step.progress()
         if progress and progress.grid == self._grid and target.store.resume(progress.done, progress.damaged):
@@ -117,86 +168,108 @@ class Extracting:
         else:
             remove(partial / PROGRESS)
             remove(partial)
+
         identity = feature_identity(self.settings, self.weights[step.encoder])
-        pixels = (self.known.fingerprint, self.tiles.record.footprint, VERSIONS["extract"])
+        faults = set()
         for stored in step.earlier_stores(self.names):
             earlier = stored.record
-            if (
-                target.store.lacking.any()
-                and isinstance(earlier, ExtractedStore)
-                and (earlier.fingerprint, earlier.footprint, earlier.version) == pixels
-                and (not identity.stain or earlier.slide_mpp == self.tiles.record.slide_mpp)  # Its fit depends on that.
-                and earlier.identity.model_copy(update={"mpp": identity.mpp}) == identity  # The footprint covers mpp.
-            ):
-                with suppress(Damaged):
-                    if target.store.borrow(load_features(stored), earlier.damaged_coords):
-                        target.precisions.update(earlier.precision)
-                        target.encoding = {"preprocessing": earlier.preprocessing, "reading": earlier.reading}
+            if not target.store.lacking.any():
+                break
+            if not isinstance(earlier, ExtractedStore) or not self._has_same_rows(earlier, identity):
+                continue
+            fault = why_unsound(step.folder.root, stored.place.root, self.known.file)
+            if fault:
+                faults.add(fault)
+                continue
+            with suppress(Damaged):
+                if target.store.borrow(load_features(stored), earlier.damaged_coords):
+                    target.precisions.update(earlier.precision)
+                    target.encoding = {"preprocessing": earlier.preprocessing, "reading": earlier.reading}
+        if faults and target.store.lacking.any():
+            self.worker.send({"warning": f"{self.known.id}: its features are made again: {'; '.join(sorted(faults))}."})
         return target
 
+    def _has_same_rows(self, earlier: ExtractedStore, identity: Extraction) -> bool:
+        """Tell whether a tile at the same corner has the same features in an earlier store."""
+        same_pixels = earlier.fingerprint == self.known.fingerprint and earlier.footprint == self.tiles.footprint
+        # The footprint covers the tiles' resolution, which may be given in another way.
+        same_encoder = earlier.identity.model_copy(update={"mpp": identity.mpp}) == identity
+        same_stain_fit = not identity.stain or earlier.slide_mpp == self.tiles.slide_mpp
+        return same_pixels and same_encoder and same_stain_fit and earlier.version == VERSIONS["extract"]
+
     def _encode(self, targets: list[_Target]) -> None:
-        feed, settings, by_encoder = self.load_feed(), self.settings, {each.step.encoder: each for each in targets}
-        source = feed.readers.source(
-            self.known.file.path, self.tiles.record.footprint, settings.tile.size, settings.extract.read
-        )
+        feed = self.load_feed()
+        path = self.known.file.path
+        extract = self.settings.extract
+        by_encoder = {target.step.encoder: target for target in targets}
+        source = feed.readers.source(path, self.tiles.footprint, self.settings.tile.size, extract.read)
         for index, target in by_encoder.items():
             reading = {"method": source.method, "level": source.level, "reduction": source.reduction}
             target.encoding = {"preprocessing": asdict(feed.encoders[index].preprocessing), "reading": reading}
             target.precisions.add(feed.encoders[index].precision)
         stain = None
-        if settings.extract.stain:
-            scan = (self.known.file.path, self.tiles.record.slide_mpp, self.tiles.record.footprint)
-            stain = feed.readers.call(fit_slide, *scan, alive=watchdog.alive)
+        if extract.stain:
+            stain = feed.readers.call(fit_slide, path, self.tiles.slide_mpp, self.tiles.footprint, alive=watchdog.alive)
+
         needed = np.flatnonzero(np.any([target.store.lacking for target in targets], axis=0))
         wanted = {index: target.store.lacking[needed] for index, target in by_encoder.items()}
-        # A reader that hangs is dealt with first, and twice, by its pool.
+        # The pool of readers replaces one that hangs, and then tries once more. This limit leaves it time for both.
         watched = watchdog.watching(3 * self.stall_seconds)
         with watched, closing(feed.batches(source, self._coords[needed], wanted, self.since, stain)) as batches:
             for batch in batches:
-                self.spent.update(
-                    {name: getattr(batch, name) for name in ("seconds", "reading_seconds", "encoding_seconds")}
-                )
-                self.spent["encoded"], self.spent["accelerated"] = batch.stop, feed.accelerated
+                for name in ("seconds", "reading_seconds", "encoding_seconds"):
+                    self.spent[name] += getattr(batch, name)
+                self.spent["encoded"] = batch.stop
+                self.spent["accelerated"] = feed.accelerated
                 speed = batch.stop / self.spent["seconds"]
+                tiles = needed[batch.start : batch.stop].tolist()
                 for index, features in batch.features.items():
                     target = by_encoder[index]
-                    target.store.add(
-                        needed[batch.start : batch.stop].tolist(), features, needed[batch.damaged].tolist()
-                    )
+                    target.store.add(tiles, features, needed[batch.damaged].tolist())
                     if target.store.flush():
-                        self._vouch(target, speed)
+                        self._save_progress(target, speed)
                 left = duration((len(needed) - batch.stop) / speed)
                 note = f"{batch.stop}/{len(needed)} tiles, {speed:.1f} tiles/s, {left} left"
                 self.worker.progress(self.known.id, batch.stop, len(needed), note)
 
-    def _vouch(self, target: _Target, speed: float) -> None:
-        store, tiles = target.store, self.tiles.record
+    def _save_progress(self, target: _Target, speed: float) -> None:
         progress = Progress(
-            source=tiles.source,
-            fallback_mpp=tiles.fallback_mpp,
+            source=self.tiles.source,
+            fallback_mpp=self.tiles.fallback_mpp,
             grid=self._grid,
-            total=tiles.tiles,
-            done=store.done,
-            damaged=sorted(store.damaged),
+            total=len(self._coords),
+            done=target.store.done,
+            damaged=sorted(target.store.damaged),
             precisions=sorted(target.precisions),
             tiles_per_second=speed,
         )
-        write_record(store.path / PROGRESS, progress)
+        write_record(target.store.path / PROGRESS, progress)
 
     def _record(self, target: _Target) -> ExtractedStore:
-        step, tiles, damaged = target.step, self.tiles.record, sorted(target.store.damaged)
-        weights = self.weights[step.encoder]
-        extract = {"extractor": [weights.spec.name], "weights": [str(weights.path)] * weights.given}
-        dropped = [f"{len(damaged)} of {tiles.tiles} tiles touch corrupt data and are dropped"] * bool(damaged)
+        weights = self.weights[target.step.encoder]
+        damaged = sorted(target.store.damaged)
+        warnings = []
+        if damaged:
+            warnings.append(f"{len(damaged)} of {len(self._coords)} tiles touch corrupt data and are dropped")
+        encoder = {"extractor": [weights.spec.name], "weights": [str(weights.path)] if weights.given else []}
+        settings = {
+            "slides": self.settings.slides.model_dump(mode="json"),
+            "segment": self.settings.segment.model_dump(mode="json", exclude=set(REGION_SETTINGS)),
+            "tile": self.settings.tile.model_dump(mode="json"),
+            "extract": encoder | self.settings.extract.content(),
+        }
         return ExtractedStore(
-            **tiles.scan() | {"warnings": tiles.warnings + dropped} | asdict(target.store.finish()) | target.encoding,
-            footprint=tiles.footprint,
+            **self.tiles.inherited(warnings),
+            **asdict(target.store.finish()),
+            **target.encoding,
+            footprint=self.tiles.footprint,
             identity=feature_identity(self.settings, weights),
             version=VERSIONS["extract"],
-            feature_set=step.feature_set.name,
-            tissue_key=step.plan.tissue_key,
-            settings=self.settings.model_dump(mode="json", include={"slides", "segment", "tile"})
-            | {"extract": extract | self.settings.extract.content()},
+            tissue_finder=VERSIONS["segment"],
+            feature_set=target.step.feature_set.name,
+            tissue_key=target.step.keys.tissue,
+            settings=settings,
             precision=sorted(target.precisions),
             damaged_coords=self._coords[damaged].tolist(),
+            only_inside=self._only_inside,
         )

@@ -1,13 +1,13 @@
-"""A slide's steps under one plan, and how far they are."""
+"""How far each slide is: its steps under a job's keys, and the state that their stored results add up to."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
 
-from wsi_pipeline.features.places import store_place, stored_slides
-from wsi_pipeline.features.records import Store, Tissue
-from wsi_pipeline.features.roster import forerunner, read_roster
-from wsi_pipeline.features.roster_records import ImportNote, Plan, Stage
+from wsi_pipeline.features.keys import Keys, Stage
+from wsi_pipeline.features.masks import NO_INCLUDE_FILE, RegionKeys, lacks_include_file, with_files
+from wsi_pipeline.features.places import store_place, stored_slides, without_suffix
+from wsi_pipeline.features.records import Store, Tiles, Tissue
+from wsi_pipeline.features.set_record import Member, SetRecord, Status, read_latest_job, read_set_record
 from wsi_pipeline.features.steps.extraction import FeaturesStep
 from wsi_pipeline.features.steps.tiles import TilesStep
 from wsi_pipeline.features.steps.tissue import TissueStep
@@ -16,13 +16,21 @@ from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.job_records import Failure
 from wsi_pipeline.runner.step import find
 
-Status = Literal["done", "partial", "pending", "no_tissue", "failed"]
 FINISHED = ("done", "no_tissue")
+REPLACED = "the slide was replaced, or its resolution changed; run it again"
 
 
 @dataclass(frozen=True)
 class SlideState:
-    """`message` says why a slide failed, or what is left to do. `warnings` are about a finished result."""
+    """How far a slide is.
+
+    Attributes:
+        id: The slide's id.
+        status: `done`, `partial`, `pending`, `no_tissue` or `failed`.
+        tiles: The number of its tiles that its regions keep, once that is known.
+        message: Why it failed or has no tiles, or what is left to do.
+        warnings: Reasons to look at a finished result.
+    """
 
     id: str
     status: Status
@@ -32,85 +40,160 @@ class SlideState:
 
 
 class SlideSteps:
-    def __init__(self, folder: OutputFolder, plan: Plan, slide: str, source: str) -> None:
-        self.folder, self.plan, self.id, self.source = key = folder, plan, slide, source
-        self.tissue, self.tiles = TissueStep(*key), TilesStep(*key)
-        self.stores = [FeaturesStep(*key, encoder) for encoder in range(len(plan.feature_sets))]
+    """The steps that take one version of a slide, with its regions, to its `tissue`, its `tiles` and its `stores`."""
+
+    def __init__(self, folder: OutputFolder, keys: Keys, slide: str, source: str, regions: RegionKeys) -> None:
+        self.folder = folder
+        self.keys = keys
+        self.id = slide
+        self.source = source
+        self.regions = regions
+        self.tissue = TissueStep(folder, keys, slide, source)
+        self.tiles = TilesStep(folder, keys, slide, source, regions)
+        self.stores = [
+            FeaturesStep(folder, keys, slide, source, encoder=encoder, include=regions.get("include"))
+            for encoder in range(len(keys.feature_sets))
+        ]
 
     def state(self, until: Stage) -> SlideState:
-        """Return the state of the results alone. A recorded failure is added by `state_with_failure`."""
-        stores = [find(step) for step in self.stores if until == "extract"]
-        if all(stores) and (store := next(iter(stores), None)):
-            return SlideState(self.id, "done", store.record.tiles, warnings=store.record.warnings)
-        tiles = None if until == "segment" else find(self.tiles)
-        tissue = None if tiles else find(self.tissue)
-        if not (found := tiles or tissue):
-            replaced = self.tissue.place.read_record(Tissue)
-            why = "the slide, its regions or its resolution changed" if replaced else "not begun under these settings"
-            return SlideState(self.id, "pending", message=why)
-        if until != "segment" and not tiles:
-            return SlideState(self.id, "partial", message="tissue found; not tiled under these settings")
-        if found.record.empty:
-            return SlideState(self.id, "no_tissue", 0, found.record.empty, found.record.warnings)
-        count = tiles.record.tiles if tiles else None
+        """Return the state of the results alone. `state_with_failure` adds a recorded failure."""
+        if lacks_include_file(self.regions):
+            return SlideState(self.id, "no_tissue", tiles=0, message=NO_INCLUDE_FILE)
+        stores = [find(step) for step in self.stores] if until == "extract" else []
+        store = stores[0].record if stores and stores[0] and all(stores) else None
+        if store and not with_files(self.regions):
+            return SlideState(self.id, "done", tiles=store.tiles, warnings=store.warnings)
+
+        found = None if until == "segment" else find(self.tiles)
+        if not found:
+            return self._state_without_tiles(until)
+        tiles = found.record
+        if tiles.empty:
+            return SlideState(self.id, "no_tissue", tiles=0, message=tiles.empty, warnings=tiles.warnings)
         if until != "extract":
-            return SlideState(self.id, "done", count, warnings=found.record.warnings)
-        left = [_left(step) for step, store in zip(self.stores, stores, strict=True) if not store]
-        return SlideState(self.id, "partial", count, "; ".join(left) or "no features yet")
+            return SlideState(self.id, "done", tiles=tiles.tiles, warnings=tiles.warnings)
+        if store:
+            return SlideState(self.id, "done", tiles=min(tiles.tiles, store.tiles), warnings=store.warnings)
+        left = [_what_is_left(step) for step, stored in zip(self.stores, stores, strict=True) if not stored]
+        return SlideState(self.id, "partial", tiles=tiles.tiles, message="; ".join(left) or "no features yet")
 
     def state_with_failure(self, until: Stage) -> SlideState:
         state = self.state(until)
-        failure = read_record(self.folder.failures(self.plan.key) / f"{self.id}.json", Failure)
-        # An unreadable file has no source, and fails whatever is stored under its id.
-        if failure and (not failure.source or (failure.source == self.source and state.status not in FINISHED)):
-            return SlideState(self.id, "failed", state.tiles, failure.message)
+        failure = read_record(self.folder.failures(self.keys.failures) / f"{self.id}.json", Failure)
+        if failure is None:
+            return state
+        is_unreadable = not failure.source  # It then fails, whatever is stored under its id.
+        if is_unreadable or (failure.source == self.source and state.status not in FINISHED):
+            return SlideState(self.id, "failed", tiles=state.tiles, message=failure.message)
         return state
 
+    def _state_without_tiles(self, until: Stage) -> SlideState:
+        tissue = find(self.tissue)
+        if not tissue:
+            was_replaced = self.tissue.place.read_record(Tissue) is not None
+            return SlideState(
+                self.id, "pending", message=REPLACED if was_replaced else "not begun under these settings"
+            )
+        if until != "segment":
+            earlier = self.tiles.place.read_record(Tiles)
+            if earlier and earlier.regions != with_files(self.regions):
+                return SlideState(self.id, "partial", message="its regions changed")
+            return SlideState(self.id, "partial", message="tissue found; not tiled under these settings")
+        found = tissue.record
+        if found.empty:
+            return SlideState(self.id, "no_tissue", tiles=0, message=found.empty, warnings=found.warnings)
+        return SlideState(self.id, "done", warnings=found.warnings)
 
-def planned_slides(folder: OutputFolder, feature_set: str | None = None) -> list[SlideSteps]:
-    """Return the slides of the latest plan that makes a set, or else of the latest job and its training slides."""
-    roster, slides = read_roster(folder), {}
-    chosen = [each for each in roster.enrolments if feature_set in (None, *each.plan.feature_sets)][-1:]
-    if chosen and not feature_set and chosen[0].plan.for_prediction and (before := forerunner(roster, chosen[0].plan)):
-        chosen.insert(0, before)
-    for each in chosen:
-        for slide, (sampled, source) in each.slides.items():
-            current = each.plan.for_prediction or roster.fingerprints.get(slide, sampled) == sampled
-            slides[slide] = SlideSteps(folder, each.plan, slide, source if current else "")
+
+def listed_slides(folder: OutputFolder, feature_set: str | None = None) -> list[SlideSteps]:
+    """Return the steps of a set's slides, or else of the latest job's. Imported bags have none.
+
+    The latest job's slides include those that earlier calls gave its feature set and, after `predict`, the training
+    slides of the same settings.
+    """
+    if feature_set:
+        slides = _steps_of_set(folder, feature_set)
+    elif latest := read_latest_job(folder):
+        slides = {}
+        for name in latest.keys.feature_sets[:1]:
+            for own in dict.fromkeys([without_suffix(name), name]):
+                slides |= _steps_of_set(folder, own)
+        slides |= _steps_of(folder, latest.keys, latest.slides)
+    else:
+        slides = {}
     return [slides[slide] for slide in sorted(slides)]
 
 
-def left_behind(folder: OutputFolder, feature_set: str, used: Sequence[str]) -> list[SlideState]:
-    """Return the states of the slides that were meant for a set, and have no usable features in it."""
-    usable, note = set(used), read_roster(folder).imports.get(feature_set)
-    slides = (slide for slide in planned_slides(folder, feature_set) if slide.id not in usable)
-    return _not_imported(note) if note else [slide.state_with_failure("extract") for slide in slides]
+def member_state(folder: OutputFolder, name: str, record: SetRecord, slide: str) -> SlideState:
+    """Return the state of one of a set's slides, whether it was extracted or imported."""
+    member = record.slides[slide]
+    if member.unsound:
+        return SlideState(slide, "pending", message=f"{member.unsound}; run it again")
+    if record.keys:
+        return _steps_of(folder, record.keys, {slide: member})[slide].state_with_failure("extract")
+    if member.status == "pending":
+        return SlideState(slide, "pending", message=f"the import into {name} has not finished")
+    if member.status == "no_tissue":
+        return SlideState(slide, "no_tissue", tiles=0, message="its file holds no tiles")
+    if member.status == "failed":
+        return SlideState(slide, "failed", message=member.message)
+    place = store_place(folder.feature_set(name), slide)
+    stored = place.open(Store)
+    if stored and stored.is_sound():
+        return SlideState(slide, "done", tiles=stored.record.tiles, warnings=stored.record.warnings)
+    fault = "damaged" if place.root.exists() else "gone"
+    return SlideState(slide, "failed", message=f"its store in {name} is {fault}; import it again")
+
+
+def imported_sets(folder: OutputFolder) -> dict[str, SetRecord]:
+    """Return the records of the sets that no job here extracted: imported ones, and stores that were copied here."""
+    records = {}
+    for path in sorted(folder.root.glob("features/*/")):
+        record = read_set_record(folder, path.name)
+        if record is None:
+            record = SetRecord(slides={slide: Member(status="done") for slide in stored_slides(path)})
+        if record.keys is None:
+            records[path.name] = record
+    return records
 
 
 def folder_states(folder: OutputFolder) -> list[SlideState]:
-    """Return each slide's state on the way to features. A folder that was only imported into lists its stores."""
-    if slides := planned_slides(folder):
-        return [slide.state_with_failure("extract") for slide in slides]
-    states = {state.id: state for note in read_roster(folder).imports.values() for state in _not_imported(note)}
-    for path in sorted(folder.root.glob("features/*/")):
-        for slide in stored_slides(path):
-            if (stored := store_place(path, slide).open(Store)) and stored.is_sound():
-                states.setdefault(slide, SlideState(slide, "done", stored.record.tiles))
-            else:
-                states[slide] = SlideState(slide, "failed", message=f"its store in {path.name} is damaged")
+    """Return the states of the latest job's slides, or else of the imported ones. A bad import always shows."""
+    states = {steps.id: steps.state_with_failure("extract") for steps in listed_slides(folder)}
+    has_slides = bool(states)
+    for name, record in imported_sets(folder).items():
+        for slide in record.slides:
+            state = member_state(folder, name, record, slide)
+            if state.status not in FINISHED:
+                states[slide] = state
+            elif not has_slides:
+                states.setdefault(slide, state)
     return [states[slide] for slide in sorted(states)]
 
 
-def _not_imported(note: ImportNote) -> list[SlideState]:
-    empty = [SlideState(slide, "no_tissue", 0, "its file holds no tiles") for slide in note.empty]
-    return empty + [SlideState(slide, "failed", message=why) for slide, why in note.failed.items()]
+def _steps_of_set(folder: OutputFolder, name: str) -> dict[str, SlideSteps]:
+    record = read_set_record(folder, name)
+    return _steps_of(folder, record.keys, record.slides) if record and record.keys else {}
 
 
-def _left(step: FeaturesStep) -> str:
+def _steps_of(folder: OutputFolder, keys: Keys, members: Mapping[str, Member]) -> dict[str, SlideSteps]:
+    steps = {}
+    for slide, member in members.items():
+        source = "" if member.replaced or member.unsound else member.source  # No stored result has an empty source.
+        steps[slide] = SlideSteps(folder, keys, slide, source, member.regions)
+    return steps
+
+
+def _what_is_left(step: FeaturesStep) -> str:
     name = step.feature_set.name
-    if progress := step.progress():
+    progress = step.progress()
+    if progress:
         return f"{progress.done} of {progress.total} tiles encoded for {name}"
     if not step.place.root.exists():
         return f"no features in {name} yet"
     other = step.place.read_record(Store)
-    return f"its store in {name} is {'outdated' if other and not step.accepts(other) else 'damaged'}"
+    if other is None or step.accepts(other):
+        return f"its store in {name} is damaged"
+    if step.is_of_this_version(other.source, other.fallback_mpp):
+        return f"its store in {name} holds only the tiles of other --include regions"
+    return f"its store in {name} is outdated"

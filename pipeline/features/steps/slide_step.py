@@ -1,11 +1,13 @@
-"""What the steps of one slide share."""
+"""What the steps of one slide share: its tissue, its tiles and its stores are all found in the same way."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, TypeVar
+from pathlib import Path
+from typing import TypeVar
 
-from wsi_pipeline.features.places import slide_place
-from wsi_pipeline.features.records import Progress, Store, Tiles, Tissue
-from wsi_pipeline.features.roster_records import Plan
+from wsi_pipeline.features.keys import Keys
+from wsi_pipeline.features.places import folders_of_same_key, slide_place
+from wsi_pipeline.features.records import Store, Tiles, Tissue
 from wsi_pipeline.runner.step import Step
 from wsi_pipeline.runner.stored import Place
 
@@ -14,9 +16,9 @@ R = TypeVar("R", Tissue, Tiles, Store)
 
 @dataclass(frozen=True)
 class SlideStep(Step[R]):
-    """The plan's keys choose the folder. Within it, a result of other bytes, regions or resolution does not count."""
+    """One of a slide's results. The keys choose its folder, in which a result of another `source` does not count."""
 
-    plan: Plan
+    keys: Keys
     slide: str
     source: str
 
@@ -24,22 +26,24 @@ class SlideStep(Step[R]):
     def subject(self) -> tuple[str, ...]:
         return "slide", self.slide
 
-    def accepts(self, record: R | Progress) -> bool:
-        return record.source == self.source and record.fallback_mpp in (None, self.plan.fallback_mpp)
+    def accepts(self, record: R) -> bool:
+        return self.is_of_this_version(record.source, record.fallback_mpp)
+
+    def is_of_this_version(self, source: str, fallback_mpp: float | None) -> bool:
+        """Tell whether a result was made from this slide's bytes, at the resolution that it has now."""
+        return source == self.source and fallback_mpp in (None, self.keys.fallback_mpp)
 
 
 class OutlineStep(SlideStep[R]):
-    """Tissue and tiles, whose files lie side by side in a folder of their `stage`."""
+    """Tissue or tiles, whose files lie in one folder with those of the other slides."""
 
-    stage: ClassVar[str]
+    @property
+    @abstractmethod
+    def directory(self) -> Path: ...
 
     @property
     def place(self) -> Place:
-        return slide_place(self.folder.root / self.stage / self._key, self.slide)
+        return slide_place(self.directory, self.slide)
 
     def copies(self) -> list[Place]:
-        return [slide_place(path, self.slide) for path in self.folder.editions(self.stage, self._key)]
-
-    @property
-    def _key(self) -> str:
-        return getattr(self.plan, f"{self.stage}_key")
+        return [slide_place(path, self.slide) for path in folders_of_same_key(self.directory)]

@@ -1,4 +1,4 @@
-"""A slide's outlines and their preview."""
+"""The step that finds a slide's tissue, and stores its outlines and their preview."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -10,12 +10,15 @@ from wsi_pipeline.features.records import Tissue
 from wsi_pipeline.features.steps.slide_step import OutlineStep
 from wsi_pipeline.runner.workers.worker import Worker, watchdog
 from wsi_pipeline.settings.sections import Upstream
-from wsi_pipeline.stages.segment.region_files import region_files
 from wsi_pipeline.stages.segment.survey import survey_slide
 
 
 class TissueStep(OutlineStep[Tissue]):
-    kind, stage = Tissue, "tissue"
+    kind = Tissue
+
+    @property
+    def directory(self) -> Path:
+        return self.folder.root / "tissue" / self.keys.tissue
 
     def fill(
         self,
@@ -26,15 +29,16 @@ class TissueStep(OutlineStep[Tissue]):
         stall_seconds: float,
         meanwhile: Callable[[], object],
     ) -> Tissue:
-        """A reader process does the work, which leaves this one free for something `meanwhile`."""
+        """Have a reader process survey the slide, while this process runs `meanwhile`."""
         told = settings.slides.model_copy(update={"slide_mpp": known.file.mpp or settings.slides.slide_mpp})
-        arguments = (known.file.path, told, settings.segment, region_files(known.id, settings.segment), worker.cores)
+        readers = worker.readers(stall_seconds)
         with ThreadPoolExecutor(1) as pool:
-            readers = worker.readers(stall_seconds)
-            surveying = pool.submit(lambda: readers.call(survey_slide, *arguments, alive=watchdog.alive))
+            surveying = pool.submit(
+                readers.call, survey_slide, known.file.path, told, settings.segment, worker.cores, alive=watchdog.alive
+            )
             meanwhile()
-        found = asdict(surveying.result())
-        known.confirm(settings.segment)
-        (partial / ".geojson").write_bytes(found.pop("geojson"))
-        (partial / ".jpg").write_bytes(found.pop("preview"))
-        return Tissue(source=known.source, fingerprint=known.fingerprint, **found)
+        survey = asdict(surveying.result())
+        known.confirm()
+        (partial / ".geojson").write_bytes(survey.pop("geojson"))
+        (partial / ".jpg").write_bytes(survey.pop("preview"))
+        return Tissue(source=known.source, fingerprint=known.fingerprint, **survey)

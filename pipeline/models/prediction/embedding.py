@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from wsi_pipeline.features.feature_set import BagSource, FeatureSet
+from wsi_pipeline.features.bags import BagSource
+from wsi_pipeline.features.feature_set import FeatureSet
 from wsi_pipeline.models.run_records import Account, EmbeddingRecord, RunRecord
 from wsi_pipeline.models.run_step import RunStep, on_a_worker
 from wsi_pipeline.models.runs import EMBEDDINGS

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wsi_pipeline.features.feature_set import BagSource, FeatureSet
+from wsi_pipeline.features.bags import BagSource
+from wsi_pipeline.features.feature_set import FeatureSet
 from wsi_pipeline.models.run_records import Account, PartRecord, PredictionRecord, RunRecord
 from wsi_pipeline.models.run_step import RunStep, on_a_worker, write_tables
 from wsi_pipeline.models.saved_model import SavedModel
@@ -39,7 +40,7 @@ class InferenceTask:
             outputs.append([model.predict([bag])[0] for model in models])
             of_bags.append(signature(bag.features))
             slides = self.samples[done - 1].slides
-            cuts = np.cumsum([self.source.store(slide).record.tiles for slide in slides[:-1]], dtype=int)
+            cuts = np.cumsum([self.source.tiles(slide) for slide in slides[:-1]], dtype=int)
             of_slides |= dict(zip(slides, map(signature, np.split(bag.features, cuts)), strict=True))
             worker.progress("predict", done, total, f"{done}/{total} bags")
         alike = seen_by_content(self.model.slide_signatures(), np.stack(list(of_slides.values())))

@@ -6,7 +6,7 @@ from functools import cached_property
 from statistics import median
 
 from wsi_pipeline.features.feature_set import FeatureSet
-from wsi_pipeline.features.plans import VERSIONS
+from wsi_pipeline.features.keys import VERSIONS
 from wsi_pipeline.features.records import Features
 from wsi_pipeline.models.cohorts import training_cohort, training_reader
 from wsi_pipeline.models.training.trials import trials_of
@@ -153,7 +153,7 @@ def plan_experiments(
             stamps=features.stamps(slides),
             cohort=cohort,
             splits=tuple(splits),
-            typical_tiles=int(median(features.stores[slide].tiles for slide in slides)),
+            typical_tiles=int(median(features.tiles(slide) for slide in slides)),
             warnings=(*shared_warnings, *warnings),
         )
         experiments.append(_with_candidates(experiment))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from wsi_pipeline.features.feature_set import BagSource
+from wsi_pipeline.features.bags import BagSource
 from wsi_pipeline.models.model_records import SIGNATURES, Fold, Learning
 from wsi_pipeline.models.runs import run_places
 from wsi_pipeline.models.training.experiment import Experiment

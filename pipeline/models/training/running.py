@@ -167,7 +167,7 @@ def _describe_failure(fold: FoldStep, outcome: Crash | OutOfMemory, features: Fe
             "If memory is short, lower --set train.memory_share and run the command again."
         )
     samples = fold.experiment.cohort.samples
-    tiles = {sample.id: sum(features.stores[slide].tiles for slide in sample.slides) for sample in samples}
+    tiles = {sample.id: sum(features.tiles(slide) for slide in sample.slides) for sample in samples}
     largest = max(tiles, key=tiles.__getitem__)
     remedy = "lower --set train.memory_share" if outcome.device == "cpu" else "use --device cpu"
     return (

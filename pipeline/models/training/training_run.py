@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from wsi_pipeline.features.feature_set import BagSource, FeatureSet
+from wsi_pipeline.features.bags import BagSource
+from wsi_pipeline.features.feature_set import FeatureSet
 from wsi_pipeline.models.model_records import SIGNATURES, Described, Learning, ModelRecord, SavedFold
 from wsi_pipeline.models.run_records import Account, PartRecord, RunRecord, TrainingRecord
 from wsi_pipeline.models.run_step import RunStep, write_tables

@@ -6,7 +6,7 @@ from statistics import mean
 from typing import Any
 
 from wsi_pipeline.features.records import ExtractedStore
-from wsi_pipeline.features.roster import read_roster
+from wsi_pipeline.features.sources import slide_paths
 from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.models.runs import ComparisonRun, Run, ScoredRun
 from wsi_pipeline.reports.maps.files import AnnotationsStep, AttentionStep, RetentionStep, SideBySideStep
@@ -40,7 +40,7 @@ class Explainer:
         self._models_key = digest(SCORES_VERSION, [(own.run.key, own.saved.key) for own in self._models.values()])
         self._marked = _annotation_files(annotations, list(self._first.record.stamps))
         self._finder = SlideFinder(slide_folder)
-        self._last_seen = read_roster(run.folder).paths
+        self._last_seen = slide_paths(run.folder)
         self._slides_by_note: dict[str, set[str]] = defaultdict(set)
         self._region_scores: list[Row] = []
 
@@ -117,7 +117,7 @@ class Explainer:
         return SlidePictures(self.run.folder, slide, store, file)
 
     def _tiles(self, slide: str) -> int:
-        return self._first.bags.store(slide).record.tiles
+        return self._first.bags.tiles(slide)
 
     def _report_regions(self) -> None:
         rows = self._region_scores

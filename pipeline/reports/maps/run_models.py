@@ -7,7 +7,6 @@ import numpy as np
 
 from wsi_pipeline.models.runs import ScoredRun
 from wsi_pipeline.models.saved_model import SavedModel
-from wsi_pipeline.reports.maps.slide_pictures import stored_coords
 from wsi_pipeline.runner.workers.hardware import choose_device, usable_cores
 from wsi_pipeline.runner.workers.worker import use_threads
 from wsi_pipeline.stages.aggregate.bags import Bag, join_slides
@@ -45,8 +44,8 @@ def tile_layouts(run: ScoredRun, sample: Sample) -> dict[str, TileLayout]:
     """Return the tiles that each of a sample's slides gave to its bag, without reading their features."""
     layouts = {}
     for slide in sample.slides:
-        store = run.bags.store(slide)
-        layouts[slide] = TileLayout(store.record.tiles, stored_coords(store), store.record.footprint)
+        footprint = run.bags.store(slide).record.footprint
+        layouts[slide] = TileLayout(run.bags.tiles(slide), run.bags.coords(slide), footprint)
     return layouts
 
 

@@ -20,7 +20,6 @@ from wsi_pipeline.settings.config import PathLike
 from wsi_pipeline.stages.common.errors import PipelineError
 from wsi_pipeline.stages.explain.attention import SlideAttention
 from wsi_pipeline.stages.explain.pixels import Backdrop, read_backdrop, read_top_tiles
-from wsi_pipeline.stages.extract.store import COORDS
 from wsi_pipeline.stages.slides.find.finding import SlideFile
 from wsi_pipeline.stages.slides.remote.location import Location
 
@@ -28,13 +27,6 @@ if TYPE_CHECKING:
     from wsi_pipeline.stages.explain.heatmap import TileMap
 
 USUAL_MPP = 0.5
-
-
-def stored_coords(store: Stored[Store]) -> np.ndarray | None:
-    """Read a store's coordinates without its features."""
-    if not store.record.has_coords:
-        return None
-    return np.frombuffer(store.read(COORDS), "<i8", 2 * store.record.tiles).reshape(-1, 2)
 
 
 class SlideFinder:

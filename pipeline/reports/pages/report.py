@@ -162,7 +162,12 @@ def _methods(run: ScoredRun | ComparisonRun) -> str:
         seeds = 1
 
     features = record.features
-    sentences = [methods.features_text(features.width, features.identity.model_dump(), features.settings)]
+    sentences = [
+        methods.features_text(
+            features.width, features.identity.model_dump(), features.settings, features.tissue_finder
+        ),
+        *methods.regions_text(features.masks),
+    ]
     if isinstance(record, PredictionRecord):
         sentences.append(methods.prediction_text(models[0]))
     else:
