@@ -16,7 +16,7 @@ from wsi_pipeline.stages.extract.encoder import resize_tiles
 from wsi_pipeline.stages.extract.encoders.catalogue import Preprocessing
 from wsi_pipeline.stages.slides.formats.opening import open_slide
 from wsi_pipeline.stages.slides.geometry import footprint
-from wsi_pipeline.stages.slides.reading.tiles import open_tile_plane, read_tile
+from wsi_pipeline.stages.slides.reading.tiles import open_tiles
 
 
 def central_tiles(path: Path, side: int) -> tuple[list[tuple[int, int]], int]:
@@ -35,9 +35,10 @@ def with_openslide(path: Path, corners: list[tuple[int, int]], step: int) -> Non
 
 
 def with_ours(path: Path, corners: list[tuple[int, int]], step: int, read: str) -> None:
-    with open_slide(path) as slide, open_tile_plane(slide, step, 512, read) as plane:
+    with open_slide(path) as slide:
+        tiles = open_tiles(slide, step, 512, read)
         for x, y in corners:
-            resize_tiles(torch.from_numpy(read_tile(plane, x, y, step))[None], Preprocessing())
+            resize_tiles(torch.from_numpy(tiles.read(x, y))[None], Preprocessing())
 
 
 def main() -> None:

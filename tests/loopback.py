@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
@@ -17,28 +18,57 @@ from typing import Any
 HOST = "127.0.0.1"
 
 
-class _Files(SimpleHTTPRequestHandler):
-    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+@dataclass
+class Manners:
+    """How the web server answers. A test may change them while it runs."""
 
-    def __init__(self, *arguments: Any, ranges: bool, signature: str, **options: Any) -> None:
-        self._ranges, self._signature = ranges, signature
+    ranges: bool = True
+    signature: str = ""  # the query that every request must have
+    hides_absence: bool = False  # It gives 403 for an absent file, as a bucket that may not be listed does.
+    checks_tags: bool = True
+    retry_after: list[str] = field(default_factory=list)  # The next requests each get a 429 with one of these.
+    failed_conditions: int = 0
+
+
+class _Files(SimpleHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def __init__(self, *arguments: Any, manners: "Manners", **options: Any) -> None:
+        self._manners = manners
         super().__init__(*arguments, **options)
 
     def do_GET(self) -> None:
-        path, asked = Path(self.translate_path(self.path)), re.findall(r"\d+", self.headers.get("Range", ""))
-        if self.path.partition("?")[2] != self._signature:
+        manners = self._manners
+        path = Path(self.translate_path(self.path))
+        asked = re.findall(r"\d+", self.headers.get("Range", ""))
+        if manners.retry_after:
+            self._answer(429, {"Retry-After": manners.retry_after.pop(0)})
+        elif self.path.partition("?")[2] != manners.signature or (manners.hides_absence and not path.is_file()):
             self.send_error(403)
-        elif not (self._ranges and asked and path.is_file()):
-            super().do_GET()
+        elif manners.ranges and asked and path.is_file():
+            self._send_range(path, int(asked[0]), int(asked[1]))
         else:
-            with path.open("rb") as file:
-                file.seek(start := int(asked[0]))
-                data = file.read(int(asked[1]) + 1 - start)
-            self.send_response(206 if data else 416)
-            self.send_header("Content-Range", f"bytes {start}-{start + len(data) - 1}/{path.stat().st_size}")
-            self.send_header("Content-Length", str(len(data)))
-            self.end_headers()
-            self.wfile.write(data)
+            super().do_GET()
+
+    def _send_range(self, path: Path, first: int, last: int) -> None:
+        tag = f'"{path.stat().st_mtime_ns}"'
+        if self._manners.checks_tags and self.headers.get("If-Match", tag) != tag:
+            self._manners.failed_conditions += 1
+            self._answer(412, {})
+            return
+        with path.open("rb") as file:
+            file.seek(first)
+            data = file.read(last + 1 - first)
+        sent = f"bytes {first}-{first + len(data) - 1}/{path.stat().st_size}"
+        self._answer(206 if data else 416, {"Content-Range": sent, "ETag": tag}, data)
+
+    def _answer(self, status: int, headers: dict[str, str], data: bytes = b"") -> None:
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": str(len(data))}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(data)
 
     def log_message(self, *_: Any) -> None:
         pass
@@ -47,13 +77,18 @@ class _Files(SimpleHTTPRequestHandler):
 class Line(socketserver.ThreadingTCPServer):
     """Relays to a port. It cuts every `drop_every`th answer short, and holds each request for `lag` seconds."""
 
-    daemon_threads, request_queue_size = True, 128
+    daemon_threads = True
+    request_queue_size = 128
+    manners: Manners
 
     def __init__(self, port: int) -> None:
         super().__init__((HOST, 0), socketserver.BaseRequestHandler)
-        self._port, self._numbers = port, count(1)
+        self._port = port
+        self._numbers = count(1)
         self.url = f"http://{HOST}:{self.server_address[1]}"
-        self.drop_every, self.lag, self.drops = 0, 0.0, 0
+        self.drop_every = 0
+        self.lag = 0.0
+        self.drops = 0
         self.carried: list[int] = []
 
     def finish_request(self, client: Any, _: Any) -> None:
@@ -94,9 +129,11 @@ def _serving(server: Any) -> Iterator[Any]:
 @contextmanager
 def web_server(folder: Path, ranges: bool = True, signature: str = "") -> Iterator[Line]:
     """Serve a folder, with index pages, to requests whose query is `signature`."""
-    files = ThreadingHTTPServer((HOST, 0), partial(_Files, directory=folder, ranges=ranges, signature=signature))
+    manners = Manners(ranges, signature)
+    files = ThreadingHTTPServer((HOST, 0), partial(_Files, directory=folder, manners=manners))
     files.socket.listen(128)
     with _serving(files), _serving(Line(files.server_address[1])) as line:
+        line.manners = manners
         yield line
 
 

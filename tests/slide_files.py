@@ -54,7 +54,7 @@ def write_leica(path, *images):
     return path
 
 
-def write_zarr(path, pixels, version="0.4", axes="tczyx", unit="micrometer", colours=(), **layout):
+def write_zarr(path, pixels, version="0.4", axes="tczyx", unit="micrometer", colours=(), scale=0.5, **layout):
     group, sizes = zarr.open_group(path, mode="w", zarr_format=3 if version == "0.5" else 2), {"x": 256, "y": 256}
     levels = []
     for level in range(2):
@@ -62,8 +62,8 @@ def write_zarr(path, pixels, version="0.4", axes="tczyx", unit="micrometer", col
         planes = planes[tuple(slice(None) if axis in "yxc" else None for axis in axes)]
         chunks = tuple(sizes.get(axis, 1) for axis in axes)
         group.create_array(f"s{level}", data=planes, chunks=chunks, **layout)
-        scale = [0.5 * 2**level if axis in sizes else 1 for axis in axes]
-        levels.append({"path": f"s{level}", "coordinateTransformations": [{"type": "scale", "scale": scale}]})
+        scales = [scale * 2**level if axis in sizes else 1 for axis in axes]
+        levels.append({"path": f"s{level}", "coordinateTransformations": [{"type": "scale", "scale": scales}]})
     named = [{"name": axis} | ({"unit": unit} if unit and axis in sizes else {}) for axis in axes]
     facts = {
         "multiscales": [{"axes": named, "datasets": levels}],
@@ -84,8 +84,11 @@ def write_converted_zarr(path, **images):
     return path
 
 
-def write_dicom(path, pixels, mpp=0.5, jpeg=True, kind="VOLUME", only=None):
-    """Write one level in YBR_FULL, in frames of 128 pixels. `only` lists the corners of a sparse one."""
+def write_dicom(path, pixels, mpp=0.5, jpeg=True, kind="VOLUME", only=None, encode=None, **tags):
+    """Write one level in YBR_FULL, in frames of 128 pixels. `only` lists the corners of a sparse one.
+
+    `encode` compresses a frame in another way, and `tags` replace the header's.
+    """
     height, width = pixels.shape[:2]
     padded = np.pad(pixels, ((0, 128), (0, 128), (0, 0)))
     corners = only or [(x, y) for y in range(0, height, 128) for x in range(0, width, 128)]
@@ -110,7 +113,13 @@ def write_dicom(path, pixels, mpp=0.5, jpeg=True, kind="VOLUME", only=None):
         header.PerFrameFunctionalGroupsSequence = [item(PlanePositionSlideSequence=[spot]) for spot in spots]
     header.file_meta = FileMetaDataset()
     header.file_meta.TransferSyntaxUID = uid.JPEGBaseline8Bit if jpeg else uid.ExplicitVRLittleEndian
-    if jpeg:
+    header.update(tags)
+    if encode:
+        encoded = [bytes(encode(frame)) for frame in frames]
+        header.file_meta.TransferSyntaxUID = uid.JPEGBaseline8Bit if encoded[0][1] == 0xD8 else uid.JPEG2000
+        header.PixelData = encaps.encapsulate(encoded)
+        header.DimensionOrganizationType = "TILED_FULL"
+    elif jpeg:
         header.PixelData = encaps.encapsulate([simplejpeg.encode_jpeg(frame, 95) for frame in frames], has_bot=False)
     else:
         header.PixelData = convert_color_space(np.stack(frames), "RGB", "YBR_FULL").tobytes()

@@ -1,11 +1,11 @@
-"""The interface that every slide reader gives."""
+"""An open slide: the interface that the reader of every format gives."""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,51 +13,87 @@ from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.slides.remote.location import Location
 
 if TYPE_CHECKING:
-    from tifffile import TiffPage
-
-    from wsi_pipeline.stages.slides.remote.byte_files import ByteFile
+    from wsi_pipeline.stages.slides.formats.tiff_file import StoredPage
 
 DECODE_ERRORS = (ValueError, RuntimeError, OSError, SyntaxError)  # Pillow raises the last for a bad header
 
-Mpp = tuple[float, float] | None
-
 
 class DamagedPixels(SlideError):
-    """A stored tile under the requested region cannot be decoded. The slide stays usable."""
+    """A stored tile under the requested region cannot be decoded. The rest of the slide stays usable."""
+
+
+class Mpp(NamedTuple):
+    """Microns per pixel, across and down."""
+
+    x: float
+    y: float
+
+
+class Region(NamedTuple):
+    """A rectangle of pixels, by its top-left corner and its size."""
+
+    x: int
+    y: int
+    width: int
+    height: int
 
 
 @dataclass(frozen=True)
 class Level:
+    """A level of a slide's pyramid. Each of its pixels spans `downsample` pixels of level 0."""
+
     width: int
     height: int
     downsample: float
 
 
 class Slide(ABC):
-    """An open brightfield slide. Reading is safe from several threads. What is put on `closing` closes with it."""
+    """An open brightfield slide. Several threads may read it at once.
+
+    Attributes:
+        reader: the name of the library that reads it.
+        levels: its pyramid, finest first.
+        bounds: the scanned area, in pixels of level 0.
+        mpp: the resolution that the file states, if any.
+        objective: the objective's power that the file states, if any.
+        background: the colour of whatever was not scanned.
+        warnings: what the user should know about how it was read.
+        resources: whatever is put on this stack is closed with the slide.
+    """
 
     reader: str
     levels: list[Level]
-    bounds: tuple[int, int, int, int]
-    mpp: Mpp = None
+    bounds: Region
+    mpp: Mpp | None = None
     objective: float | None = None
     background: tuple[int, ...] = (255, 255, 255)
     warnings: tuple[str, ...] = ()
 
     def __init__(self, path: Location) -> None:
-        self.path, self.closing = path, ExitStack()
+        self.path = path
+        self.resources = ExitStack()
 
     @abstractmethod
     def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
         """Return RGB [height, width, 3], all in the level's own pixels. Absent pixels are the background."""
 
-    def stored_page(self, level: int) -> "tuple[TiffPage, ByteFile] | None":
-        """If the level is one TIFF page with no offset, return it and its file, for the direct read."""
+    def icc_profile(self) -> bytes | None:
+        """Return the colour profile that the file embeds, if any."""
         return None
 
+    def stored_page(self, level: int) -> "StoredPage | None":
+        """Return the TIFF page that holds a level just as it is shown, if there is one, for the direct read."""
+        return None
+
+    def blank(self, width: int, height: int) -> np.ndarray:
+        """Return a picture in the background colour."""
+        pixels = np.empty((height, width, 3), np.uint8)
+        pixels[:] = np.tile(np.array(self.background, np.uint8), (width, 1))
+        return pixels
+
     @contextmanager
-    def opening(self) -> Iterator[None]:
-        """Close what has been opened so far, if the rest fails."""
+    def closed_on_error(self) -> Iterator[None]:
+        """Close what has been opened so far, if the rest of the opening fails."""
         try:
             yield
         except BaseException:
@@ -65,12 +101,7 @@ class Slide(ABC):
             raise
 
     def close(self) -> None:
-        self.closing.close()
-
-    def blank(self, width: int, height: int) -> np.ndarray:
-        pixels = np.empty((height, width, 3), np.uint8)
-        pixels[:] = np.tile(np.array(self.background, np.uint8), (width, 1))
-        return pixels
+        self.resources.close()
 
     def __enter__(self) -> Self:
         return self
@@ -80,13 +111,15 @@ class Slide(ABC):
 
 
 def positive(value: Any) -> float | None:
+    """Return a header's value as a positive number, or None."""
     number = float(value or 0)
     return number if math.isfinite(number) and number > 0 else None
 
 
-def stated_mpp(across: Any, down: Any) -> Mpp:
-    """Return the resolution that two values of a header give. The second may be missing."""
-    return (x, positive(down) or x) if (x := positive(across)) else None
+def stated_mpp(across: Any, down: Any = None) -> Mpp | None:
+    """Return the resolution that a header's values give. Without the second, pixels are square."""
+    x = positive(across)
+    return Mpp(x, positive(down) or x) if x else None
 
 
 def not_brightfield(channels: int, dtype: object) -> SlideError:

@@ -1,4 +1,4 @@
-"""Trying out this machine's slide readers on a file of one known colour."""
+"""The check of this machine's slide readers that `doctor` makes, on a file of one known colour."""
 
 import tempfile
 from pathlib import Path
@@ -15,10 +15,13 @@ COLOUR = (200, 120, 170)
 
 
 def try_readers() -> None:
+    """Raise an error if OpenSlide, tifffile or the direct read gives another colour."""
     with tempfile.TemporaryDirectory() as folder:
-        write_slide(path := Path(folder, "probe.svs"), np.full((512, 512, 3), COLOUR, np.uint8))
+        path = Path(folder, "probe.svs")
+        write_slide(path, np.full((512, 512, 3), COLOUR, np.uint8))
         for reader in (OpenSlideReader, TiffReader):
-            with reader(path) as slide, open_plane(slide, 0, 2) as plane:
+            with reader(path) as slide:
+                plane = open_plane(slide, level=0, reduction=2)
                 pixels = [slide.read(0, 0, 0, 64, 64), plane.read(0, 0, 64, 64)]
             if plane.method != "direct" or not np.allclose(pixels, COLOUR, atol=4):
                 raise PipelineError(f"{slide.reader} gives wrong pixels. Install wsi-pipeline in a new environment.")

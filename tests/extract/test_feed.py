@@ -37,7 +37,8 @@ def readers():
 def slide(readers, tmp_path):
     def write(seed, **options):
         path = write_svs(tmp_path / f"{seed}.svs", tissue_pixels(5 * SIDE, 6 * SIDE, seed, seed / 4), **options)
-        with open_slide(path) as opened, open_plane(opened, 0, 1) as plane:
+        with open_slide(path) as opened:
+            plane = open_plane(opened, 0, 1)
             tiles = np.stack([plane.read(x, y, SIDE, SIDE) for x, y in COORDS.tolist()])
         return readers.source(path, SIDE, SIDE, "exact"), torch.from_numpy(tiles)
 

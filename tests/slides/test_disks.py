@@ -48,9 +48,11 @@ def test_an_outage_is_waited_out_or_fails_the_slide_and_is_never_damage(tmp_path
 
         return call
 
-    with reader(write_svs(tmp_path / "a.svs", tissue_pixels(480, 480))) as slide, plane_of(slide, 0, 1) as plane:
+    with reader(write_svs(tmp_path / "a.svs", tissue_pixels(480, 480))) as slide:
+        plane = plane_of(slide, 0, 1)
         expected = plane.read(0, 0, 480, 480)
-    with reader(tmp_path / "a.svs") as slide, plane_of(slide, 0, 1) as plane:
+    with reader(tmp_path / "a.svs") as slide:
+        plane = plane_of(slide, 0, 1)
         monkeypatch.setattr(retrying.time, "sleep", paused.append)
         for owner, name, error in failing:
             monkeypatch.setattr(owner, name, during_outage(getattr(owner, name), error))

@@ -44,6 +44,40 @@ def test_whatever_could_be_or_hold_a_slide_is_named_and_nothing_else(capsys):
     assert not any(name in capsys.readouterr().err for name in ("linked", ".c.svs"))
 
 
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("b.svs.crdownload", "unfinished"),
+        ("b.ndpi.part", "unfinished"),
+        ("b.svs.partial", "unfinished"),
+        ("b.zip.part", "unfinished"),
+        ("Unconfirmed 123.crdownload", "unfinished"),
+        ("b.svs.3Fa9c01B", "unfinished"),
+        (".b.svs.Xy12ab", "unfinished"),
+        ("b.svs.download/b.svs", "unfinished"),
+        (".b.svs.icloud", "iCloud"),
+        ("b.svs.gz", "archives"),
+        ("b.svs.lnk", "shortcuts"),
+        ("b.bmp", "convert to PNG"),
+        ("b.unheard", "extension is not a slide's"),
+    ],
+)
+def test_advice_about_a_skipped_file_fits_its_cause(capsys, name, advice):
+    write("in/a.svs", f"in/{name}")
+    assert ids("in") == ["a"]
+    said = capsys.readouterr().err
+    assert advice in said and "DICOM" not in said
+
+
+def test_dicom_files_and_broken_links_are_told_by_what_they_are(capsys):
+    write("in/a.svs")
+    Path("in/IM0001").write_bytes(bytes(128) + b"DICM" + bytes(20_000))
+    Path("in/unmounted").symlink_to("../nowhere")
+    assert ids("in") == ["a"]
+    said = capsys.readouterr().err
+    assert "not named .dcm; rename them: IM0001" in said and "what they point to: unmounted" in said
+
+
 def test_pictures_are_slides_where_they_are_alone_or_asked_for():
     write("in/a.svs", "in/b.png", "in/exports/c.jpeg")
     Path("list.csv").write_text("path\nin/b.png\nin/a.svs\n")

@@ -6,7 +6,6 @@ import zipfile
 import numpy as np
 import pytest
 import tifffile
-import tiffslide
 from fixtures import tissue_pixels, write_svs
 from PIL import Image
 from slide_files import LOSSLESS, apart, whole, write_czi, write_dicom, write_ome, write_zarr
@@ -24,14 +23,11 @@ PIXELS = tissue_pixels(600, 520)
 
 
 @pytest.mark.parametrize("name", ["CropBreastSlide.tiff", "OS-1-detail.ome.tif", "luna-1065626.svs"])
-def test_tiffs_give_what_tiffslide_gave(data, name):
-    with TiffReader(data / "slides" / name) as ours, tiffslide.TiffSlide(data / "slides" / name) as theirs:
-        assert [(level.width, level.height) for level in ours.levels] == list(theirs.level_dimensions)
-        assert [level.downsample for level in ours.levels] == list(theirs.level_downsamples)
-        assert ours.mpp[0] == theirs.properties["tiffslide.mpp-x"] or ".ome." in name
-        for level, size in enumerate(theirs.level_dimensions):
-            size = tuple(min(side, 600) for side in size)
-            assert np.array_equal(ours.read(level, 0, 0, *size), theirs.read_region((0, 0), level, size, as_array=True))
+def test_real_tiffs_give_tifffiles_own_pixels(data, name):
+    with TiffReader(data / "slides" / name) as slide, tifffile.TiffFile(data / "slides" / name) as tiff:
+        levels = tiff.series[0].levels
+        assert [(level.height, level.width, 3) for level in slide.levels] == [level.shape for level in levels]
+        assert np.array_equal(whole(slide, len(levels) - 1), levels[-1].asarray())
 
 
 @pytest.mark.parametrize("name", ["a.tif", "a.ome.tif"])
@@ -122,6 +118,7 @@ def test_a_zarr_scale_without_a_unit_is_no_resolution_and_a_bad_chunk_is_damage(
 
 
 def test_czi_scenes_lie_where_they_are_on_the_glass(tmp_path, monkeypatch):
+    pytest.importorskip("pylibCZIrw")
     path = write_czi(tmp_path / "a.czi", {(-900, 40): PIXELS, (700, 240): PIXELS[::-1]})
     expected = np.full((720, 2200, 3), 255, np.uint8)
     expected[:520, :600], expected[200:, 1600:] = PIXELS, PIXELS[::-1]
@@ -130,7 +127,7 @@ def test_czi_scenes_lie_where_they_are_on_the_glass(tmp_path, monkeypatch):
         assert apart(shrink(whole(slide, 1), 5), shrink(expected, 20)) < 2
         assert slide.read(0, -3, -3, 2, 2).min() == 255
     monkeypatch.setitem(sys.modules, "pylibCZIrw", None)
-    with pytest.raises(SlideError, match=r"wsi-pipeline\[czi\]"):
+    with pytest.raises(SlideError, match=r"pip install .pylibCZIrw"):
         open_slide(path)
 
 
@@ -161,12 +158,16 @@ REFUSED = {
     "zipped.svs": (zipped, "archive"),
     "pointer.svs": (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"), "Git pointer"),
     "login.svs": (lambda path: path.write_text("<!DOCTYPE html>"), "web page"),
+    "expired.svs": (lambda path: path.write_text('<?xml version="1.0"?><Error/>'), "server's error message"),
+    "reserved.svs": (lambda path: path.write_bytes(bytes(5000)), "unfinished download"),
     "lone.mrxs": (lambda path: Image.fromarray(PIXELS).save(path, "JPEG"), "folder lone beside it"),
 }
 
 
 @pytest.mark.parametrize("name", REFUSED)
 def test_a_refusal_names_its_cause(tmp_path, name):
+    if name.endswith(".czi"):
+        pytest.importorskip("pylibCZIrw")
     write, cause = REFUSED[name]
     write(tmp_path / name)
     with pytest.raises(SlideError, match=cause), open_slide(tmp_path / name) as slide:

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import tifffile
 from fixtures import tissue_pixels, write_svs
+from slide_files import apart
 from support import corrupt
 
 import wsi_pipeline
@@ -16,7 +17,7 @@ from wsi_pipeline.stages.slides.reading import direct
 from wsi_pipeline.stages.slides.reading.direct import open_plane
 from wsi_pipeline.stages.slides.reading.overview import read_overview
 from wsi_pipeline.stages.slides.reading.plane import Plane
-from wsi_pipeline.stages.slides.reading.tiles import open_tile_plane, read_tile
+from wsi_pipeline.stages.slides.reading.tiles import open_tiles
 from wsi_pipeline.stages.slides.slide import DamagedPixels
 
 PIXELS = tissue_pixels(1100, 900)
@@ -30,11 +31,6 @@ CODINGS = {
     "deflate": {"compression": "zlib"},
     "strips": {"compression": "zlib", "tile": None, "rowsperstrip": 64},
 }
-
-
-def apart(a, b):
-    assert a.shape == b.shape
-    return np.abs(a.astype(int) - b).mean()
 
 
 def write_pyramid(path, pixels, downsamples=(1, 4), mpp=0.25):
@@ -54,12 +50,12 @@ def test_every_coding_reads_directly_and_gives_the_written_pixels(tmp_path, codi
         assert slide.mpp == pytest.approx((0.5, 0.5))
         for reduction in (1, 2):
             padded = np.pad(shrink(PIXELS, reduction), ((300, 300), (300, 300), (0, 0)), constant_values=255)
-            with open_plane(slide, 0, reduction) as plane:
-                assert plane.method == "direct"
-                for x, y in rng.integers(-300, 900 // reduction, (6, 2)).tolist():
-                    expected = padded[y + 300 : y + 600, x + 300 : x + 600]
-                    assert apart(plane.read(x, y, 300, 300), expected) < 4
-                    assert apart(Plane(slide, 0, reduction).read(x, y, 300, 300), expected) < 4
+            plane = open_plane(slide, 0, reduction)
+            assert plane.method == "direct"
+            for x, y in rng.integers(-300, 900 // reduction, (6, 2)).tolist():
+                expected = padded[y + 300 : y + 600, x + 300 : x + 600]
+                assert apart(plane.read(x, y, 300, 300), expected) < 4
+                assert apart(Plane(slide, 0, reduction).read(x, y, 300, 300), expected) < 4
 
 
 @pytest.mark.parametrize(
@@ -74,7 +70,8 @@ def test_every_coding_reads_directly_and_gives_the_written_pixels(tmp_path, codi
     ],
 )
 def test_the_direct_read_gives_the_general_readers_pixels_on_real_slides(data, name):
-    with open_slide(data / "slides" / name) as slide, open_plane(slide, 0, 1) as plane:
+    with open_slide(data / "slides" / name) as slide:
+        plane = open_plane(slide, 0, 1)
         x, y = slide.levels[0].width // 2 - 301, slide.levels[0].height // 2 - 299
         assert plane.method == "direct"
         assert apart(plane.read(x, y, 600, 600), slide.read(0, x, y, 600, 600)) < 0.5
@@ -82,17 +79,18 @@ def test_the_direct_read_gives_the_general_readers_pixels_on_real_slides(data, n
 
 def test_a_decoder_that_disagrees_is_not_used(tmp_path, monkeypatch):
     swapped = [lambda data, index, reduction: imagecodecs.jpeg8_decode(data)[..., ::-1]]
-    monkeypatch.setattr(direct, "decoders", lambda page: swapped)
+    monkeypatch.setattr(direct, "fast_decoders", lambda page, file: swapped)
     with open_slide(write_svs(tmp_path / "a.svs", PIXELS)) as slide:
         assert open_plane(slide, 0, 1).method == "openslide"
 
 
 def test_each_stored_tile_is_decoded_once(tmp_path, monkeypatch):
-    with open_slide(write_svs(tmp_path / "a.svs", PIXELS)) as slide, open_plane(slide, 0, 1) as plane:
+    with open_slide(write_svs(tmp_path / "a.svs", PIXELS)) as slide:
+        plane = open_plane(slide, 0, 1)
         decoded, decode = [], plane.stored_tile
         monkeypatch.setattr(plane, "stored_tile", lambda index: decoded.append(index) or decode(index))
         for y, x in np.ndindex(2, 3):
-            read_tile(plane, x * 512, y * 512, 512)
+            plane.read(x * 512, y * 512, 512, 512)
     assert sorted(decoded) == list(range(20))
 
 
@@ -102,7 +100,8 @@ def test_ome_pyramid_planar_colour_and_units(tmp_path):
         options = {"tile": (256, 256), "photometric": "minisblack"}
         tiff.write(PIXELS.transpose(2, 0, 1), subifds=1, metadata=facts, **options)
         tiff.write(shrink(PIXELS, 3).transpose(2, 0, 1), subfiletype=1, **options)
-    with open_slide(tmp_path / "a.ome.tif") as slide, open_plane(slide, 1, 1) as plane:
+    with open_slide(tmp_path / "a.ome.tif") as slide:
+        plane = open_plane(slide, 1, 1)
         assert slide.mpp == pytest.approx((0.25, 0.25))
         for corner in (0, 1, 77, 200):
             assert np.array_equal(plane.read(corner, corner, 90, 90), shrink(PIXELS, 3)[corner:, corner:][:90, :90])
@@ -120,7 +119,8 @@ def test_unscanned_tiles_are_background_never_black(tmp_path, reader):
         compression="zlib",
         **HALF_MICRON,
     )
-    with reader(tmp_path / "a.tif") as slide, open_plane(slide, 0, 2) as plane:
+    with reader(tmp_path / "a.tif") as slide:
+        plane = open_plane(slide, 0, 2)
         assert slide.read(0, 255, 0, 2, 1).tolist() == [[[120] * 3, [255] * 3]]
         assert plane.read(127, 0, 2, 1).tolist() == [[[120] * 3, [255] * 3]]
         assert slide.read(0, 511, 511, 2, 1).tolist() == [[[120] * 3, [255] * 3]]
@@ -130,7 +130,8 @@ def test_unscanned_tiles_are_background_never_black(tmp_path, reader):
 @pytest.mark.parametrize("make_plane", [open_plane, Plane])
 def test_a_corrupt_tile_costs_only_the_reads_that_touch_it(tmp_path, how, make_plane):
     corrupt(path := write_svs(tmp_path / "a.svs", PIXELS), [6], how=how)
-    with open_slide(path) as slide, make_plane(slide, 0, 1) as plane:
+    with open_slide(path) as slide:
+        plane = make_plane(slide, 0, 1)
         with pytest.raises(DamagedPixels):
             plane.read(200, 200, 100, 100)
         assert apart(plane.read(480, 240, 240, 240), PIXELS[240:480, 480:720]) < 4
@@ -140,9 +141,9 @@ def test_tiles_span_the_same_tissue_whatever_the_pyramid_and_the_mode(tmp_path):
     pixels = tissue_pixels(2048, 2048)
     with open_slide(write_pyramid(tmp_path / "a.svs", pixels, (1, 4, 16))) as slide:
         for read, chosen, by in (("exact", (0, 2), 2), ("fast", (1, 1), 4)):
-            with open_tile_plane(slide, 1024, 512, read) as plane:
-                assert (plane.level, plane.reduction) == chosen
-                assert apart(read_tile(plane, 1024, 0, 1024), shrink(pixels[:1024, 1024:], by)) < 8
+            tiles = open_tiles(slide, 1024, 512, read)
+            assert (tiles.plane.level, tiles.plane.reduction) == chosen
+            assert apart(tiles.read(1024, 0), shrink(pixels[:1024, 1024:], by)) < 8
 
 
 def test_the_overview_steps_past_a_damaged_coarse_level(tmp_path):
@@ -209,6 +210,6 @@ def test_a_slide_with_bounds_has_level_0_tiles_and_outlines_that_count_from_the_
     assert read_regions(next(tmp_path.glob("tissue/*/a.geojson"))).centroid.coords[0] == pytest.approx(
         (550, 450), abs=20
     )
-    with open_slide(tmp_path / "a.scn") as slide, open_tile_plane(slide, 512, 512, "exact") as plane:
+    with open_slide(tmp_path / "a.scn") as slide:
         assert slide.bounds == (2048, 1024, 1100, 900)
-        assert apart(read_tile(plane, 2560, 1024, 512), PIXELS[:512, 512:1024]) < 4
+        assert apart(open_tiles(slide, 512, 512, "exact").read(2560, 1024), PIXELS[:512, 512:1024]) < 4

@@ -2,26 +2,33 @@
 
 import os
 import shutil
+import signal
+import subprocess
+import sys
 import tempfile
+import time
+from contextlib import closing
+from email.utils import formatdate
 from pathlib import Path
 
-import fsspec
 import numpy as np
 import pytest
 from fixtures import tissue_pixels, write_svs
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from loopback import s3_server, web_server
-from slide_files import whole, write_czi, write_dicom, write_ome, write_zarr
-from support import cli, stores
+from PIL import Image
+from slide_files import whole, write_dicom, write_ome, write_zarr
+from support import cli, stores, wait_for
 
 import wsi_pipeline
 from wsi_pipeline.features.identity import fingerprint
 from wsi_pipeline.features.sources import find_slides
 from wsi_pipeline.stages.common.errors import SlideError
+from wsi_pipeline.stages.slides.find.sampling import companions
 from wsi_pipeline.stages.slides.formats.opening import open_slide
-from wsi_pipeline.stages.slides.formats.sampling import companions
 from wsi_pipeline.stages.slides.reading.direct import open_plane
+from wsi_pipeline.stages.slides.reading.readers import ReaderPool
 from wsi_pipeline.stages.slides.remote import requests as remote
 from wsi_pipeline.stages.slides.remote import retrying, scratch
 from wsi_pipeline.stages.slides.remote.location import locate
@@ -31,7 +38,7 @@ from wsi_pipeline.stages.slides.slide import DamagedPixels
 SECRET = "hunter2"
 SIGNATURE = f"Expires=1&Signature=a%2F{SECRET}%3D"
 PIXELS = tissue_pixels(600, 520)
-IDS = ["a b", "dicom", "scenes", "sharded", "z", "zeiss"]
+IDS = ["a b", "dicom", "scenes", "sharded", "z", "zpicture"]
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +50,7 @@ def lab(tmp_path_factory):
     write_dicom(folder / "dicom/0.dcm", PIXELS[:99], kind="LABEL")
     write_zarr(folder / "z.ome.zarr", PIXELS[:200, :300], axes="yxc")
     write_zarr(folder / "sharded.zarr", PIXELS[:200, :300], "0.5", "cyx", shards=(3, 512, 512))
-    write_czi(folder / "zeiss.czi", {(0, 0): PIXELS})
+    Image.fromarray(PIXELS).save(folder / "zpicture.tif", "PNG", dpi=(50_800, 50_800))  # It must be copied to be read.
     (folder / "list.csv").write_text("path,mpp\ndeep/a b.svs,0.25\n../slides/dicom,\n")
     return folder.parent
 
@@ -78,6 +85,10 @@ def assert_same_as_on_disk(there, folder):
             assert np.array_equal(*(open_plane(each, 0, 2).read(0, 0, 2400, 300) for each in (ours, theirs)))
 
 
+def copies(folder):
+    return list(folder.glob("wsi-pipeline-slide-*"))
+
+
 def assert_no_secret(out, said):
     assert SECRET not in said
     assert not [path for path in Path(out).rglob("*") if path.is_file() and SECRET.encode() in path.read_bytes()]
@@ -98,7 +109,7 @@ def test_every_format_in_a_bucket_is_the_slide_on_disk(lab, bucket):
 def test_files_patterns_and_manifests_work_remotely(lab, bucket):
     with web_server(lab, signature=SIGNATURE) as line:
         for address in ("s3://lab/slides/{}".format, lambda path: signed(line, f"slides/{path}")):
-            expected = {"deep/a b.svs": ["a b"], "**/*.svs": ["a b"], "z*": ["z", "zeiss"], "dicom/0.dcm": ["dicom"]}
+            expected = {"deep/a b.svs": ["a b"], "**/*.svs": ["a b"], "z*": ["z", "zpicture"], "dicom/0.dcm": ["dicom"]}
             assert {path: [slide.id for slide in find_slides([address(path)])] for path in expected} == expected
             listed = find_slides([address("list.csv")])
             assert [(slide.id, slide.mpp) for slide in listed] == [("a b", 0.25), ("dicom", None)]
@@ -111,11 +122,11 @@ def test_files_patterns_and_manifests_work_remotely(lab, bucket):
 def test_features_equal_the_disks_while_connections_drop_and_no_secret_is_kept(here, lab, bucket, finished, tiny):
     with web_server(lab, signature=SIGNATURE) as line:
         rows = ["s3://lab/cohort/s00.svs", "s3://lab/cohort/lost.svs", signed(line, "cohort/s01.svs")]
-        rows += [signed(line, "slides/zeiss.czi"), signed(line, "gone.svs"), signed(line, "cohort/s03.svs") + "0"]
+        rows += [signed(line, "slides/zpicture.tif"), signed(line, "gone.svs"), signed(line, "cohort/s03.svs") + "0"]
         Path("list.csv").write_text("\n".join(["path", *rows]))
         line.drop_every = bucket.drop_every = 4
         command = ["extract", "list.csv", signed(line, "cohort/s02.svs"), "--tile-size", 256, *tiny, "--verbose"]
-        command += ["--set", f"labels={signed(line, 'labels.csv')}"]  # It is not read, but it is recorded.
+        Path("wsi-pipeline.toml").write_text(f"labels = {signed(line, 'labels.csv')!r}")  # Not read, but recorded.
         said = cli(*command, status=1).stderr
         bucket.drop_every = 0
     assert line.drops and bucket.drops and "4 computed, 0 cached, 3 failed" in said
@@ -123,7 +134,7 @@ def test_features_equal_the_disks_while_connections_drop_and_no_secret_is_kept(h
     found, expected = stores("wsi-out"), stores(finished / "wsi-out")
     assert all(found[name] == expected[name] for name in ("s00", "s01", "s02"))
     assert_no_secret("wsi-out", said)
-    assert not list(Path().glob("wsi-pipeline-scratch-*/*"))
+    wait_for(lambda: not copies(Path()))
 
 
 def test_a_model_predicts_embeds_and_explains_remote_slides(project, inline, capsys):
@@ -174,7 +185,8 @@ def test_a_mirax_slide_is_identified_and_copied_with_its_data_folder(tmp_path):
     with web_server(tmp_path) as line:
         (slide,) = find_slides([f"{line.url}/in"])
         assert fingerprint(slide) == fingerprint(*find_slides([tmp_path / "in"]))
-        with scratch.scratch_copy(companions(slide.path), slide.path) as copy:
+        with scratch.ScratchFolder() as folder:
+            copy = scratch.copy_slide(slide.path, companions(slide.path), folder.path)
             assert [(copy.parent / name).read_text() for name in names] == names
 
 
@@ -188,24 +200,84 @@ def test_a_server_that_is_down_is_waited_for_once(lab, monkeypatch):
     assert [pause for pause in paused if pause] == list(retrying.PAUSES)
 
 
-def test_scratch_copies_are_shared_bounded_and_kept_while_open(lab, tmp_path, monkeypatch):
-    size = (lab / "slides/zeiss.czi").stat().st_size
-    for name in "abc":
-        shutil.copy(lab / "slides/zeiss.czi", tmp_path / f"{name}.czi")
+def test_a_copy_is_private_and_goes_when_its_slide_closes_or_cannot_be_opened(lab, tmp_path):
+    (tmp_path / "text.svs").write_text("no slide")
+    with web_server(lab) as line, open_slide(locate(f"{line.url}/slides/zpicture.tif")):
+        assert [folder.stat().st_mode & 0o777 for folder in copies(tmp_path)] == [0o700]
+    with web_server(tmp_path) as line, pytest.raises(SlideError, match="no reader"):
+        open_slide(locate(f"{line.url}/text.svs"))
+    assert not copies(tmp_path)
 
-    def copies():
-        return sorted(path.stem for path in tmp_path.glob("wsi-pipeline-scratch-*/*/files/*"))
 
-    monkeypatch.setenv(scratch.LIMIT, str(2.5 * size / 1e9))
-    with web_server(tmp_path) as line, open_slide(locate(f"{line.url}/a.czi")):
-        for name in "abc":
-            open_slide(locate(f"{line.url}/{name}.czi")).close()
-        assert copies() == ["a", "c"] and sum(line.carried) < 3.2 * size
-        scratch.clear_scratch()
-        assert copies() == ["a"]
-        monkeypatch.setenv(scratch.LIMIT, str(0.5 * size / 1e9))
-        with pytest.raises(SlideError, match=scratch.LIMIT):
-            open_slide(locate(f"{line.url}/b.czi"))
+def test_a_copy_goes_when_its_process_group_is_killed(tmp_path):
+    script = f"from {scratch.__name__} import *; f = ScratchFolder(); (f.path / 'a.svs').touch(); input()"
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, start_new_session=True) as process:
+        wait_for(lambda: list(tmp_path.glob("wsi-pipeline-slide-*/a.svs")))
+        os.killpg(process.pid, signal.SIGKILL)
+    wait_for(lambda: not copies(tmp_path))
+
+
+def test_a_workers_readers_share_one_copy(lab, tmp_path):
+    with web_server(lab) as line, closing(ReaderPool(2, 60)) as readers:
+        source = readers.source(locate(f"{line.url}/slides/zpicture.tif"), 256, 256, "exact")
+        with readers.tiles(source, [(0, 0)]), readers.tiles(source, [(256, 0)]) as (pixels, _):
+            assert np.array_equal(pixels[0], PIXELS[:256, 256:512])
+        assert sum(line.carried) < 1.2 * (lab / "slides/zpicture.tif").stat().st_size
+        del source
+        assert not copies(tmp_path)
+
+
+@pytest.mark.parametrize("checks_tags", [True, False])
+def test_a_slide_that_is_replaced_on_the_web_while_it_is_open_is_refused(tmp_path, checks_tags):
+    write_svs(tmp_path / "a.svs", PIXELS, compression=None)
+    with web_server(tmp_path) as line, open_slide(locate(f"{line.url}/a.svs")) as slide:
+        line.manners.checks_tags = checks_tags
+        slide.read(0, 0, 0, 10, 10)
+        write_svs(tmp_path / "a.svs", 255 - PIXELS, compression=None)
+        with pytest.raises(remote.Replaced):
+            whole(slide)
+        assert bool(line.manners.failed_conditions) == checks_tags
+
+
+def test_a_slide_that_is_replaced_in_a_bucket_while_it_is_open_is_refused(bucket, tmp_path):
+    def upload(pixels):
+        remote._storage("s3").pipe("lab/new.svs", write_svs(tmp_path / "a.svs", pixels, compression=None).read_bytes())
+
+    upload(PIXELS)
+    with open_slide(locate("s3://lab/new.svs")) as slide:
+        upload(255 - PIXELS)
+        with pytest.raises(remote.Replaced):
+            whole(slide)
+
+
+def test_an_ome_zarr_is_read_where_absent_keys_are_refused_but_not_once_all_are(tmp_path):
+    pixels = np.pad(PIXELS[:200, :200], ((0, 0), (0, 600), (0, 0)))
+    write_zarr(tmp_path / "a.zarr", pixels, axes="cyx")
+    with web_server(tmp_path) as line:
+        line.manners.hides_absence = True
+        (found,) = find_slides([f"{line.url}/a.zarr"])
+        assert fingerprint(found) == fingerprint(*find_slides([tmp_path / "a.zarr"]))
+        with open_slide(found.path) as slide:
+            assert np.array_equal(slide.read(0, 0, 0, 200, 200), PIXELS[:200, :200])
+            assert slide.read(0, 256, 0, 200, 200).min() == 255
+            line.manners.signature = "expired"
+            with pytest.raises(remote.Refused):
+                slide.read(0, 600, 0, 10, 10)
+        with pytest.raises(remote.Refused):
+            open_slide(found.path)
+
+
+def test_a_server_that_asks_for_a_pause_gets_it_and_is_not_taken_for_dead(lab, monkeypatch):
+    paused = []
+    monkeypatch.setattr(remote, "_wait", paused.append)
+    with web_server(lab) as line:
+        slide = locate(f"{line.url}/slides/scenes.ome.tif")
+        line.manners.retry_after = ["3600"]
+        with pytest.raises(SlideError, match="limits its requests"):
+            open_slide(slide)
+        line.manners.retry_after = ["90", formatdate(time.time() + 200, usegmt=True)]
+        open_slide(slide).close()
+    assert paused == [90, pytest.approx(200, abs=30)]
 
 
 def test_a_wrong_call_says_why_and_keeps_no_secret(here, monkeypatch):
@@ -220,12 +292,9 @@ def test_a_wrong_call_says_why_and_keeps_no_secret(here, monkeypatch):
         wsi_pipeline.tile("a.svs", out="s3://lab/out")
     assert sorted(os.listdir()) == ["a.svs", "headless.csv"]
 
-    def not_installed(scheme, **_):
-        raise ImportError
-
-    monkeypatch.setattr(fsspec, "filesystem", not_installed)
+    monkeypatch.setitem(sys.modules, "s3fs", None)
     monkeypatch.setattr(remote, "_storage", remote._storage.__wrapped__)
-    with pytest.raises(wsi_pipeline.UsageError, match=r"wsi-pipeline\[s3\]"):
+    with pytest.raises(wsi_pipeline.UsageError, match=r"pip install .s3fs"):
         find_slides(["s3://lab/a.svs"])
 
 

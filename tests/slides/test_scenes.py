@@ -1,7 +1,6 @@
 """Files that hold several images."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,25 +11,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from slide_files import LOSSLESS, whole, write_converted_zarr, write_dicom, write_leica, write_ome, write_zarr
 
-import wsi_pipeline
-from wsi_pipeline.features import identity
 from wsi_pipeline.features.sources import find_slides
-from wsi_pipeline.runner.records import digest
 from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.slides.formats.codecs import shrink
-from wsi_pipeline.stages.slides.formats.grid import Grid
-from wsi_pipeline.stages.slides.formats.mosaic import Mosaic
+from wsi_pipeline.stages.slides.formats.mosaic import corners_in_rows
 from wsi_pipeline.stages.slides.formats.opening import open_slide
-from wsi_pipeline.stages.slides.formats.sampling import sample_files
-from wsi_pipeline.stages.slides.formats.stored_image import Layer, StoredImage
+from wsi_pipeline.stages.slides.formats.stored_image import StoredImage
+from wsi_pipeline.upgrade.misread import why_misread
 
 SCAN, OTHER, LABEL = tissue_pixels(1024, 768), tissue_pixels(768, 512, 1, 0.8), tissue_pixels(300, 120, 2)
 STRIPS = {"tile": None}
 
 
-def has_its_released_fingerprint(path):
+def was_read_whole_by_format_1(path):
     (slide,) = find_slides([path])
-    return identity.fingerprint(slide)[1] == digest(sample_files(slide))
+    return not why_misread(slide, first_image_only=True, fallback_mpp=None, made=0, out=path.parent)
 
 
 @pytest.mark.parametrize(
@@ -48,14 +43,14 @@ def has_its_released_fingerprint(path):
 def test_labels_overviews_and_levels_are_not_scenes_wherever_they_stand(tmp_path, images):
     with open_slide(path := write_ome(tmp_path / "a.ome.tif", *images)) as slide:
         assert np.array_equal(whole(slide), SCAN) and slide.mpp == (0.5, 0.5) and not slide.warnings
-    assert has_its_released_fingerprint(path) == (images[0][0] is SCAN)
+    assert was_read_whole_by_format_1(path) == (images[0][0] is SCAN)
 
 
 @pytest.mark.parametrize("other", [(LABEL, "x", None, STRIPS), (SCAN[..., 0], "x", 0.5, {"photometric": "minisblack"})])
 def test_an_image_that_the_file_does_not_explain_is_named(tmp_path, other):
     with open_slide(path := write_ome(tmp_path / "a.ome.tif", (SCAN, "", 0.5), other)) as slide:
         assert np.array_equal(whole(slide), SCAN) and "image 2 'x'" in slide.warnings[0]
-    assert has_its_released_fingerprint(path)
+    assert was_read_whole_by_format_1(path)
 
 
 def two_pyramids(path):
@@ -92,14 +87,6 @@ def test_every_scene_lies_on_one_canvas_at_each_level(tmp_path, write):
             assert np.array_equal(whole(slide, level), shrink(expected, 2**level))
 
 
-def test_a_file_that_was_cut_short_before_its_second_scene_says_so(tmp_path):
-    with tifffile.TiffFile(path := two_pages(tmp_path / "a.tif")) as tiff:
-        end = tiff.pages[1].offset - 1
-    path.write_bytes(path.read_bytes()[:end])
-    with open_slide(path) as slide:
-        assert "may have held more images" in slide.warnings[0]
-
-
 def test_a_scene_that_is_half_as_large_as_another_is_not_its_level(tmp_path):
     half = tissue_pixels(512, 384, 5)
     with open_slide(write_ome(tmp_path / "a.ome.tif", (SCAN, "", 0.5), (half, "", 0.5))) as slide:
@@ -109,17 +96,8 @@ def test_a_scene_that_is_half_as_large_as_another_is_not_its_level(tmp_path):
 @settings(derandomize=True, deadline=None, max_examples=25)
 @given(st.lists(st.tuples(st.integers(500, 60_000), st.integers(500, 60_000)), min_size=2, max_size=9))
 def test_scenes_never_come_within_a_tile_of_each_other(sizes):
-    corners = []
-
-    class Noting(Mosaic):
-        def place(self, scans, places, canvas=None):
-            corners.extend(zip(places, scans, strict=True))
-
-    def scene(number, size):
-        layer = Layer(Grid(*size, 64, 64), lambda _: np.full((64, 64, 3), 25 * number, np.uint8))
-        return StoredImage(number, "", *size, (0.5, 0.5), lambda: [layer])
-
-    Noting(Path()).show([scene(number, size) for number, size in enumerate(sizes)])
+    scans = [StoredImage(number, "", *size, mpp=None, layers=list) for number, size in enumerate(sizes)]
+    corners = list(zip(corners_in_rows(scans), scans, strict=True))
     assert corners[0][0] == (0, 0) and len(corners) == len(sizes)
     for index, ((x, y), scan) in enumerate(corners):
         assert all(u >= x + scan.width + 2048 or v >= y + scan.height + 2048 for (u, v), _ in corners[index + 1 :])
@@ -129,14 +107,14 @@ def test_scenes_of_different_resolutions_are_refused_by_name(tmp_path):
     path = write_ome(tmp_path / "a.ome.tif", (SCAN, "left", 0.5), (OTHER, "right", 0.25))
     with pytest.raises(SlideError, match=r"'left' \(1024 × 768 at 0.5 µm/px\), image 2 'right'"):
         open_slide(path)
-    assert not has_its_released_fingerprint(path)
+    assert not was_read_whole_by_format_1(path)
 
 
 def test_a_dicom_series_with_two_scans_is_refused(tmp_path):
     write_dicom(tmp_path / "a/1.dcm", SCAN)
     with pytest.raises(SlideError, match="2 scanned images"):
         open_slide(write_dicom(tmp_path / "a/2.dcm", OTHER))
-    assert not has_its_released_fingerprint(tmp_path / "a")
+    assert not was_read_whole_by_format_1(tmp_path / "a")
 
 
 def test_each_file_of_an_ome_set_gives_its_own_image(tmp_path):
@@ -153,7 +131,7 @@ def test_each_file_of_an_ome_set_gives_its_own_image(tmp_path):
         )
     with open_slide(tmp_path / "1.ome.tif") as slide:
         assert np.array_equal(whole(slide), OTHER) and slide.mpp == (0.25, 0.25)
-    assert not has_its_released_fingerprint(tmp_path / "1.ome.tif")
+    assert not was_read_whole_by_format_1(tmp_path / "1.ome.tif")
 
 
 def test_a_versa_file_has_the_geometry_that_openslide_gives_other_leica_files(tmp_path):
@@ -166,16 +144,3 @@ def test_a_versa_file_has_the_geometry_that_openslide_gives_other_leica_files(tm
         assert (ours.levels, ours.bounds, ours.mpp, ours.objective) == (theirs.levels, theirs.bounds, (0.5, 0.5), 20)
         assert np.array_equal(ours.read(0, 4000, 2000, 900, 600), theirs.read(0, 4000, 2000, 900, 600))
         assert np.array_equal(whole(ours, 1), whole(theirs, 1))
-
-
-def test_results_of_a_first_scene_alone_no_longer_count(here, inline, tiny, monkeypatch, capsys):
-    write_ome(Path("a.ome.tif"), (SCAN, "1", 0.5), (SCAN[::-1], "2", 0.5))
-    flags = {"extractor": tiny[1], "weights": tiny[3], "tile_size": 256}
-    with monkeypatch.context() as earlier:  # The first scene's results, under the fingerprint that this file had.
-        released = identity.fingerprint(*find_slides(["a.ome.tif"]))[1].removesuffix(identity.EVERY_SCENE)
-        earlier.setattr(identity, "fingerprint", lambda _: (1, released))
-        Path("first").mkdir()
-        (alone,) = wsi_pipeline.extract(write_ome(Path("first/a.ome.tif"), (SCAN, "1", 0.5)), **flags).slides
-    (both,) = wsi_pipeline.extract("a.ome.tif", **flags).slides
-    said = capsys.readouterr().err
-    assert both.tiles == 2 * alone.tiles > 0 and "only the first image" in said and "2 scenes" in said

@@ -1,107 +1,99 @@
-"""The images in a TIFF file, and how their stored tiles are decoded."""
+"""The images in a TIFF file, each with its name, its resolution and its pyramid."""
 
+import re
 from collections.abc import Sequence
-from fractions import Fraction
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 import tifffile
 
 from wsi_pipeline.stages.common.errors import SlideError
-from wsi_pipeline.stages.slides.formats.ome import ome_images
+from wsi_pipeline.stages.slides.formats.ome import OmeImage, ome_images
 from wsi_pipeline.stages.slides.formats.stored_image import Layer, StoredImage
-from wsi_pipeline.stages.slides.formats.tiff_layout import TiffLayout
+from wsi_pipeline.stages.slides.formats.tiff_tiles import RGB_ORDER, tiff_layer
+from wsi_pipeline.stages.slides.geometry import is_plausible, microns_per
 from wsi_pipeline.stages.slides.remote.byte_files import ByteFile
-from wsi_pipeline.stages.slides.slide import DamagedPixels, Mpp, not_brightfield, not_one_plane, stated_mpp
+from wsi_pipeline.stages.slides.slide import Mpp, not_brightfield, not_one_plane, stated_mpp
 
-MICRONS_A_UNIT = {2: 25_400.0, 3: 10_000.0, 4: 1000.0, 5: 1.0}
-CONVERTING_CODECS = (6, 7, 33003, 33004, 33005, 33007, 34712, 34892)  # JPEG and JPEG 2000 give RGB themselves
-
-Page = tifffile.TiffPage | tifffile.TiffFrame
+RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "µm"}
+LONGEST_NAME = 100  # A longer description is metadata.
 
 
 def tiff_images(tiff: tifffile.TiffFile, file: ByteFile) -> list[StoredImage]:
     """Return an image for each of tifffile's series."""
-    described = ome_images(tiff.ome_metadata, tiff.filename) if tiff.ome_metadata else []
-    by_page, images = {each.page: each for each in reversed(described)}, []
-    for number, series in enumerate(tiff.series, 1):
+    images = []
+    for number, (series, ome) in enumerate(zip(tiff.series, ome_of_series(tiff), strict=True), 1):
         page = series.keyframe
-        ome = by_page.get(page.index) or (described[0] if len(described) == number == 1 else None)
-        mpp = (ome and ome.mpp) or _tagged_resolution(page)
-        name = (
-            series.name
-            or (ome and ome.name)
-            or page.tags.valueof("PageName")
-            or page.description * (len(page.description) < 100)
+        image = StoredImage(
+            number=number,
+            name=_name(series, ome),
+            width=page.imagewidth,
+            height=page.imagelength,
+            mpp=(ome.mpp if ome else None) or _tagged_resolution(page),
+            layers=cache(partial(_layers, series, file, ome.order if ome else RGB_ORDER)),
+            tiled=page.is_tiled or series.is_pyramidal,
+            reduced=page.is_reduced,
+            coloured=series.ndim > 2,
         )
-        name, layers = "" if str(name).startswith("{") else str(name), cache(partial(_layers, series, file))
-        kind = (page.is_tiled or series.is_pyramidal, page.is_reduced, series.ndim > 2)
-        images.append(StoredImage(number, name, page.imagewidth, page.imagelength, mpp, layers, *kind))
+        images.append(image)
     if not images:
         raise ValueError("the TIFF holds no image")
     return images
 
 
-def tiff_layer(pages: Sequence[Page], file: ByteFile) -> Layer:
-    """Join a level's pages, and each page's planes, into colour tiles."""
-    key: Any = pages[0].keyframe
-    channels = key.samplesperpixel * len(pages)
-    if key.dtype != np.uint8 or not (channels == 3 or key.samplesperpixel == channels == 4):
-        raise not_brightfield(channels, key.dtype)
-    if key.photometric not in (0, 1, 2) and not (key.photometric == 6 and _gives_rgb(key)):
-        colours = "CMYK" if key.photometric == 5 else getattr(key.photometric, "name", key.photometric)
-        raise SlideError(f"it is stored as {colours}. Export it as 8-bit RGB.")
-    if key.compression != 1 and key.compression not in tifffile.TIFF.DECOMPRESSORS:
-        raise SlideError(f"no reader supports its compression ({key.compression!r}). Export it with JPEG or LZW.")
-    layouts = [TiffLayout.of(page) for page in pages]
-    planes = [
-        (page, each, plane * each.count)
-        for page, each in zip(pages, layouts, strict=True)
-        for plane in range(key.shaped[0])
-    ]
-    decode_segment = key.decode
-
-    def spans(index: int) -> list[tuple[int, int]]:
-        return [(layout.offsets[first + index], layout.sizes[first + index]) for _, layout, first in planes]
-
-    def decode(index: int) -> np.ndarray | None:
-        parts = []
-        for (page, _, first), (offset, size) in zip(planes, spans(index), strict=True):
-            if not size:
-                return None
-            if len(data := file.read(offset, size)) < size:
-                raise DamagedPixels("the file is cut short")
-            parts.append(
-                decode_segment(data, first + index, jpegtables=page.jpegtables, jpegheader=key.jpegheader)[0][0]
-            )
-        return np.concatenate(parts, axis=2) if len(parts) > 1 else parts[0]
-
-    return Layer(layouts[0], decode, lambda indices: file.expect(span for index in indices for span in spans(index)))
+def ome_of_series(tiff: tifffile.TiffFile) -> list[OmeImage | None]:
+    """Return what the file's OME-XML says about each of tifffile's series."""
+    described = ome_images(tiff.ome_metadata, tiff.filename) if tiff.ome_metadata else []
+    by_page: dict[object, OmeImage] = {image.page: image for image in reversed(described)}
+    found = [by_page.get(series.keyframe.index) for series in tiff.series]
+    if found and not found[0] and len(described) == 1:
+        found[0] = described[0]
+    return found
 
 
-def _gives_rgb(page: tifffile.TiffPage) -> bool:
-    return page.compression in CONVERTING_CODECS and page.planarconfig == 1
+def _name(series: tifffile.TiffPageSeries, ome: OmeImage | None) -> str:
+    page = series.keyframe
+    description = page.description if len(page.description) < LONGEST_NAME else ""
+    name = str(series.name or (ome.name if ome else "") or page.tags.valueof("PageName") or description)
+    return "" if name.startswith("{") else name
 
 
-def _layers(series: tifffile.TiffPageSeries, file: ByteFile) -> list[Layer]:
+def _layers(series: tifffile.TiffPageSeries, file: ByteFile, order: Sequence[int]) -> list[Layer]:
     sizes = dict(zip(series.axes, series.shape, strict=True))
     channels = sizes.pop("S", 1) * sizes.pop("C", 1)
     if series.dtype != np.uint8 or channels not in (3, 4):
         raise not_brightfield(channels, series.dtype)
     if set(sizes) != {"X", "Y"}:
         raise not_one_plane(series.axes)
-    levels = [[page for page in level if page is not None] for level in series.levels]
-    if any(len(pages) < len(level) for pages, level in zip(levels, series.levels, strict=True)):
-        raise SlideError(
-            "some of the pages that its header lists are missing. Copy it again, or export it as one file."
-        )
-    return [tiff_layer(pages, file) for pages in levels]
+    layers = []
+    for level in series.levels:
+        pages = [page for page in level if page is not None]
+        if len(pages) < len(level):
+            raise SlideError(
+                "some of the pages that its header lists are missing. Copy it again, or export it as one file."
+            )
+        layers.append(tiff_layer(pages, file, order))
+    return layers
 
 
-def _tagged_resolution(page: tifffile.TiffPage) -> Mpp:
-    tags = [page.tags.valueof(name) for name in ("XResolution", "YResolution")]
-    unit = MICRONS_A_UNIT.get(page.tags.valueof("ResolutionUnit", 1))
-    return (
-        stated_mpp(*(unit / Fraction(*tag) for tag in tags)) if unit and all(tag and all(tag) for tag in tags) else None
-    )
+def _tagged_resolution(page: tifffile.TiffPage) -> Mpp | None:
+    """Return the resolution that a page's tags give, as pixels per some unit."""
+    tagged_unit = page.tags.valueof("ResolutionUnit")
+    # ImageJ, and so Fiji and QuPath, tag microns as no unit, and name them in the description.
+    imagej_unit = re.search(r"^unit=(.+)", page.description, re.MULTILINE) if page.is_imagej else None
+    if imagej_unit and tagged_unit not in RESOLUTION_UNITS:
+        microns = microns_per(imagej_unit[1])
+    else:
+        microns = microns_per("inch" if tagged_unit is None else RESOLUTION_UNITS.get(tagged_unit))
+    mpp = stated_mpp(*(microns * _pixel_length(page, name) for name in ("XResolution", "YResolution")))
+    # Inches are the standard's default, but a writer that names no unit often writes a meaningless number too.
+    if mpp and tagged_unit is None and not is_plausible(mpp.x):
+        return None
+    return mpp
+
+
+def _pixel_length(page: tifffile.TiffPage, tag: str) -> float:
+    """Return the units per pixel, or 0. The tag should hold a fraction, but some writers put a plain number."""
+    value = page.tags.valueof(tag, 0)
+    pixels, units = value[:2] if isinstance(value, tuple) else (value, 1)
+    return units / pixels if pixels else 0.0

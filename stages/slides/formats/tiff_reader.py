@@ -1,4 +1,4 @@
-"""OME-TIFF, generic TIFF, and scanners' TIFFs where OpenSlide cannot read them, through tifffile."""
+"""OME-TIFF and plain TIFF through tifffile, and scanners' TIFFs that OpenSlide cannot read or would misread."""
 
 import re
 
@@ -7,61 +7,63 @@ import tifffile
 from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.slides.formats.leica import place_leica_scans
 from wsi_pipeline.stages.slides.formats.mosaic import Mosaic
-from wsi_pipeline.stages.slides.formats.ome import ome_images
-from wsi_pipeline.stages.slides.formats.scans import choose_scans
-from wsi_pipeline.stages.slides.formats.tiff_images import tiff_images
-from wsi_pipeline.stages.slides.formats.tiff_layout import parsing
-from wsi_pipeline.stages.slides.remote.byte_files import ByteFile, open_bytes
+from wsi_pipeline.stages.slides.formats.tiff_file import StoredPage, check_whole, parse_tiff
+from wsi_pipeline.stages.slides.formats.tiff_images import ome_of_series, tiff_images
+from wsi_pipeline.stages.slides.formats.tiff_tiles import RGB_ORDER
+from wsi_pipeline.stages.slides.remote.byte_files import open_bytes
 from wsi_pipeline.stages.slides.remote.location import Location
 from wsi_pipeline.stages.slides.slide import positive, stated_mpp
 
-NDPI_OBJECTIVE, APERIO_YCBCR_J2K = 65421, 33003
+NDPI_OBJECTIVE_TAG = 65421
+XMP_TAG = 700
+VENTANA_OVERLAP = re.compile(rb"""<TileJointInfo[^>]*\bOverlap[XY]=["']-?[0.]*[1-9]""")
+TRESTLE_OVERLAP = re.compile(r"OverlapsXY=[ 0]*[1-9]")
 
 
 class TiffReader(Mosaic):
+    """A TIFF file on a disk or behind range requests."""
+
     reader = "tifffile"
 
     def __init__(self, path: Location) -> None:
         super().__init__(path)
         self._pages: list[tifffile.TiffPage] = []
-        with self.opening():
-            self._file = self.closing.enter_context(open_bytes(path))
-            with parsing(self._file, path.name) as tiff:
-                try:
-                    self._inspect(tiff)
-                except (SlideError, LookupError) as error:
-                    if _is_cut_short(tiff):  # Whatever else seems wrong may follow from that.
-                        raise SlideError("the file is damaged: it is cut short. Copy it again.") from error
-                    raise
-                if _is_cut_short(tiff):
-                    self.warnings += ("the file is cut short, so it may have held more images. Copy it again.",)
+        with self.closed_on_error():
+            self._file = self.resources.enter_context(open_bytes(path))
+            with parse_tiff(self._file, path.name) as tiff:
+                check_whole(tiff, self._file)
+                if needs_stitching(tiff):
+                    raise SlideError(
+                        "its stored tiles overlap and need stitching, and OpenSlide cannot do that for this file, "
+                        "as for a Ventana BIF with LEFT joints. Export it stitched with the scanner's software, or "
+                        "convert it to OME-TIFF with Bio-Formats."
+                    )
+                if tiff.is_scn:
+                    place_leica_scans(self, tiff, self._file)
+                else:
+                    self._place_series(tiff)
 
-    def stored_page(self, level: int) -> tuple[tifffile.TiffPage, ByteFile] | None:
-        return (self._pages[level], self._file) if self._pages else None
+    def stored_page(self, level: int) -> StoredPage | None:
+        return StoredPage(self._pages[level], self._file) if self._pages else None
 
-    def _inspect(self, tiff: tifffile.TiffFile) -> None:
-        if tiff.is_scn:
-            return place_leica_scans(self, tiff, self._file)
+    def icc_profile(self) -> bytes | None:
+        # Parsed again, since a profile may be many megabytes and is seldom wanted.
+        with parse_tiff(self._file, self.path.name) as tiff:
+            scan = [] if tiff.is_scn else [tiff.series[self.scans[0].number - 1].keyframe]
+            return next(filter(None, (page.iccprofile for page in [*scan, tiff.pages.first])), None)
+
+    def _place_series(self, tiff: tifffile.TiffFile) -> None:
         images = tiff_images(tiff, self._file)
-        scans = self.show(images[:1] if has_one_scan(tiff) else images)
-        if len(scans) == 1 and not (tiff.is_ndpi or tiff.is_bif):
-            self._pages = [level.keyframe for level in tiff.series[scans[0].number - 1].levels]
+        self.place_images(images[:1] if has_one_scan(tiff) else images)
+        number = self.scans[0].number
+        ome = ome_of_series(tiff)[number - 1]
+        if len(self.scans) == 1 and not (tiff.is_ndpi or tiff.is_bif) and (not ome or ome.order == RGB_ORDER):
+            self._pages = [level.keyframe for level in tiff.series[number - 1].levels]
         if tiff.is_svs:
-            self.mpp = stated_mpp(_aperio(tiff, "MPP"), None) or self.mpp
-        self.objective = positive(
-            _aperio(tiff, "AppMag") if tiff.is_svs else tiff.pages.first.tags.valueof(NDPI_OBJECTIVE)
-        )
-        return None
-
-
-def scans_beyond_the_first(path: Location) -> bool:
-    with open_bytes(path) as file, parsing(file, path.name) as tiff:
-        if has_one_scan(tiff) or tiff.is_scn:
-            return False
-        # In a set of files with an image each, every header lists the first file's image first.
-        if tiff.ome_metadata and tiff.series[0].kind != "ome" and len(ome_images(tiff.ome_metadata)) > 1:
-            return True
-        return len(tiff.series) > 1 and [scan.number for scan in choose_scans(tiff_images(tiff, file))[0]] != [1]
+            self.mpp = stated_mpp(aperio_value(tiff, "MPP")) or self.mpp
+            self.objective = positive(aperio_value(tiff, "AppMag"))
+        else:
+            self.objective = positive(tiff.pages.first.tags.valueof(NDPI_OBJECTIVE_TAG))
 
 
 def has_one_scan(tiff: tifffile.TiffFile) -> bool:
@@ -69,37 +71,19 @@ def has_one_scan(tiff: tifffile.TiffFile) -> bool:
     return tiff.is_svs or tiff.is_ndpi or tiff.is_bif or tiff.is_philips
 
 
-def reads_as_on_disk(tiff: tifffile.TiffFile, file: ByteFile) -> bool:
-    """Tell whether this reader gives a remote file the pixels that it has on a disk, where OpenSlide may read it."""
+def needs_stitching(tiff: tifffile.TiffFile) -> bool:
+    """Tell whether the stored tiles are a camera's overlapping frames, as Ventana and Trestle store them."""
+    if tiff.ome_metadata:  # A converter has stitched them, and may have copied the scanner's notes.
+        return False
+    for page in tiff.pages:
+        xmp = page.aspage().tags.valueof(XMP_TAG, b"")
+        if VENTANA_OVERLAP.search(xmp.encode() if isinstance(xmp, str) else bytes(xmp)):
+            return True
     first = tiff.pages.first
-    if not tiff.is_svs:
-        maker = f"{first.software} {first.tags.valueof('Make')} {first.description[:6]}"
-        return not (has_one_scan(tiff) or tiff.is_scn or tiff.is_avs or re.search("MedScan|Huron|Aperio", maker))
-    levels = [level.keyframe for level in tiff.series[0].levels]
-    return (
-        bool(_aperio(tiff, "MPP"))
-        and [page.offset for page in tiff.pages if page.aspage().is_tiled] == [page.offset for page in levels]
-        and all(all(page.databytecounts) for page in levels)  # OpenSlide fills missing tiles from other levels.
-        and all(_is_subsampled(page, file) for page in levels if page.compression == APERIO_YCBCR_J2K)
-    )
+    return first.software.startswith("MedScan") and bool(TRESTLE_OVERLAP.search(first.description))
 
 
-def _is_cut_short(tiff: tifffile.TiffFile) -> bool:
-    """tifffile passes over a page that lies beyond the end of the file."""
-    try:
-        last, file = tiff.pages[-1], tiff.filehandle
-    except tifffile.TiffFileError:
-        return True
-    file.seek(tiff.pages.next_page_offset or 0)
-    following = int.from_bytes(file.read(tiff.tiff.offsetsize), "little" if tiff.byteorder == "<" else "big")
-    return max(following, *map(sum, zip(last.dataoffsets, last.databytecounts, strict=False))) > file.size
-
-
-def _is_subsampled(page: tifffile.TiffPage, file: ByteFile) -> bool:
-    """tifffile knows Aperio's YCbCr only by its subsampled chroma, which this byte of a codestream states."""
-    return file.read(page.dataoffsets[0] + 46, 1) == b"\x02"
-
-
-def _aperio(tiff: tifffile.TiffFile, key: str) -> str | None:
+def aperio_value(tiff: tifffile.TiffFile, key: str) -> str | None:
+    """Return a number of an Aperio description, such as `|MPP = 0.499`. Some locales write a decimal comma."""
     values = re.findall(rf"\|\s*{key}\s*=\s*(\d*[.,]?\d+)\s*(?=\||$)", tiff.pages.first.description)
     return values[-1].replace(",", ".") if values else None

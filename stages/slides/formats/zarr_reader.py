@@ -1,141 +1,181 @@
-"""OME-Zarr (versions 0.1 to 0.5), on a disk or remote. No folder is ever listed."""
+"""OME-Zarr, on a disk or remote.
 
-import asyncio
+Zarr stores no chunk that holds only its fill value, so an absent chunk is normally unscanned glass. But a copy that
+is unfinished lacks chunks too. So each absent chunk is checked against what the rest of the pyramid shows there.
+"""
+
+import math
 import zlib
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache, partial
-from typing import Any
+from functools import cache, lru_cache, partial
 
 import numpy as np
 import zarr
-from zarr.core.buffer import default_buffer_prototype
-from zarr.storage import MemoryStore
 
 from wsi_pipeline.stages.common.errors import SlideError
-from wsi_pipeline.stages.slides.find.zarr_files import MARKS, attributes, read_if_there
-from wsi_pipeline.stages.slides.formats.grid import Grid
+from wsi_pipeline.stages.slides.find.zarr_arrays import open_array
+from wsi_pipeline.stages.slides.find.zarr_files import Pyramid, ZarrFolder
 from wsi_pipeline.stages.slides.formats.mosaic import Mosaic
-from wsi_pipeline.stages.slides.formats.ome import ome_images
-from wsi_pipeline.stages.slides.formats.stored_image import Layer, StoredImage
-from wsi_pipeline.stages.slides.remote.byte_files import open_bytes
+from wsi_pipeline.stages.slides.formats.ome import channel_order, ome_images
+from wsi_pipeline.stages.slides.formats.stored_image import Grid, Layer, StoredImage
+from wsi_pipeline.stages.slides.geometry import microns_per
 from wsi_pipeline.stages.slides.remote.location import Location
-from wsi_pipeline.stages.slides.remote.requests import Missing
-from wsi_pipeline.stages.slides.slide import DamagedPixels, not_brightfield, not_one_plane, stated_mpp
+from wsi_pipeline.stages.slides.slide import (
+    DamagedPixels,
+    Region,
+    not_brightfield,
+    not_one_plane,
+    stated_mpp,
+)
 
-MICRONS = {"micrometer": 1.0, "micron": 1.0, "µm": 1.0, "um": 1.0, "nanometer": 1e-3, "millimeter": 1e3, "meter": 1e6}
-RGB = ["FF0000", "00FF00", "0000FF"]
-SAMPLED_CHUNKS = 16
+MARGIN = 2  # pixels of a coarser level into which its filter spreads the neighbouring chunks
+LEAST_TISSUE = 0.02  # the share of an area that must be stained for it to show tissue
+LEAST_CUT_EDGE = 0.2  # the same, for the last row of pixels before an absent chunk
+KEPT_CHUNKS = 8
+
+
+class IncompleteCopy(SlideError):
+    def __init__(
+        self,
+        message: str = "chunks of this OME-Zarr are missing inside its tissue. Let its copy finish, or copy it again.",
+    ) -> None:
+        super().__init__(message)
 
 
 class ZarrReader(Mosaic):
+    """An OME-Zarr folder with one image, or with the several that bioformats2raw writes."""
+
     reader = "zarr"
 
     def __init__(self, path: Location) -> None:
         super().__init__(path)
-        self.show(_images(path))
+        folder = ZarrFolder(path)
+        names = {}
+        if "bioformats2raw.layout" in folder.attributes(path):
+            xml = folder.if_there((path / "OME/METADATA.ome.xml").read_bytes)
+            names = {number: image.name for number, image in enumerate(ome_images(xml) if xml else (), 1)}
+        pyramids = enumerate(folder.pyramids(), 1)
+        self.place_images([_image(folder, pyramid, number, names.get(number)) for number, pyramid in pyramids])
 
 
-def telling_files(root: Location) -> list[Location]:
-    """Return what tells this slide from another: its metadata, and chunks of its finest and coarsest levels."""
-    files = []
-    for folder, described in _pyramids(root):
-        levels = described["pyramid"]["datasets"]
-        files += [folder / name for name in MARKS]
-        for path in dict.fromkeys(folder / levels[level]["path"] for level in (0, -1)):
-            array = _array(path)
-            shape = [-(-size // side) for size, side in zip(array.shape, array.shards or array.chunks, strict=True)]
-            spread = np.unique(np.linspace(0, np.prod(shape) - 1, SAMPLED_CHUNKS).astype(int))
-            keys = [array.metadata.encode_chunk_key(tuple(map(int, np.unravel_index(at, shape)))) for at in spread]
-            files += [path / name for name in (*MARKS, *keys)]
-    return files
+def _image(folder: ZarrFolder, pyramid: Pyramid, number: int, name: str | None) -> StoredImage:
+    multiscale = pyramid.multiscale
+    arrays = [open_array(folder, level) for level in pyramid.levels]
+    axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in multiscale.get("axes", "tczyx")]
+    letters = "".join("c" if axis.get("type") == "channel" else axis["name"][0].lower() for axis in axes)
+    scale = np.ones(len(axes))
+    for owner in (multiscale["datasets"][0], multiscale):
+        for step in owner.get("coordinateTransformations", ()):
+            if step["type"] == "scale":
+                scale *= step["scale"]
+    x = letters.index("x")
+    y = letters.index("y")
+    channels = pyramid.attributes.get("omero", {}).get("channels", ())
+    order = channel_order([str(channel.get("color")) for channel in channels])
+    return StoredImage(
+        number=number,
+        name=name or str(multiscale.get("name") or ""),
+        width=arrays[0].shape[x],
+        height=arrays[0].shape[y],
+        mpp=stated_mpp(scale[x] * microns_per(axes[x].get("unit")), scale[y] * microns_per(axes[y].get("unit"))),
+        layers=cache(partial(_layers, arrays, letters, order)),
+        tiled=len(arrays) > 1,
+    )
 
 
-def _pyramids(root: Location) -> list[tuple[Location, dict[str, Any]]]:
-    """Return each image's folder and attributes. bioformats2raw keeps a file's images in numbered folders."""
-    if "plate" in (top := attributes(root)):
-        raise SlideError("it is an OME-Zarr plate of many wells, not a slide. Give the folder of one image.")
-    groups = [(root, top)] * ("multiscales" in top)
-    while "multiscales" not in top and "multiscales" in (own := attributes(root / str(len(groups)))):
-        groups.append((root / str(len(groups)), own))
-    if not groups:
-        raise SlideError("it is not OME-Zarr: no multiscales are listed there. Check the path, or convert the slide.")
-    found = []
-    for folder, described in groups:  # Pyramids over one array are one image, reduced in several ways.
-        distinct = {each["datasets"][0]["path"]: each for each in reversed(described["multiscales"])}
-        found += [(folder, described | {"pyramid": each}) for each in reversed(distinct.values())]
-    return found
-
-
-def _array(path: Location) -> zarr.Array:
-    return zarr.open_array(_Store(path), mode="r")
-
-
-def _images(root: Location) -> list[StoredImage]:
-    xml = read_if_there(root / "OME/METADATA.ome.xml") if "bioformats2raw.layout" in attributes(root) else None
-    names, images = dict(enumerate(each.name for each in (ome_images(xml) if xml else ()))), []
-    for index, (folder, described) in enumerate(_pyramids(root)):
-        pyramid = described["pyramid"]
-        arrays = [_array(folder / level["path"]) for level in pyramid["datasets"]]
-        axes = [each if isinstance(each, dict) else {"name": each} for each in pyramid.get("axes", "tczyx")]
-        letters = "".join("c" if each.get("type") == "channel" else each["name"][0].lower() for each in axes)
-        steps = [
-            *pyramid["datasets"][0].get("coordinateTransformations", ()),
-            *pyramid.get("coordinateTransformations", ()),
-        ]
-        scale = np.prod([np.ones(len(axes)), *(step["scale"] for step in steps if step["type"] == "scale")], axis=0)
-        x, y = letters.index("x"), letters.index("y")
-        mpp = stated_mpp(*(scale[axis] * MICRONS.get(axes[axis].get("unit", ""), 0) for axis in (x, y)))
-        colours = [str(each.get("color")).upper() for each in described.get("omero", {}).get("channels", ())]
-        order = [colours.index(colour) for colour in RGB] if sorted(colours) == sorted(RGB) else [0, 1, 2]
-        layers = cache(partial(_layers, arrays, letters, order))
-        name, shape = names.get(index) or str(pyramid.get("name") or ""), arrays[0].shape
-        images.append(StoredImage(index + 1, name, shape[x], shape[y], mpp, layers, tiled=len(arrays) > 1))
-    return images
-
-
-def _layers(arrays: list[zarr.Array], axes: str, order: list[int]) -> list[Layer]:
+def _layers(arrays: list[zarr.Array], axes: str, order: Sequence[int]) -> list[Layer]:
     sizes = dict(zip(axes, arrays[0].shape, strict=True))
     if arrays[0].dtype != np.uint8 or sizes.get("c") != 3:
         raise not_brightfield(sizes.get("c", 1), arrays[0].dtype)
     if any(size > 1 for axis, size in sizes.items() if axis not in "cyx"):
         raise not_one_plane(axes.upper())
-    return [_layer(array, axes, order) for array in arrays]
+    levels = [_Level(array, axes, order) for array in arrays]
+    return [Layer(level.grid, partial(_checked_chunk, levels, number)) for number, level in enumerate(levels)]
 
 
-def _layer(array: zarr.Array, axes: str, order: list[int]) -> Layer:
-    grid = Grid(*(sizes[axes.index(axis)] for sizes in (array.shape, array.chunks) for axis in "xy"))
-    kept = [axis for axis in axes if axis in "cyx"]
+class _Level:
+    """One array, whose chunks are the stored tiles."""
 
-    def decode(index: int) -> np.ndarray | None:
-        x, y = grid.corner(index)
-        window = {"c": slice(None), "x": slice(x, x + grid.tile_width), "y": slice(y, y + grid.tile_height)}
+    def __init__(self, array: zarr.Array, axes: str, order: Sequence[int]) -> None:
+        self._array = array
+        self._axes = axes
+        self._order = list(order)
+        self.fill = int(array.fill_value or 0)
+        x = axes.index("x")
+        y = axes.index("y")
+        self.grid = Grid(array.shape[x], array.shape[y], tile_width=array.chunks[x], tile_height=array.chunks[y])
+        self.cached_chunk = lru_cache(KEPT_CHUNKS)(self._chunk_unless_damaged)
+
+    def chunk(self, index: int) -> np.ndarray | None:
+        """Return RGB, or None if it holds only the fill value, as an absent chunk does."""
+        x, y, width, height = self.grid.region(index)
+        window = {"c": slice(None), "x": slice(x, x + width), "y": slice(y, y + height)}
         try:
-            tile = np.asarray(array[tuple(window.get(axis, 0) for axis in axes)])
+            values = np.asarray(self._array[tuple(window.get(axis, 0) for axis in self._axes)])
         except (EOFError, zlib.error) as error:
             raise DamagedPixels(str(error)) from error
-        # A chunk that was never written reads as the fill value, which is black.
-        return (
-            None if (tile == (array.fill_value or 0)).all() else tile.transpose([*map(kept.index, "yxc")])[..., order]
-        )
+        if (values == self.fill).all():
+            return None
+        kept = [axis for axis in self._axes if axis in window]
+        return values.transpose([kept.index(axis) for axis in "yxc"])[..., self._order]
 
-    return Layer(grid, decode)
+    def stored_parts(self, region: Region) -> Iterator[np.ndarray]:
+        """Yield the pixels under a region of each chunk that is stored."""
+        for overlap in self.grid.overlaps(*region):
+            chunk = self.cached_chunk(overlap.tile)
+            if chunk is not None:
+                yield chunk[overlap.in_tile]
 
+    def stained_share(self, pixels: np.ndarray) -> float:
+        """Return the share of pixels that are neither glass, nor black, nor the fill value."""
+        lightest = pixels.max(axis=2).astype(int)
+        darkest = pixels.min(axis=2).astype(int)
+        is_fill = (np.abs(lightest - self.fill) < 16) & (np.abs(darkest - self.fill) < 16)
+        return float(((lightest - darkest > 20) & ~is_fill).mean())
 
-class _Store(MemoryStore):
-    """Gives zarr an array's files with our retries and credentials. Only a file that is surely absent is a blank."""
-
-    def __init__(self, folder: Location) -> None:
-        super().__init__(read_only=True)
-        self._folder = folder
-
-    async def get(self, key: str, prototype: Any = None, byte_range: Any = None) -> Any:
-        data = await asyncio.to_thread(self._read, self._folder / key, byte_range)
-        return None if data is None else (prototype or default_buffer_prototype()).buffer.from_bytes(data)
-
-    def _read(self, path: Location, part: Any) -> bytes | None:
-        if part is None:
-            return read_if_there(path)
-        with suppress(FileNotFoundError, Missing), open_bytes(path) as file:  # a chunk of a shard, or its index
-            start = getattr(part, "start", getattr(part, "offset", max(0, file.size - getattr(part, "suffix", 0))))
-            return file.read(start, getattr(part, "end", file.size) - start)
+    def _chunk_unless_damaged(self, index: int) -> np.ndarray | None:
+        with suppress(DamagedPixels, ValueError, RuntimeError):
+            return self.chunk(index)
         return None
+
+
+def _checked_chunk(levels: list[_Level], number: int, index: int) -> np.ndarray | None:
+    level = levels[number]
+    chunk = level.chunk(index)
+    if chunk is None:
+        if _hides_tissue(levels, number, level.grid.region(index)):
+            raise IncompleteCopy
+        return None
+    # Each colour may have chunks of its own, and only some of them may have arrived.
+    may_lack_a_colour = (chunk[0, 0] == level.fill).any()
+    if may_lack_a_colour and (chunk == level.fill).all(axis=(0, 1)).any():
+        far_from_fill = np.abs(chunk.astype(np.int16) - level.fill).max(axis=2) > 64
+        if far_from_fill.mean() > LEAST_TISSUE:
+            raise IncompleteCopy
+    return chunk
+
+
+def _hides_tissue(levels: list[_Level], number: int, absent: Region) -> bool:
+    """Tell whether there is tissue under an absent chunk: the nearest level that stores that place decides."""
+    level = levels[number]
+    for other in [*levels[number + 1 :], *reversed(levels[:number])]:
+        scale = other.grid.width / level.grid.width
+        inner = Region(
+            x=math.ceil(absent.x * scale) + MARGIN,
+            y=math.ceil(absent.y * scale) + MARGIN,
+            width=int(absent.width * scale) - 2 * MARGIN,
+            height=int(absent.height * scale) - 2 * MARGIN,
+        )
+        is_stored = False
+        for part in other.stored_parts(inner):
+            if other.stained_share(part) > LEAST_TISSUE:
+                return True
+            is_stored = True
+        if is_stored:
+            return False
+    # No level has anything there. Tissue that runs right up to the chunk's straight edge was surely cut by it.
+    x, y, width, height = absent
+    edges = [Region(x, y - 1, width, 1), Region(x, y + height, width, 1)]
+    edges += [Region(x - 1, y, 1, height), Region(x + width, y, 1, height)]
+    return any(level.stained_share(part) > LEAST_CUT_EDGE for edge in edges for part in level.stored_parts(edge))

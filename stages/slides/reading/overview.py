@@ -15,14 +15,22 @@ from wsi_pipeline.stages.slides.reading.direct import open_plane
 from wsi_pipeline.stages.slides.reading.plane import LARGEST_REDUCTION, coarsest_level
 from wsi_pipeline.stages.slides.slide import DamagedPixels, Slide
 
-LONGEST_SIDE, COMFORTABLE_SIDE, FINEST_MPP = 4096, 768, 2.0
-BLOCK, SMALLEST_BLOCK = 2048, 128  # level pixels
+LONGEST_SIDE = 4096
+# A small slide is read more finely than asked, until its picture has this side or this resolution.
+COMFORTABLE_SIDE = 768
+FINEST_MPP = 2.0
+# The picture is read in blocks, and a damaged block in ever smaller ones. Both are in the level's pixels.
+BLOCK = 2048
+SMALLEST_BLOCK = 128
 MOST_DAMAGE = 0.25
 
 
 @dataclass(frozen=True)
 class Overview:
-    """Level-0 position = `origin` + pixel × `downsample`."""
+    """A picture of a slide, in which a pixel lies at `origin` + its position × `downsample` in level 0.
+
+    `damaged` is the share of it that could not be decoded.
+    """
 
     pixels: np.ndarray
     origin: tuple[float, float]
@@ -33,15 +41,23 @@ class Overview:
 def read_overview(
     slide: Slide, slide_mpp: float, mpp: float, threads: int = 1, alive: Callable[[], None] = lambda: None
 ) -> Overview:
-    """Read the slide's bounds at about `mpp`, calling `alive` as blocks come in."""
+    """Read a slide's scanned area at low power.
+
+    Args:
+        slide: an open slide.
+        slide_mpp: its microns per pixel.
+        mpp: about the microns per pixel that the picture should have.
+        threads: how many blocks are read at once.
+        alive: called as blocks come in.
+    """
     longest = max(slide.bounds[2:])
-    small_slide = max(longest / COMFORTABLE_SIDE, FINEST_MPP / slide_mpp)
-    downsample = max(min(mpp / slide_mpp, small_slide), longest / LONGEST_SIDE, 1)
+    coarsest_for_its_size = max(longest / COMFORTABLE_SIDE, FINEST_MPP / slide_mpp)
+    downsample = max(min(mpp / slide_mpp, coarsest_for_its_size), longest / LONGEST_SIDE, 1)
     # A damaged tile of a coarse level hides much tissue that finer levels still have.
     for level in range(coarsest_level(slide, downsample), -1, -1):
         scale = slide.levels[level].downsample
-        factor = 2 ** max(round(math.log2(downsample / scale)), math.ceil(math.log2(longest / LONGEST_SIDE / scale)), 0)
-        overview = _assemble(slide, level, factor, threads, alive)
+        halvings = max(round(math.log2(downsample / scale)), math.ceil(math.log2(longest / LONGEST_SIDE / scale)), 0)
+        overview = _assemble(slide, level, 2**halvings, threads, alive)
         if not overview.damaged:
             break
     if overview.damaged > MOST_DAMAGE:
@@ -50,37 +66,42 @@ def read_overview(
 
 
 def _assemble(slide: Slide, level: int, factor: int, threads: int, alive: Callable[[], None]) -> Overview:
+    """Read the scanned area from one level, `factor` times smaller."""
     downsample = slide.levels[level].downsample * factor
     x, y, width, height = slide.bounds
-    left, top = int(x / downsample), int(y / downsample)
+    left = int(x / downsample)
+    top = int(y / downsample)
     # Rounding down leaves out a sliver, rather than adding a rim of background that is not the glass's colour.
-    columns, rows = max(1, int((x + width) / downsample) - left), max(1, int((y + height) / downsample) - top)
-    pixels, damaged = slide.blank(columns, rows), np.zeros((rows, columns), np.uint8)
+    columns = max(1, int((x + width) / downsample) - left)
+    rows = max(1, int((y + height) / downsample) - top)
+    pixels = slide.blank(columns, rows)
+    damaged = np.zeros((rows, columns), np.uint8)
+    plane = open_plane(slide, level, min(factor, LARGEST_REDUCTION))
+    rest = factor // plane.reduction  # what the plane leaves to be shrunk
 
-    with open_plane(slide, level, min(factor, LARGEST_REDUCTION)) as plane, ThreadPoolExecutor(threads) as pool:
-        by = factor // plane.reduction
+    def fill(row: int, column: int, side: int) -> None:
+        window = np.s_[row : row + side, column : column + side]
+        block_height, block_width = damaged[window].shape
+        if not block_height or not block_width:
+            return
+        try:
+            block = plane.read((left + column) * rest, (top + row) * rest, block_width * rest, block_height * rest)
+            pixels[window] = shrink(block, rest)
+        except DamagedPixels:
+            if level > 0 or side == 1 or side * factor <= SMALLEST_BLOCK:
+                damaged[window] = 1
+            else:
+                for down, across in product((0, side // 2), repeat=2):
+                    fill(row + down, column + across, side // 2)
 
-        def fill(row: int, column: int, side: int) -> None:
-            window = np.s_[row : row + side, column : column + side]
-            h, w = damaged[window].shape
-            if not (h and w):
-                return
-            try:
-                pixels[window] = shrink(plane.read((left + column) * by, (top + row) * by, w * by, h * by), by)
-            except DamagedPixels:
-                if side == 1 or side * factor <= SMALLEST_BLOCK or level:
-                    damaged[window] = 1
-                else:
-                    for down, across in product((0, side // 2), repeat=2):
-                        fill(row + down, column + across, side // 2)
-
-        side = max(1, BLOCK // factor)
-        corners = product(range(0, rows, side), range(0, columns, side))
+    side = max(1, BLOCK // factor)
+    corners = product(range(0, rows, side), range(0, columns, side))
+    with ThreadPoolExecutor(threads) as pool:
         for _ in pool.map(lambda corner: fill(corner[0], corner[1], side), corners):
             alive()
 
     share = float(damaged.mean())
-    if 0 < share <= MOST_DAMAGE and not level:
+    if level == 0 and 0 < share <= MOST_DAMAGE:
         # Damage inside tissue stays tissue, so that its tiles are counted when extraction drops them.
         pixels = np.asarray(cv2.inpaint(pixels, damaged, 2, cv2.INPAINT_TELEA), np.uint8)
-    return Overview(pixels, (left * downsample, top * downsample), downsample, share)
+    return Overview(pixels, origin=(left * downsample, top * downsample), downsample=downsample, damaged=share)

@@ -1,76 +1,110 @@
-"""The process behind one reader of a `ReaderPool`."""
+"""The process behind one reader of a `ReaderPool`: it answers the pool's requests until its parent ends."""
 
+import math
 import mmap
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack
-from typing import Literal
+from pathlib import Path
 
 import cv2
 import numpy as np
 
 from wsi_pipeline.stages.common.processes import Parent, with_traceback
-from wsi_pipeline.stages.slides.formats.opening import open_slide
+from wsi_pipeline.stages.slides.formats.opening import copy_to_disk, needs_a_copy, open_slide
 from wsi_pipeline.stages.slides.reading.direct import open_plane
-from wsi_pipeline.stages.slides.reading.plane import Plane
-from wsi_pipeline.stages.slides.reading.readers import TileSource
-from wsi_pipeline.stages.slides.reading.tiles import open_tile_plane, read_tile, tile_region, tile_side
-from wsi_pipeline.stages.slides.remote import requests as remote
-from wsi_pipeline.stages.slides.remote.location import Location
+from wsi_pipeline.stages.slides.reading.readers import Reply, TileSource
+from wsi_pipeline.stages.slides.reading.tiles import Colour, ReadMode, TileReader, open_tiles
+from wsi_pipeline.stages.slides.remote import requests
+from wsi_pipeline.stages.slides.remote.location import Location, Remote
 from wsi_pipeline.stages.slides.slide import DamagedPixels
 
 
-class TileReader:
-    """Keeps the last source open, since slides are read one after another."""
+class TileServer:
+    """Reads tiles into the memory that it shares with the pool. It keeps the last slide open.
 
-    def __init__(self, answers: int, shared_tiles: int) -> None:
-        self._answers, self._shared_tiles = answers, mmap.mmap(shared_tiles, 0)
+    Args:
+        pixels_file: the descriptor of the memory in which it hands tiles over.
+        shared_tiles_file: that of the memory in which all readers keep decoded stored tiles.
+    """
+
+    def __init__(self, pixels_file: int, shared_tiles_file: int) -> None:
+        self._pixels_file = pixels_file
+        self._shared_tiles = mmap.mmap(shared_tiles_file, 0)
         self._memory: mmap.mmap | None = None
-        self._open: tuple[TileSource, Plane] | None = None
-        self._closing = ExitStack()
+        self._source: TileSource | None = None
+        self._tiles: TileReader | None = None
 
-    def choose(self, path: Location, footprint: int, tile_size: int, read: Literal["exact", "fast"]) -> TileSource:
-        with open_slide(path) as slide, open_tile_plane(slide, footprint, tile_size, read) as plane:
-            reading = (plane.method, plane.level, plane.reduction)
-            return TileSource(path, footprint, os.urandom(16), tile_side(plane, footprint), *reading)
+    def choose(
+        self, path: Location, scratch: Path | None, footprint: int, tile_size: int, read: ReadMode, colour: Colour
+    ) -> TileSource:
+        """Answer `ReaderPool.source`. A remote slide may be copied into `scratch`."""
+        self._close_slide()
+        if scratch and isinstance(path, Remote) and needs_a_copy(path):
+            path = copy_to_disk(path, scratch)
+        with open_slide(path) as slide:
+            tiles = open_tiles(slide, footprint, tile_size, read, colour)
+        return TileSource(
+            path=path,
+            footprint=footprint,
+            colour=colour,
+            token=os.urandom(16),
+            side=tiles.side,
+            method=tiles.plane.method,
+            level=tiles.plane.level,
+            reduction=tiles.plane.reduction,
+            warnings=tuple(tiles.warnings),
+        )
 
     def read(self, source: TileSource, corners: Sequence[Sequence[int]]) -> list[int]:
-        if self._memory is None or len(self._memory) < len(corners) * source.side**2 * 3:
-            self._memory = mmap.mmap(self._answers, 0)
-        tiles: np.ndarray = np.ndarray((len(corners), source.side, source.side, 3), np.uint8, self._memory)
-        plane, damaged = self._plane(source), []
-        plane.expect(tile_region(plane, x, y, source.footprint) for x, y in corners)
+        """Put the tiles into the shared memory, and return the positions of those that are damaged."""
+        shape = (len(corners), source.side, source.side, 3)
+        if self._memory is None or len(self._memory) < math.prod(shape):
+            self._memory = mmap.mmap(self._pixels_file, 0)
+        pixels: np.ndarray = np.ndarray(shape, np.uint8, self._memory)
+        tiles = self._open(source)
+        tiles.prefetch(corners)
+        damaged = []
         for position, (x, y) in enumerate(corners):
             try:
-                tiles[position] = read_tile(plane, x, y, source.footprint)
+                pixels[position] = tiles.read(x, y)
             except DamagedPixels:
-                tiles[position] = 0
+                pixels[position] = 0
                 damaged.append(position)
         return damaged
 
-    def _plane(self, source: TileSource) -> Plane:
-        if self._open is None or self._open[0] != source:
-            self._open = None
-            self._closing.close()
+    def _open(self, source: TileSource) -> TileReader:
+        if self._tiles is None or self._source != source:
+            self._close_slide()
             cv2.setNumThreads(1)
-            slide = self._closing.enter_context(open_slide(source.path))
-            plane = self._closing.enter_context(open_plane(slide, source.level, source.reduction))
-            plane.share_through(self._shared_tiles, source.token)
-            self._open = source, plane
-        return self._open[1]
+            slide = open_slide(source.path)
+            with slide.closed_on_error():
+                plane = open_plane(slide, source.level, source.reduction)
+                plane.share_through(self._shared_tiles, source.token)
+                self._tiles = TileReader(plane, source.footprint, source.colour)
+            self._source = source
+        return self._tiles
+
+    def _close_slide(self) -> None:
+        if self._tiles:
+            self._tiles.plane.slide.close()
+        self._tiles = None
 
 
 def serve() -> None:
     parent = Parent()
-    reader = TileReader(*parent.files)
-    remote.heartbeat = lambda: parent.send(("alive",))
+    server = TileServer(*parent.files)
+
+    def alive() -> None:
+        parent.send(Reply("alive"))
+
+    requests.heartbeat = alive
     while True:
         action, arguments = parent.receive()
         try:
-            answer = action(*arguments, remote.heartbeat) if callable(action) else getattr(reader, action)(*arguments)
-            parent.send(("answer", answer))
+            answer = action(*arguments, alive) if callable(action) else getattr(server, action)(*arguments)
+            parent.send(Reply("answer", answer))
         except Exception as error:
-            parent.send(("error", with_traceback(error)))
+            parent.send(Reply("error", with_traceback(error)))
 
 
 if __name__ == "__main__":

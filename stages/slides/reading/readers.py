@@ -1,23 +1,26 @@
-"""Slides read in processes of their own.
+"""A pool of processes that read slides.
 
 Reading then scales with the cores whatever the codec (Pillow holds the GIL for JPEG 2000), and a library that
 crashes or hangs on a file takes down that slide alone. Readers never import torch.
 """
 
+import math
 import mmap
 import os
 import queue
 import tempfile
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import IO, Any, Literal, TypeVar
+from typing import IO, Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
 from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.common.processes import Child, ChildDied
-from wsi_pipeline.stages.slides.remote.location import Location
+from wsi_pipeline.stages.slides.remote.location import Location, Remote
+from wsi_pipeline.stages.slides.remote.scratch import ScratchFolder
 
 ATTEMPTS = 2
 SHARED_TILE_BYTES = 64 << 20
@@ -28,19 +31,48 @@ Alive = Callable[[], None]
 
 @dataclass(frozen=True)
 class TileSource:
-    """A slide's tiles of one footprint. They arrive `side` pixels wide, from the plane that the last three describe."""
+    """A slide's tiles of one footprint, as every reader of a pool can open them.
+
+    Attributes:
+        path: the slide, or its temporary copy, which lasts as long as this object.
+        footprint: a tile's side in pixels of level 0.
+        colour: "icc" if the tiles are converted to sRGB.
+        token: tells this source's decoded tiles from others in the memory that readers share.
+        side: a tile's side as it arrives.
+        method, level, reduction: those of the plane that is read.
+        warnings: what the user should know about the tiles.
+    """
 
     path: Location
     footprint: int
+    colour: Literal["icc"] | None
     token: bytes
     side: int
     method: str
     level: int
     reduction: int
+    warnings: tuple[str, ...]
+
+
+class Request(NamedTuple):
+    """What a reader is asked: to call a function, or the method of its `TileServer` with this name."""
+
+    action: Callable[..., Any] | str
+    arguments: tuple[Any, ...]
+
+
+class Reply(NamedTuple):
+    """What a reader sends back: any number of signs of life, and then an answer or an error."""
+
+    kind: Literal["alive", "answer", "error"]
+    value: Any = None
 
 
 class ReaderPool:
-    """Up to `size` processes, started as they are needed. Any thread may use them."""
+    """Up to `size` reader processes, started as they are needed. Any thread may use them.
+
+    A reader that is silent for `stall_seconds` is killed.
+    """
 
     def __init__(self, size: int, stall_seconds: float) -> None:
         self._stall_seconds = stall_seconds
@@ -54,19 +86,31 @@ class ReaderPool:
     def call(self, function: Callable[..., Answer], *arguments: Any, alive: Alive = lambda: None) -> Answer:
         """Return `function(*arguments, alive)`, from a reader. It must call `alive` more often than it may stall."""
         with self._borrowed() as reader:
-            return self._ask(reader, (function, arguments), alive)
+            return self._ask(reader, Request(function, arguments), alive)
 
-    def source(self, path: Location, footprint: int, tile_size: int, read: Literal["exact", "fast"]) -> TileSource:
-        with self._borrowed() as reader:
-            return self._ask(reader, ("choose", (path, footprint, tile_size, read)))
+    def source(
+        self,
+        path: Location,
+        footprint: int,
+        tile_size: int,
+        read: Literal["exact", "fast"],
+        colour: Literal["icc"] | None = None,
+    ) -> TileSource:
+        """Choose how to read a slide's tiles, as `open_tiles` does. A slide that must be copied is copied once."""
+        with ExitStack() as resources, self._borrowed() as reader:
+            scratch = resources.enter_context(ScratchFolder()).path if isinstance(path, Remote) else None
+            source = self._ask(reader, Request("choose", (path, scratch, footprint, tile_size, read, colour)))
+            weakref.finalize(source, resources.pop_all().close)
+        return source
 
     @contextmanager
     def tiles(self, source: TileSource, corners: Sequence[Sequence[int]]) -> Iterator[tuple[np.ndarray, list[int]]]:
         """Lend the pixels [tiles, side, side, 3], and give the positions of those that touch corrupt data."""
         shape = (len(corners), source.side, source.side, 3)
         with self._borrowed() as reader:
-            memory = reader.memory(int(np.prod(shape)))
-            yield np.ndarray(shape, np.uint8, memory), self._ask(reader, ("read", (source, corners)))
+            memory = reader.memory(math.prod(shape))
+            damaged = self._ask(reader, Request("read", (source, corners)))
+            yield np.ndarray(shape, np.uint8, memory), damaged
 
     def close(self) -> None:
         for reader in self._readers:
@@ -81,36 +125,41 @@ class ReaderPool:
         finally:
             self._idle.put(reader)
 
-    def _ask(self, reader: "_Reader", request: tuple[Any, Any], alive: Alive = lambda: None) -> Any:
+    def _ask(self, reader: "_Reader", request: Request, alive: Alive = lambda: None) -> Any:
         for _ in range(ATTEMPTS):
-            child, reader.child = reader.child or reader.start(), None  # One left in mid-answer is never used again.
+            child = reader.child or reader.start()
+            reader.child = None  # until it has answered: one that is left in mid-answer is never used again
             try:
                 child.send(request)
-                while (message := child.receive(self._stall_seconds))[0] == "alive":
+                while (reply := child.receive(self._stall_seconds)).kind == "alive":
                     alive()
             except ChildDied as death:
                 cause = str(death)
                 continue
             reader.child = child
-            if message[0] == "error":
-                raise message[1]
-            return message[1]
+            if reply.kind == "error":
+                raise reply.value
+            return reply.value
         raise SlideError(f"its reader {cause}. The file may be damaged: open it in a viewer.")
 
 
 class _Reader:
+    """One place in the pool: its process, if that runs, and the memory through which it hands over pixels."""
+
     def __init__(self, shared_tiles: IO[bytes]) -> None:
-        self._files = (_memory_file(), shared_tiles)
+        self._pixels = _memory_file()
+        self._shared_tiles = shared_tiles
         self._memory: mmap.mmap | None = None
         self.child: Child | None = None
 
     def start(self) -> Child:
-        return Child("wsi_pipeline.stages.slides.reading.reader_process", [file.fileno() for file in self._files])
+        files = [self._pixels.fileno(), self._shared_tiles.fileno()]
+        return Child("wsi_pipeline.stages.slides.reading.reader_process", files)
 
     def memory(self, size: int) -> mmap.mmap:
         if self._memory is None or len(self._memory) < size:
-            self._files[0].truncate(size)
-            self._memory = mmap.mmap(self._files[0].fileno(), size)
+            self._pixels.truncate(size)
+            self._memory = mmap.mmap(self._pixels.fileno(), size)
         return self._memory
 
 

@@ -17,12 +17,14 @@ class SharedTiles:
     """
 
     def __init__(self, memory: mmap.mmap, token: bytes, tile_bytes: int) -> None:
-        self._memory, self._token, self._stride = memory, token, HEADER.size + tile_bytes
+        self._memory = memory
+        self._token = token
+        self._slot_bytes = HEADER.size + tile_bytes
 
     def get(self, index: int) -> np.ndarray | None:
         place = self._place(index)
-        token, held, height, width, checksum = HEADER.unpack_from(self._memory, place)
-        if (token, held) != (self._token, index):
+        token, stored_index, height, width, checksum = HEADER.unpack_from(self._memory, place)
+        if token != self._token or stored_index != index:
             return None
         pixels = self._memory[place + HEADER.size : place + HEADER.size + height * width * 3]
         if self._checksum(index, height, pixels) != checksum:
@@ -30,7 +32,8 @@ class SharedTiles:
         return np.frombuffer(pixels, np.uint8).reshape(height, width, 3)
 
     def put(self, index: int, tile: np.ndarray) -> None:
-        pixels, place = tile.tobytes(), self._place(index)
+        pixels = tile.tobytes()
+        place = self._place(index)
         header = HEADER.pack(self._token, index, *tile.shape[:2], self._checksum(index, len(tile), pixels))
         self._memory[place : place + len(header) + len(pixels)] = header + pixels
 
@@ -38,4 +41,4 @@ class SharedTiles:
         return zlib.crc32(pixels, zlib.crc32(HEADER.pack(self._token, index, height, 0, 0)))
 
     def _place(self, index: int) -> int:
-        return index % (len(self._memory) // self._stride) * self._stride
+        return index % (len(self._memory) // self._slot_bytes) * self._slot_bytes

@@ -1,43 +1,89 @@
-"""Reading square tiles of one footprint, no larger than they need to be."""
+"""Reading the square tiles of one footprint, no larger than they need to be, in stored or calibrated colours."""
 
+import io
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from typing import Literal
 
 import numpy as np
+from PIL import Image, ImageCms
 
+from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.slides.reading.direct import open_plane
-from wsi_pipeline.stages.slides.reading.plane import LARGEST_REDUCTION, Plane, Region, coarsest_level
-from wsi_pipeline.stages.slides.slide import Slide
+from wsi_pipeline.stages.slides.reading.plane import LARGEST_REDUCTION, Plane, coarsest_level
+from wsi_pipeline.stages.slides.slide import Region, Slide
 
 ENCODER_SIDE = 224
 
+ReadMode = Literal["exact", "fast"]
+Colour = Literal["icc"] | None
 
-def open_tile_plane(slide: Slide, footprint: int, tile_size: int, read: Literal["exact", "fast"]) -> Plane:
-    """Choose the level and the reduction for tiles on a grid of `footprint` level-0 pixels.
+
+class TileReader:
+    """Reads a slide's tiles of one footprint from a plane. They come `side` pixels wide.
+
+    Args:
+        plane: the level and reduction to read.
+        footprint: a tile's side in pixels of level 0.
+        colour: "icc" converts the tiles to sRGB with the slide's profile.
+    """
+
+    def __init__(self, plane: Plane, footprint: int, colour: Colour = None) -> None:
+        self.plane = plane
+        self.side = round(footprint / plane.downsample)
+        self.warnings: list[str] = []
+        self._to_srgb = None
+        if colour == "icc":
+            profile = plane.slide.icc_profile()
+            if profile:
+                self._to_srgb = _srgb_transform(profile)
+            else:
+                self.warnings.append("it has no colour profile for --colour icc, so its colours are taken as sRGB")
+
+    def prefetch(self, corners: Iterable[Sequence[int]]) -> None:
+        """Give notice of reads, so that a remote slide can fetch them together."""
+        self.plane.prefetch(self._region(x, y) for x, y in corners)
+
+    def read(self, x: int, y: int) -> np.ndarray:
+        """Return RGB [side, side, 3] of the tile whose corner is (x, y) in level 0, or raise DamagedPixels."""
+        pixels = self.plane.read(*self._region(x, y))
+        return np.asarray(self._to_srgb.apply(Image.fromarray(pixels))) if self._to_srgb else pixels
+
+    def _region(self, x: int, y: int) -> Region:
+        return Region(round(x / self.plane.downsample), round(y / self.plane.downsample), self.side, self.side)
+
+
+def open_tiles(slide: Slide, footprint: int, tile_size: int, read: ReadMode, colour: Colour = None) -> TileReader:
+    """Choose the level and the reduction for tiles of `footprint` level-0 pixels, and return their reader.
 
     Exact reading keeps twice the encoder's input, and trusts a scanner's own level only at twice that again,
     because its compression shows in the features. Fast reading takes whatever still fills the input.
     """
     if read == "exact":
-        side = max(tile_size, 2 * ENCODER_SIDE)
-        level = coarsest_level(slide, footprint / (2 * side))
+        least_side = max(tile_size, 2 * ENCODER_SIDE)
+        level = coarsest_level(slide, footprint / (2 * least_side))
     else:
-        side = max(tile_size // 2, ENCODER_SIDE)
-        level = coarsest_level(slide, footprint / side)
-    span, reduction = round(footprint / slide.levels[level].downsample), 1
-    while reduction < LARGEST_REDUCTION and span % (2 * reduction) == 0 and span >= 2 * reduction * side:
+        least_side = max(tile_size // 2, ENCODER_SIDE)
+        level = coarsest_level(slide, footprint / least_side)
+    span = round(footprint / slide.levels[level].downsample)
+    reduction = 1
+    while reduction < LARGEST_REDUCTION and span % (2 * reduction) == 0 and span >= 2 * reduction * least_side:
         reduction *= 2
-    return open_plane(slide, level, reduction)
+    return TileReader(open_plane(slide, level, reduction), footprint, colour)
 
 
-def tile_side(plane: Plane, footprint: int) -> int:
-    return round(footprint / plane.downsample)
+def _srgb_transform(profile: bytes) -> ImageCms.ImageCmsTransform:
+    try:
+        scanner = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        intent = ImageCms.Intent(ImageCms.getDefaultIntent(scanner))
+        return ImageCms.buildTransform(scanner, ImageCms.createProfile("sRGB"), "RGB", "RGB", intent)
+    except (OSError, ValueError, ImageCms.PyCMSError) as error:
+        raise SlideError(f"its colour profile cannot be used ({error}). Run it without --colour icc.") from error
 
 
-def tile_region(plane: Plane, x: int, y: int, footprint: int) -> Region:
-    """Return, in the plane's pixels, the square whose top-left corner is (x, y) in level-0 pixels."""
-    side = tile_side(plane, footprint)
-    return round(x / plane.downsample), round(y / plane.downsample), side, side
+def open_tile_plane(slide: Slide, footprint: int, tile_size: int, read: ReadMode) -> "nullcontext[TileReader]":
+    return nullcontext(open_tiles(slide, footprint, tile_size, read))
 
 
-def read_tile(plane: Plane, x: int, y: int, footprint: int) -> np.ndarray:
-    return plane.read(*tile_region(plane, x, y, footprint))
+def read_tile(tiles: TileReader, x: int, y: int, footprint: int) -> np.ndarray:
+    return tiles.read(x, y)

@@ -4,43 +4,57 @@ import io
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
+
+from cachetools import LRUCache
 
 from wsi_pipeline.stages.common.errors import SlideError
-from wsi_pipeline.stages.slides.remote import requests as remote
+from wsi_pipeline.stages.slides.remote import requests
 from wsi_pipeline.stages.slides.remote.location import Location
-from wsi_pipeline.stages.slides.remote.retrying import Unreachable, patiently
-from wsi_pipeline.stages.slides.remote.scratch import scratch_copy
+from wsi_pipeline.stages.slides.remote.retrying import Unreachable, with_retries
+from wsi_pipeline.stages.slides.remote.scratch import ScratchFolder, copy_slide
 
-KEPT_BYTES, REQUEST_BYTES, GAP_BYTES, HEADER_BYTES = 64 << 20, 4 << 20, 1 << 10, 16 << 10
+CACHE_BYTES = 64 << 20
+LARGEST_REQUEST = 4 << 20
+LARGEST_GAP = 1 << 10  # bytes between two spans that still share a request
+STREAM_BUFFER = 16 << 10
 
-Span = tuple[int, int]
-"""An offset and a size."""
+_request_threads = ThreadPoolExecutor(16)
 
-_requests = ThreadPoolExecutor(16)
+
+class Span(NamedTuple):
+    """A stretch of a file."""
+
+    offset: int
+    size: int
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.size
 
 
 class ByteFile(ABC):
+    """An open file of `size` bytes."""
+
     size: int
 
     @abstractmethod
     def read(self, offset: int, size: int) -> bytes:
-        """Return fewer bytes only at the end of the file."""
+        """Return `size` bytes, or fewer at the end of the file."""
 
-    def expect(self, spans: Iterable[Span]) -> None:  # noqa: B027 (a disk needs no notice)
+    def prefetch(self, spans: Iterable[Span]) -> None:  # noqa: B027 (a disk needs no notice)
         """Give notice of reads, so that they can be fetched together."""
 
     @contextmanager
     def stream(self) -> Iterator[IO[bytes]]:
-        """Lend a file for a parser. Parsers take a failed read for a damaged header, so it is raised again after."""
+        """Lend a file object to a parser. Parsers take a failed read for a bad header, so it is raised again after."""
         raw = _Stream(self)
         try:
-            yield io.BufferedReader(raw, HEADER_BYTES)
+            yield io.BufferedReader(raw, STREAM_BUFFER)
         finally:
             if raw.failure:
                 raise raw.failure
@@ -48,26 +62,32 @@ class ByteFile(ABC):
 
 @contextmanager
 def open_bytes(path: Location) -> Iterator[ByteFile]:
+    """Open a file wherever it is. One on a web server that takes no range requests is downloaded first."""
     if isinstance(path, Path):
-        with closing(patiently(lambda: _DiskFile(path))) as file:
+        with closing(with_retries(lambda: _DiskFile(path))) as file:
             yield file
-    elif (facts := remote.facts(path.url)).is_folder:
+        return
+    version = requests.object_info(path.url)
+    if version.is_folder:
         raise Unreachable(f"{path} is a folder or a web page, such as a login form. Give the file's own address.")
-    elif facts.ranges:
-        yield RemoteFile(path.url, facts.size or 0)
+    if version.takes_ranges:
+        yield _RemoteFile(path.url, version)
     else:
-        with scratch_copy([path], path) as copy, open_bytes(copy) as copied:
-            yield copied
+        with ScratchFolder() as scratch, open_bytes(copy_slide(path, [], scratch.path)) as copy:
+            yield copy
 
 
 class _DiskFile(ByteFile):
     def __init__(self, path: Path) -> None:
-        self._path, self._file = path, path.open("rb", buffering=0)
+        self._path = path
+        self._file = path.open("rb", buffering=0)
         self.size = os.fstat(self._file.fileno()).st_size
 
     def read(self, offset: int, size: int) -> bytes:
-        size = max(0, min(size, self.size - offset))  # A damaged header may ask for anything.
-        return patiently(lambda: os.pread(self._file.fileno(), size, offset), self._reopen) if size else b""
+        size = min(size, self.size - offset)  # A damaged header may ask for anything.
+        if size <= 0:
+            return b""
+        return with_retries(lambda: os.pread(self._file.fileno(), size, offset), self._reopen)
 
     def close(self) -> None:
         self._file.close()
@@ -77,46 +97,58 @@ class _DiskFile(ByteFile):
             os.dup2(file.fileno(), self._file.fileno(), inheritable=False)  # Other threads hold the same number.
 
 
-class RemoteFile(ByteFile):
-    """A request costs far more than its bytes. Spans that touch share one, and the rest are fetched at once."""
+class _RemoteFile(ByteFile):
+    """One version of a remote file. A request costs far more than its bytes, so neighbouring spans share one."""
 
-    def __init__(self, url: str, size: int) -> None:
-        self._url, self.size = url, size
-        self._kept: OrderedDict[Span, bytes] = OrderedDict()
-        self._kept_bytes, self._lock = 0, threading.Lock()
+    def __init__(self, url: str, version: requests.ObjectInfo) -> None:
+        self.size = version.size or 0
+        self._url = url
+        self._version = version
+        self._cache = LRUCache[Span, bytes](CACHE_BYTES, getsizeof=len)
+        self._lock = threading.Lock()
 
     def read(self, offset: int, size: int) -> bytes:
-        if (size := min(size, self.size - offset)) <= 0:
+        span = Span(offset, min(size, self.size - offset))
+        if span.size <= 0:
             return b""
-        return self._kept.get((offset, size)) or self._fetch([(offset, size)])
+        with self._lock:
+            cached = self._cache.get(span)
+        return cached or self._fetch([span])
 
-    def expect(self, spans: Iterable[Span]) -> None:
-        runs: list[list[Span]] = []
-        for offset, size in sorted(set(spans)):
-            if size and offset + size <= self.size and (offset, size) not in self._kept:
-                if not runs or offset - sum(runs[-1][-1]) > GAP_BYTES or offset - runs[-1][0][0] > REQUEST_BYTES:
-                    runs.append([])
-                runs[-1].append((offset, size))
-        for _ in _requests.map(self._fetch, runs):
+    def prefetch(self, spans: Iterable[Span]) -> None:
+        groups: list[list[Span]] = []
+        for span in sorted(set(spans)):
+            if not span.size or span.end > self.size or span in self._cache:
+                continue
+            if groups and _can_join(groups[-1], span):
+                groups[-1].append(span)
+            else:
+                groups.append([span])
+        for _ in _request_threads.map(self._fetch, groups):
             pass
 
-    def _fetch(self, run: list[Span]) -> bytes:
-        start = run[0][0]
-        data = remote.fetch(self._url, start, max(map(sum, run)) - start)
+    def _fetch(self, group: list[Span]) -> bytes:
+        start = group[0].offset
+        data = requests.fetch_range(self._url, self._version, start, max(span.end for span in group) - start)
         with self._lock:
-            for offset, size in run:
-                self._kept_bytes += size * ((offset, size) not in self._kept)
-                self._kept[offset, size] = data[offset - start : offset - start + size]
-            while self._kept_bytes > KEPT_BYTES:
-                self._kept_bytes -= len(self._kept.popitem(last=False)[1])
+            for span in group:
+                if span.size <= CACHE_BYTES:
+                    self._cache[span] = data[span.offset - start : span.end - start]
         return data
 
 
+def _can_join(group: list[Span], span: Span) -> bool:
+    return span.offset - group[-1].end <= LARGEST_GAP and span.offset - group[0].offset <= LARGEST_REQUEST
+
+
 class _Stream(io.RawIOBase):
+    """A ByteFile as a file object, which remembers the first read that failed."""
+
     name = ""  # pydicom asks for it
 
     def __init__(self, file: ByteFile) -> None:
-        self._file, self._position = file, 0
+        self._file = file
+        self._position = 0
         self.failure: Exception | None = None
 
     def readable(self) -> bool:
@@ -125,8 +157,9 @@ class _Stream(io.RawIOBase):
     def seekable(self) -> bool:
         return True
 
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = offset + (0, self._position, self._file.size)[whence]
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._file.size}
+        self._position = origins[whence] + offset
         return self._position
 
     def readinto(self, buffer: Any) -> int:

@@ -1,4 +1,4 @@
-"""Waiting out the errors that a network disk or a connection gives now and then. They say nothing about the file."""
+"""Retrying reads after the transient errors of a network disk or a connection, which say nothing about the file."""
 
 import errno
 import time
@@ -9,7 +9,7 @@ from typing import TypeVar
 from wsi_pipeline.stages.common.errors import SlideError
 
 PAUSES = (0.1, 1, 3, 10, 30)  # seconds
-PASSING = {
+TRANSIENT_ERRORS = {
     errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN, errno.ENOTCONN, errno.ECONNRESET, errno.ECONNABORTED,
     errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH, errno.ESHUTDOWN,
 }  # fmt: skip
@@ -18,34 +18,45 @@ Read = TypeVar("Read")
 
 
 class Unreachable(SlideError):
-    """A slide's bytes cannot be had. It says nothing about what they are."""
+    """A slide's bytes cannot be had. That is never taken for damage, or for glass."""
 
 
-def is_passing(error: BaseException) -> bool:
-    return isinstance(error, OSError) and error.errno in PASSING
+class Outage(Unreachable):
+    """A transient error outlasted every retry."""
 
 
-def patiently(
-    read: Callable[[], Read], reopen: Callable[[], None] = lambda: None, failing: str = "its disk", retry: bool = True
+def is_transient(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in TRANSIENT_ERRORS
+
+
+def with_retries(
+    read: Callable[[], Read], reopen: Callable[[], None] | None = None, source: str = "its disk", retry: bool = True
 ) -> Read:
-    """Call `read` until the disk answers. `reopen` comes before each retry, since a stale handle stays stale."""
+    """Return what `read` returns, calling it again after each transient error.
+
+    Args:
+        read: the call that may fail.
+        reopen: called before each retry, since a stale file handle stays stale.
+        source: what is being read from, for the message.
+        retry: False gives up after the first error.
+    """
     for pause in (0, *PAUSES) if retry else (0,):
         try:
             if pause:
                 time.sleep(pause)
-                reopen()
+                if reopen:
+                    reopen()
             return read()
         except OSError as error:
-            if not is_passing(error):
+            if not is_transient(error):
                 raise
             cause = error
-    raise Unreachable(
-        f"{failing} kept failing for {sum(PAUSES):.0f} s ({cause.strerror}). Check it, and run again."
-    ) from cause
+    message = f"{source} kept failing for {sum(PAUSES):.0f} s ({cause.strerror}). Check it, and run again."
+    raise Outage(message) from cause
 
 
 def read_through(paths: Iterable[Path]) -> None:
-    """Raise what the disk raises for these files. Libraries report a failing disk just as they do bad data."""
+    """Read files to their end, to raise any error of their disk. Libraries report those just as they do bad data."""
     for path in paths:
         with path.open("rb", buffering=0) as file:
             while file.read(8 << 20):

@@ -1,155 +1,95 @@
-"""Local copies of remote slides whose reader needs a real file. A machine's processes share them.
+"""Temporary copies of remote slides, for readers that need a real file.
 
-Whoever uses a copy holds a shared lock on its folder, which dies with the process. Only unlocked copies are removed.
+Slides are patients' data, so a copy lies in a private folder that is removed however its process ends.
 """
 
-import atexit
-import fcntl
-import hashlib
 import io
-import os
 import shutil
+import subprocess
 import tempfile
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from wsi_pipeline.stages.common.errors import SlideError
-from wsi_pipeline.stages.slides.remote import requests as remote
+from wsi_pipeline.stages.slides.remote import requests
 from wsi_pipeline.stages.slides.remote.location import Remote
 
-LIMIT, DEFAULT_GIGABYTES = "WSI_PIPELINE_SCRATCH_GB", 20
-PIECE_BYTES, PIECES_AT_ONCE = 8 << 20, 4
-REMEDY = f"Point TMPDIR at a larger disk, raise {LIMIT}, or download the slide yourself."
+PIECE_BYTES = 8 << 20
+PIECES_AT_ONCE = 4
+REMEDY = "Point TMPDIR at a larger disk, or download the slide yourself."
+REMOVE_AT_END_OF_INPUT = 'trap "" HUP INT TERM; read -r _; rm -rf -- "$1"'
 
 
-@contextmanager
-def scratch_copy(files: Sequence[Remote], named: Remote) -> Iterator[Path]:
-    """Lend a copy of the `named` file, with the others beside it or in a folder beside it, as they are there."""
-    facts = {file: remote.facts(file.url) for file in {named, *files}}
-    key = sorted((file.url, each.size, each.version) for file, each in facts.items())
-    folder, size = (
-        _own_root() / hashlib.sha256(repr(key).encode()).hexdigest()[:24],
-        sum(f.size or 0 for f in facts.values()),
-    )
-    with ExitStack() as held:
-        with _locked(folder.parent, fcntl.LOCK_EX):
-            fresh = not folder.exists()
-            room = _make_room(size) if fresh else _limit()
-            folder.mkdir(exist_ok=True)
-            held.enter_context(_locked(folder, fcntl.LOCK_SH))
-            (folder / f"{size}.size").touch()
-            os.utime(folder)
-        with _locked(folder / f"{size}.size", fcntl.LOCK_EX):  # One process copies, and the others wait for it.
-            for file, each in facts.items() if not (folder / "whole").exists() else ():
-                beside = str(file.parent) == str(named.parent)
-                _copy(file, each, folder / "files" / ("" if beside else file.parent.name) / file.name, room)
-            (folder / "whole").touch()
-        yield folder / "files" / named.name
+class ScratchFolder:
+    """A temporary folder that goes when it is closed, or when this process dies.
+
+    A killed process cannot tidy up, so a shell waits on a pipe from it, and removes the folder when the pipe closes.
+    """
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="wsi-pipeline-slide-"))
+        self._remover = subprocess.Popen(
+            ["/bin/sh", "-c", REMOVE_AT_END_OF_INPUT, "sh", self.path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def close(self) -> None:
+        self._remover.communicate(b"\n")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
-def clear_scratch() -> None:
-    """Remove every copy that no process has open."""
-    with suppress(OSError):
-        for pause in (0, 0.1, 0.5) if _is_own(root := _root()) else ():  # Readers outlive their job by a moment.
-            time.sleep(pause)
-            with _locked(root, fcntl.LOCK_EX):
-                if all(list(map(_remove_if_unused, root.iterdir()))):
-                    return
+def copy_slide(slide: Remote, other_files: Sequence[Remote], folder: Path) -> Path:
+    """Copy a slide's files into a folder, laid out as they are on the server, and return the path of `slide` there."""
+    versions = {file: requests.object_info(file.url) for file in {slide, *other_files}}
+    needed = sum(version.size or 0 for version in versions.values())
+    free = shutil.disk_usage(folder).free
+    if needed > free:
+        raise SlideError(
+            f"it must be copied to be read, which takes {needed / 1e9:.3g} GB, and {folder.parent} has room for "
+            f"{free / 1e9:.3g} GB. {REMEDY}"
+        )
+    for file, version in versions.items():
+        is_beside = str(file.parent) == str(slide.parent)
+        target = folder / file.name if is_beside else folder / file.parent.name / file.name
+        target.parent.mkdir(exist_ok=True)
+        with _Copy(target, "w") as copy:
+            if version.takes_ranges:
+                _copy_in_pieces(file, version, copy)
+            else:
+                requests.download(file.url, copy)
+    return folder / slide.name
 
 
-def _copy(file: Remote, facts: remote.Facts, target: Path, room: float) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with _BoundedFile(target, room) as copy, ThreadPoolExecutor(PIECES_AT_ONCE) as pool:
-        if not facts.ranges:
-            return remote.download(file.url, copy)
-        size = facts.size or 0
-        starts = range(0, size, PIECE_BYTES)
+def _copy_in_pieces(file: Remote, version: requests.ObjectInfo, copy: io.FileIO) -> None:
+    size = version.size or 0
+    starts = range(0, size, PIECE_BYTES)
+
+    def fetch(start: int) -> bytes:
+        return requests.fetch_range(file.url, version, start, min(PIECE_BYTES, size - start))
+
+    with ThreadPoolExecutor(PIECES_AT_ONCE) as pool:
         for first in range(0, len(starts), PIECES_AT_ONCE):
-            some = starts[first : first + PIECES_AT_ONCE]
-            for piece in pool.map(lambda start: remote.fetch(file.url, start, min(PIECE_BYTES, size - start)), some):
+            for piece in pool.map(fetch, starts[first : first + PIECES_AT_ONCE]):
                 copy.write(piece)
-    return None
 
 
-class _BoundedFile(io.FileIO):
-    def __init__(self, path: Path, room: float) -> None:
-        super().__init__(path, "w")
-        self._room = room
+class _Copy(io.FileIO):
+    """A file being downloaded. If its disk fills up, only this slide fails: a full output disk stops the job."""
 
     def write(self, data: Any) -> int:
-        remote.heartbeat()
-        with suppress(OSError):  # A full scratch disk is not the output folder's, and must not stop the job.
-            if self.tell() + len(data) <= self._room and super().write(data) == len(data):
+        requests.heartbeat()
+        with suppress(OSError):
+            if super().write(data) == len(data):
                 return len(data)
-        raise SlideError(f"there is no room for its copy in {_root()}. {REMEDY}")
-
-
-def _make_room(size: int) -> float:
-    """Remove the copies that were used longest ago until this one fits, and return the bytes that it may take."""
-    folders = sorted(_root().iterdir(), key=lambda folder: folder.stat().st_mtime)
-    sizes = {folder: sum(int(note.stem) for note in folder.glob("*.size")) for folder in folders}
-    for folder in folders:
-        tight = sum(sizes.values()) + size > _limit() or size > shutil.disk_usage(_root()).free
-        if tight and _remove_if_unused(folder):
-            del sizes[folder]
-    if size > (room := min(_limit(), shutil.disk_usage(_root()).free)):
-        raise SlideError(
-            f"it must be copied to be read, which takes {size / 1e9:.3g} GB, and {_root()} has room for "
-            f"{room / 1e9:.3g} GB. {REMEDY}"
-        )
-    return room
-
-
-def _remove_if_unused(folder: Path) -> bool:
-    with suppress(BlockingIOError), _locked(folder, fcntl.LOCK_EX, wait=False):
-        (folder / "whole").unlink(missing_ok=True)
-        shutil.rmtree(folder)
-    return not folder.exists()
-
-
-@contextmanager
-def _locked(path: Path, kind: int, wait: bool = True) -> Iterator[None]:
-    handle = os.open(path, os.O_RDONLY)
-    try:
-        while True:
-            try:
-                fcntl.flock(handle, kind | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if not wait:
-                    raise
-                time.sleep(0.1)
-                remote.heartbeat()
-        yield
-    finally:
-        os.close(handle)
-
-
-def _limit() -> float:
-    return float(os.environ.get(LIMIT) or DEFAULT_GIGABYTES) * 1e9
-
-
-def _root() -> Path:
-    return Path(tempfile.gettempdir(), f"wsi-pipeline-scratch-{os.getuid()}")
-
-
-def _is_own(root: Path) -> bool:
-    return root.lstat().st_uid == os.getuid()
-
-
-def _own_root() -> Path:
-    (root := _root()).mkdir(mode=0o700, exist_ok=True)  # Slides are patients' data.
-    if not _is_own(root):
-        raise SlideError(f"{root} belongs to another user. Point TMPDIR at a folder of your own.")
-    _clear_at_exit()
-    return root
-
-
-@cache
-def _clear_at_exit() -> None:
-    atexit.register(clear_scratch)
+        raise SlideError(f"there is no room for its copy in {tempfile.gettempdir()}. {REMEDY}")
