@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from wsi_pipeline.stages.common.digests import digest
 from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.slides.find.finding import SlideFile
-from wsi_pipeline.stages.slides.formats.sampling import sample_files
+from wsi_pipeline.stages.slides.find.sampling import sample_files
 from wsi_pipeline.stages.slides.remote.location import Remote
 
 THREADS = 8  # On a network file system each read is mostly waiting.

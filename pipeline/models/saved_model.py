@@ -42,7 +42,7 @@ REFERENCE_FILE, SLIDES_FILE = "cohort.safetensors", "slides.safetensors"
 OF_THE_COHORT = (
     "labels.", "name", "features", "network.", "slides.", "segment.", "tile.", "extract.extractor", "extract.read",
     "extract.stain", "evidence.positive", "evidence.sensitivity", "evidence.specificity", "evidence.horizons",
-    "evidence.subgroups", "tune", "final",
+    "evidence.subgroups", "extract.colour", "tune", "final",
 )  # fmt: skip
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from wsi_pipeline.stages.common.digests import digest
 from wsi_pipeline.stages.common.errors import PipelineError
 from wsi_pipeline.stages.slides.find.finding import SlideFile, slide_files
-from wsi_pipeline.stages.slides.formats.sampling import is_more_than_its_first_image, sample_files
+from wsi_pipeline.stages.slides.find.sampling import sample_files
 from wsi_pipeline.upgrade.format_1 import read_as_format_2
 from wsi_pipeline.upgrade.format_2_imports import forget_guessed_scale
 from wsi_pipeline.upgrade.old_records import Json, Migration, read_old_record
@@ -126,9 +126,15 @@ def _why_misread(root: Path, path: Path, kind: str, slide: SlideFile) -> str | N
     record = read_old_record(kind, path)
     if record is None:
         return None
-    if not record["fingerprint"].endswith(EVERY_IMAGE) and is_more_than_its_first_image(slide):
-        return "its earlier results covered only the first image of its file"
-    return None
+    from wsi_pipeline.upgrade.misread import why_misread  # It loads the slide libraries.
+
+    return why_misread(
+        slide,
+        first_image_only=not record["fingerprint"].endswith(EVERY_IMAGE),
+        fallback_mpp=record.get("fallback_mpp"),
+        made=path.stat().st_mtime,
+        out=root,
+    )
 
 
 def _extracted_set(root: Path, name: str, enrolment: Json, members: _Members, so_far: Json | None) -> Json:

@@ -32,8 +32,8 @@ from wsi_pipeline.stages.slides.remote.location import Location, Remote
 from wsi_pipeline.stages.slides.remote.retrying import Unreachable
 from wsi_pipeline.stages.slides.slide import DamagedPixels
 
-WRONG_COLOURS = "it was read in the wrong colours"
-FIRST_IMAGE = "only the first image of its file was read"
+WRONG_COLOURS = "an earlier release read it in the wrong colours"
+FIRST_IMAGE = "its earlier results covered only the first image of its file"
 PADDING_TIFFFILE = (2026, 11, 12)  # From this release on, tifffile pads a cut-off tile with black.
 GREY_LEVELS_APART = 1.5
 
@@ -172,16 +172,18 @@ def _has_a_cut_off_tile(series: Any, layer: Layer) -> bool:
 
 
 def _misread_zarr(root: Location, made: float) -> str | None:
-    """Absent chunks were read as glass. If some files were here before the results and others came later, they were."""
+    """Absent chunks were read as glass. That was wrong if tissue is missing, or if some came after the results."""
     if isinstance(root, Remote):
         return None
     from wsi_pipeline.stages.slides.find.zarr_files import METADATA_FILES, ZarrFolder
+    from wsi_pipeline.stages.slides.formats.zarr_reader import check_absent_chunks
 
     levels = [Path(str(level)) for pyramid in ZarrFolder(root).pyramids() for level in pyramid.levels]
     chunks = [file for level in levels for file in level.rglob("*") if file.name not in METADATA_FILES]
     arrivals = [file.stat().st_ctime for file in chunks if file.is_file()]
     if arrivals and min(arrivals) < made < max(arrivals):
         return "its copy was unfinished when it was read"
+    check_absent_chunks(root)
     return None
 
 

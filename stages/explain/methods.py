@@ -88,6 +88,8 @@ def _encoding_text(width: int, identity: Mapping[str, Any]) -> str:
     steps = []
     if identity["read"] == "fast":
         steps.append("read from a lower pyramid level where there was one")
+    if identity.get("colour"):
+        steps.append("converted to sRGB with its slide's ICC profile where there was one")
     if identity.get("stain"):
         steps.append("stain-normalised (Macenko, fitted for each slide)")
     steps.append("resized")

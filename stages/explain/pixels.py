@@ -10,7 +10,7 @@ from PIL import Image
 from wsi_pipeline.stages.explain.attention import SlideAttention
 from wsi_pipeline.stages.slides.formats.opening import open_slide
 from wsi_pipeline.stages.slides.reading.overview import read_overview
-from wsi_pipeline.stages.slides.reading.tiles import open_tile_plane, read_tile
+from wsi_pipeline.stages.slides.reading.tiles import open_tiles
 from wsi_pipeline.stages.slides.remote.location import Location
 
 BACKDROP_SIDE = 1024
@@ -39,9 +39,10 @@ def read_top_tiles(file: Location, attention: SlideAttention, side: int) -> Iter
     if attention.coords is None or not attention.footprint:
         return
     top_rows = np.argsort(-attention.weights, kind="stable")[:TOP_TILES]
-    with open_slide(file) as slide, open_tile_plane(slide, attention.footprint, side, "exact") as plane:
+    with open_slide(file) as slide:
+        tiles = open_tiles(slide, attention.footprint, side, "exact")
         for rank, (x, y) in enumerate(attention.coords[top_rows].tolist(), 1):
-            tile = Image.fromarray(read_tile(plane, x, y, attention.footprint)).resize((side, side))
+            tile = Image.fromarray(tiles.read(x, y)).resize((side, side))
             yield f"{rank}_x{x}_y{y}.jpg", as_jpeg(tile)
 
 

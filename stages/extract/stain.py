@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Literal
 
 import numpy as np
 
@@ -48,18 +49,21 @@ def restain(tiles: np.ndarray, matrix: np.ndarray) -> None:
         tile[:] = cv2.convertScaleAbs(light, alpha=REFERENCE_GLASS)
 
 
-def fit_slide(path: Location, slide_mpp: float, footprint: int, alive: Callable[[], None]) -> np.ndarray:
+def fit_slide(
+    path: Location, slide_mpp: float, footprint: int, colour: Literal["icc"] | None, alive: Callable[[], None]
+) -> np.ndarray:
     """Fit on tiles that the slide alone decides, so that a tile's features do not depend on the outlines."""
     from wsi_pipeline.stages.segment.settings import SegmentSettings
     from wsi_pipeline.stages.segment.tissue import find_tissue
     from wsi_pipeline.stages.slides.formats.opening import open_slide
     from wsi_pipeline.stages.slides.reading.overview import read_overview
-    from wsi_pipeline.stages.slides.reading.tiles import open_tile_plane, read_tile
+    from wsi_pipeline.stages.slides.reading.tiles import open_tiles
     from wsi_pipeline.stages.slides.slide import DamagedPixels
 
     rng = np.random.default_rng(0)
     sampled = [np.empty((0, 3), np.uint8)]
-    with open_slide(path) as slide, open_tile_plane(slide, footprint, 512, "exact") as plane:
+    with open_slide(path) as slide:
+        tiles = open_tiles(slide, footprint, 512, "exact", colour)
         overview = read_overview(slide, slide_mpp, OVERVIEW_MPP, alive=alive)
         mask = find_tissue(overview.pixels, overview.downsample * slide_mpp, SegmentSettings()).mask
         spots = np.argwhere(mask if mask.any() else ~mask)[:, ::-1] * overview.downsample + overview.origin
@@ -67,6 +71,6 @@ def fit_slide(path: Location, slide_mpp: float, footprint: int, alive: Callable[
         for x, y in rng.permutation(corners)[:TILES].tolist():
             alive()
             with suppress(DamagedPixels):  # Damage is counted when the tile is encoded.
-                pixels = read_tile(plane, x, y, footprint).reshape(-1, 3)
+                pixels = tiles.read(x, y).reshape(-1, 3)
                 sampled.append(pixels[rng.integers(len(pixels), size=PIXELS_A_TILE)])
     return fit_stain(np.concatenate(sampled))

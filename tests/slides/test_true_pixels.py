@@ -200,6 +200,7 @@ def test_an_ome_zarr_that_lacks_chunks_inside_its_tissue_is_refused(tmp_path, mi
     with pytest.raises(SlideError, match="Let its copy finish"), open_slide(tmp_path / "a.zarr") as slide:
         whole(slide, 1)
         whole(slide, 0)
+    assert bool(misread(tmp_path / "a.zarr")) == (not missing.startswith("s1"))
 
 
 def test_an_ome_zarr_whose_writer_left_out_the_glass_is_read(tmp_path):

@@ -100,6 +100,7 @@ class _Target:
     store: GrowingStore
     precisions: set[str] = field(default_factory=set)
     encoding: Json = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass
@@ -199,17 +200,20 @@ class Extracting:
 
     def _encode(self, targets: list[_Target]) -> None:
         feed = self.load_feed()
-        path = self.known.file.path
         extract = self.settings.extract
         by_encoder = {target.step.encoder: target for target in targets}
-        source = feed.readers.source(path, self.tiles.footprint, self.settings.tile.size, extract.read)
+        source = feed.readers.source(
+            self.known.file.path, self.tiles.footprint, self.settings.tile.size, extract.read, extract.colour
+        )
         for index, target in by_encoder.items():
             reading = {"method": source.method, "level": source.level, "reduction": source.reduction}
             target.encoding = {"preprocessing": asdict(feed.encoders[index].preprocessing), "reading": reading}
+            target.warnings = source.warnings
             target.precisions.add(feed.encoders[index].precision)
         stain = None
         if extract.stain:
-            stain = feed.readers.call(fit_slide, path, self.tiles.slide_mpp, self.tiles.footprint, alive=watchdog.alive)
+            slide = (source.path, self.tiles.slide_mpp, self.tiles.footprint, extract.colour)
+            stain = feed.readers.call(fit_slide, *slide, alive=watchdog.alive)
 
         needed = np.flatnonzero(np.any([target.store.lacking for target in targets], axis=0))
         wanted = {index: target.store.lacking[needed] for index, target in by_encoder.items()}
@@ -248,7 +252,7 @@ class Extracting:
     def _record(self, target: _Target) -> ExtractedStore:
         weights = self.weights[target.step.encoder]
         damaged = sorted(target.store.damaged)
-        warnings = []
+        warnings = list(target.warnings)
         if damaged:
             warnings.append(f"{len(damaged)} of {len(self._coords)} tiles touch corrupt data and are dropped")
         encoder = {"extractor": [weights.spec.name], "weights": [str(weights.path)] if weights.given else []}

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache, partial
+from pathlib import Path
 
 import numpy as np
 import zarr
@@ -59,11 +60,37 @@ class ZarrReader(Mosaic):
         self.place_images([_image(folder, pyramid, number, names.get(number)) for number, pyramid in pyramids])
 
 
+def check_absent_chunks(root: Path) -> None:
+    """Raise IncompleteCopy now if reading any absent chunk of a finest level would."""
+    folder = ZarrFolder(root)
+    for pyramid in folder.pyramids():
+        image = _image(folder, pyramid, number=1, name=None)
+        array = open_array(folder, pyramid.levels[0])
+        axes = _axis_letters(pyramid)
+        sides = array.shards or array.chunks
+        for position in np.ndindex(*(math.ceil(size / side) for size, side in zip(array.shape, sides, strict=True))):
+            if not (pyramid.levels[0] / array.metadata.encode_chunk_key(position)).exists():
+                width, height = (sides[axes.index(axis)] for axis in "xy")
+                layer = image.layers()[0]
+                x = position[axes.index("x")] * width
+                y = position[axes.index("y")] * height
+                for overlap in layer.grid.overlaps(x, y, width, height):
+                    layer.tile(overlap.tile)
+
+
+def _axes(pyramid: Pyramid) -> list[dict[str, str]]:
+    return [axis if isinstance(axis, dict) else {"name": axis} for axis in pyramid.multiscale.get("axes", "tczyx")]
+
+
+def _axis_letters(pyramid: Pyramid) -> str:
+    return "".join("c" if axis.get("type") == "channel" else axis["name"][0].lower() for axis in _axes(pyramid))
+
+
 def _image(folder: ZarrFolder, pyramid: Pyramid, number: int, name: str | None) -> StoredImage:
     multiscale = pyramid.multiscale
     arrays = [open_array(folder, level) for level in pyramid.levels]
-    axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in multiscale.get("axes", "tczyx")]
-    letters = "".join("c" if axis.get("type") == "channel" else axis["name"][0].lower() for axis in axes)
+    axes = _axes(pyramid)
+    letters = _axis_letters(pyramid)
     scale = np.ones(len(axes))
     for owner in (multiscale["datasets"][0], multiscale):
         for step in owner.get("coordinateTransformations", ()):

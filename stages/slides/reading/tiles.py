@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
 from typing import Literal
 
 import numpy as np
@@ -79,11 +78,3 @@ def _srgb_transform(profile: bytes) -> ImageCms.ImageCmsTransform:
         return ImageCms.buildTransform(scanner, ImageCms.createProfile("sRGB"), "RGB", "RGB", intent)
     except (OSError, ValueError, ImageCms.PyCMSError) as error:
         raise SlideError(f"its colour profile cannot be used ({error}). Run it without --colour icc.") from error
-
-
-def open_tile_plane(slide: Slide, footprint: int, tile_size: int, read: ReadMode) -> "nullcontext[TileReader]":
-    return nullcontext(open_tiles(slide, footprint, tile_size, read))
-
-
-def read_tile(tiles: TileReader, x: int, y: int, footprint: int) -> np.ndarray:
-    return tiles.read(x, y)
