@@ -3,6 +3,7 @@
 import json
 from http.client import HTTPConnection
 from typing import NamedTuple
+from urllib.parse import urlencode
 
 import imagecodecs
 import numpy as np
@@ -74,6 +75,18 @@ def write_offset_slide(path):
 
 def serve(out, slides=None, token=True, **flags):
     return serving(load_settings([], None, {"out": out, **flags}), token=token, slide_folder=slides)
+
+
+def visit(page, address, **state):
+    page.goto("about:blank")
+    page.goto(f"{address}#{urlencode(state)}")
+
+
+def on_screen(page, at, x, y):
+    """Return where a level-0 point is in the stage, when the address has this `at`."""
+    box = page.locator(".stage").bounding_box()
+    scale = box["width"] / at[2]
+    return np.array([(x - at[0]) * scale + box["width"] / 2, (y - at[1]) * scale + box["height"] / 2])
 
 
 class Answer(NamedTuple):

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from wsi_pipeline.models.run_records import Flow
 from wsi_pipeline.models.runs import ComparisonRun, ScoredRun
 from wsi_pipeline.stages.common.task.presenting import Mistake
 from wsi_pipeline.stages.evaluate.predictions import Row
@@ -39,6 +40,17 @@ def list_mistakes(run: ScoredRun) -> list[Mistake]:
     for part in run.predictions.parts:
         mistakes += run.task.presenting.plain_mistakes(part, run.predictions.classes)
     return sorted(mistakes, key=lambda mistake: -mistake.size)
+
+
+def slides_left_out(flow: Flow) -> dict[str, list[str]]:
+    """Return the slides that a run was given and did not use, by the reason, in the order of the pipeline's steps."""
+    by_reason = {"failed": list(flow.failed), "with no tissue": flow.no_tissue, "not extracted": flow.unfinished}
+    for reason, slides in flow.left_out.items():
+        by_reason[f"left out {reason}"] = slides
+    with_a_reason = {slide for slides in flow.left_out.values() for slide in slides}
+    by_reason["excluded"] = [slide for slide in flow.excluded if slide not in with_a_reason]
+    by_reason["unlabelled"] = flow.unlabelled
+    return {reason: slides for reason, slides in by_reason.items() if slides}
 
 
 def mistake_rule(run: ScoredRun) -> str:

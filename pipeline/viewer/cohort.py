@@ -6,7 +6,7 @@ from statistics import median
 
 from wsi_pipeline.models.runs import ScoredRun
 from wsi_pipeline.reports.pages.contact_sheet import LITTLE_TISSUE
-from wsi_pipeline.reports.predictions import describe_target, list_predictions, mistake_rule
+from wsi_pipeline.reports.predictions import describe_target, list_predictions, mistake_rule, slides_left_out
 from wsi_pipeline.runner.records import Json
 from wsi_pipeline.stages.cohort.identifiers import tcga_patient
 from wsi_pipeline.viewer.results import Selection
@@ -39,6 +39,8 @@ class CohortTable:
 def _rows(selection: Selection) -> list[Json]:
     run = selection.run
     predictions = _predictions_by_bag(run) if run else {}
+    left_out = slides_left_out(run.record.flow) if run else {}
+    reasons = {slide: reason for reason, slides in left_out.items() for slide in slides}
     rows = []
     for slide in selection.ids:
         row = _slide_row(selection.slide(slide))
@@ -49,6 +51,7 @@ def _rows(selection: Selection) -> list[Json]:
                 row["patient"] = sample.patient
         elif run and row["status"] == "done":
             row["status"] = "excluded" if slide in run.record.flow.excluded else "not predicted"
+            row["progress"] = reasons.get(slide, "")
         rows.append(row)
     _warn_of_little_tissue(rows)
     return rows

@@ -16,6 +16,7 @@ from wsi_pipeline.models.run_records import ComparisonRecord, RunRecord, ScoredR
 from wsi_pipeline.models.runs import ScoredRun, open_run, run_places
 from wsi_pipeline.reports.maps.run_models import PredictedBag, RunModels, predicted_bags
 from wsi_pipeline.reports.maps.slide_pictures import SlideFinder
+from wsi_pipeline.reports.predictions import slides_left_out
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.stored import Damaged
 from wsi_pipeline.settings.config import PathLike
@@ -87,9 +88,8 @@ class Selection:
 
     def _of_run(self, run: ScoredRun) -> SlideReaders:
         """A run also shows the slides that it could not use, so that it can be seen why."""
-        flow = run.record.flow
         features = run.record.features.name
-        unused = {*flow.failed, *flow.no_tissue, *flow.unfinished, *flow.unlabelled, *flow.excluded}
+        unused = {slide for slides in slides_left_out(run.record.flow).values() for slide in slides}
         others = self._imported(features) | self._planned(features) if unused else {}
         used = {slide: partial(self._in_run, run, slide) for slide in run.record.stamps}
         return {slide: others[slide] for slide in unused & others.keys()} | used

@@ -12,7 +12,7 @@ from wsi_pipeline.stages.aggregate.bags import Bag
 from wsi_pipeline.stages.aggregate.grid import square_cells
 from wsi_pipeline.stages.aggregate.model import Model
 from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS, NetworkSettings
-from wsi_pipeline.stages.explain.evidence import fading, tile_evidence
+from wsi_pipeline.stages.explain.evidence import fading, strong_evidence, tile_evidence
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 from wsi_pipeline.stages.tasks.classification.loss import CrossEntropy
 
@@ -120,3 +120,29 @@ def test_annotations_may_be_named_after_the_slides_file_but_not_twice(here, inli
     Path("marks/s00.geojson").write_text(json.dumps(square))
     with pytest.raises(wsi_pipeline.UsageError, match="several files"):
         wsi_pipeline.explain("s00", annotations="marks")
+
+
+def test_the_picture_of_an_unfamiliar_slide_says_so(here, inline, uncharted, monkeypatch):
+    bags = write_bags("bags", 12, step=256)
+    write_bag("new/usual.h5", (bags["s00"] + bags["s02"]) / 2, step=256)
+    write_bag("new/strange.h5", bags["s00"] * 3 + 20, step=256)
+    for name in ("bags", "new"):
+        wsi_pipeline.import_features(name, name, encoder="e")
+    (run,) = wsi_pipeline.train(labels="bags.csv", target="label", features="bags", aggregator="linear", folds=2).runs
+    wsi_pipeline.predict(model=run / "model", features="new", name="new")
+
+    def words_of(figure):
+        return " ".join(text.get_text() for text in figure.texts).encode()
+
+    monkeypatch.setattr("wsi_pipeline.reports.maps.files.picture", words_of)
+    (run,) = wsi_pipeline.explain(name="new").runs
+    assert "Unfamiliar" in (run / "attention/strange.png").read_text()
+    assert "Unfamiliar" not in (run / "attention/usual.png").read_text()
+
+
+def test_the_deepest_colour_is_beyond_the_scatter_of_bags_with_no_finding():
+    bags = list(np.random.default_rng(0).normal(0, 5, size=(12, 300)))
+    assert np.max(bags) < strong_evidence(bags) < 25
+    for bag in bags[:6]:
+        bag[:20] = 60
+    assert strong_evidence(bags) == 60

@@ -43,7 +43,7 @@ def test_the_report_works_alone_and_keeps_users_text_as_text(project, tiny, visi
 
     page = visit(shutil.copy(run / "report.html", project.parent))
     assert "research use" in page.inner_text("header")
-    assert page.locator(".flow b").all_inner_texts() == ["13", "1", "0", "0", "0", "12"]
+    assert page.locator(".flow b").all_inner_texts() == ["13", "1", "12"]
     assert page.locator("#predictions td").all_inner_texts()[:4:3] == [HOSTILE, "=1+1"]
     assert HOSTILE in page.inner_text("#mistakes") and page.locator("#mistakes img").count()
     assert (

@@ -3,7 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 from support import InlineEngine
 from viewing import HOSTILE, serve, write_far_slide, write_offset_slide
 
@@ -11,6 +11,7 @@ import wsi_pipeline
 from wsi_pipeline.runner.workers.choice import Engines
 
 NO_REPORT = "wsi_pipeline.reports.pages.report.report_files", lambda *_: {"report.html": ""}
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="session")
@@ -61,7 +62,9 @@ def tab():
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=[*quiet, "--disable-gpu"])
-        page = browser.new_page(viewport={"width": 1280, "height": 680}, reduced_motion="reduce")
+        context = browser.new_context(viewport={"width": 1024, "height": 680}, reduced_motion="reduce")
+        context.grant_permissions(["clipboard-read", "clipboard-write"])
+        page = context.new_page()
         page.set_default_timeout(60_000)
         page.trouble = []
         page.on("dialog", lambda dialog: (page.trouble.append(dialog.message), dialog.dismiss()))

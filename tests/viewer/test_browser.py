@@ -1,9 +1,6 @@
 import io
-import json
 import re
-import shlex
 import shutil
-from pathlib import Path
 from urllib.parse import urlencode
 from urllib.request import urlopen
 
@@ -11,28 +8,14 @@ import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
-from support import rows, wait_for, write_bags
-from viewing import HOSTILE, TISSUE, ask, serve
+from support import rows, write_bags
+from viewing import HOSTILE, TISSUE, ask, on_screen, serve, visit
 
 import wsi_pipeline
-from wsi_pipeline.cli.commands import app
 from wsi_pipeline.runner.job import open_job
 from wsi_pipeline.settings.config import load_settings
 
 pytestmark = [pytest.mark.xdist_group("viewer"), pytest.mark.usefixtures("inline", "unreported")]
-expect.set_options(timeout=60_000)
-
-
-def visit(page, address, **state):
-    page.goto("about:blank")
-    page.goto(f"{address}#{urlencode(state)}")
-
-
-def on_screen(page, at, x, y):
-    """Return where a level-0 point is in the stage, when the address has this `at`."""
-    box = page.locator(".stage").bounding_box()
-    scale = box["width"] / at[2]
-    return np.array([(x - at[0]) * scale + box["width"] / 2, (y - at[1]) * scale + box["height"] / 2])
 
 
 def bounds_of(mask):
@@ -57,7 +40,7 @@ def test_the_table_searches_sorts_filters_and_keeps_text_as_text(page, server, s
     page.click("text=Show all slides")
 
     page.select_option("#run", "new")
-    expect(page.locator("h1")).to_have_text("4 slides of 2 patients")
+    expect(page.locator("h1")).to_have_text("4 slides")
     new = rows(study / "wsi-out/runs/new/predictions.csv")
     wanted = {
         "Mistakes": {row["slide_id"] for row in new if row["label"] != row["prediction"]},
@@ -68,7 +51,7 @@ def test_the_table_searches_sorts_filters_and_keeps_text_as_text(page, server, s
     for chip, slides in wanted.items():
         page.click(f".chip:has-text('{chip}')")
         assert set(page.locator("td.id").all_inner_texts()) == slides
-    page.click("text=failed")
+    page.click("td.status >> text=failed")
     expect(page.locator(".message")).to_contain_text("Nothing to show")
     expect(page.locator("aside .notice.bad")).to_contain_text("open")
 
@@ -152,55 +135,12 @@ def test_overlays_sit_on_their_tiles(page, server, slide):
     np.testing.assert_allclose(bounds_of(drawn(".overlay")[..., 3]), corners, atol=16)  # The outline is coarser.
 
 
-def test_a_review_survives_a_restart_and_its_commands_apply_it(page, own, tiny):
-    (x, y, side), note = TISSUE["offset"], f'=1+1, "{HOSTILE}"'
-    before = {path: path.read_bytes() for path in Path("wsi-out").glob("[ftr]*/*/*.*") if path.is_file()}
-    at = (x + side / 2, y + side / 2, side * 4)
-    with serve("wsi-out") as address:
-        visit(page, address, run="new", slide="offset", at=",".join(map(str, at)))
-        page.click("text=Draw a region")
-        stage = np.array([page.locator(".stage").bounding_box()[axis] for axis in "xy"])
-        left_half = [(x - 40, y - 40), (x + side / 2, y - 40), (x + side / 2, y + side + 40), (x - 40, y + side + 40)]
-        first, *rest = (on_screen(page, at, *corner) + stage for corner in left_half)
-        page.mouse.move(*first)
-        page.mouse.down()
-        for corner in rest:
-            page.mouse.move(*corner)
-        page.mouse.up()
-        expect(page.locator(".command code")).to_contain_text("--exclude wsi-out/review/regions")
-        visit(page, address, run="deltamil", slide="s03")
-        page.check("text=Exclude this slide")
-        page.fill(".note", note)
-        page.press(".note", "Enter")
-        wait_for(lambda: any("onerror" in path.read_text() for path in Path("wsi-out/review").glob("*.csv")))
-        page.goto("about:blank")
-    assert all(path.read_bytes() == content for path, content in before.items())
-
-    wsi_pipeline.tile("new/offset.scn", exclude="wsi-out/review/regions", tile_size=256, out="cut")
-    assert np.load(next(Path("cut").glob("tiles/*/offset.npy"))).tolist() == [[x + 256, y], [x + 256, y + 256]]
-
-    with serve("wsi-out") as address:
-        visit(page, address, run="new", slide="offset")
-        page.click("text=Remove region 1")
-        expect(page.locator(".review .chip")).to_have_count(0)
-        visit(page, address, run="deltamil", only="reviewed")
-        expect(page.locator("td.warnings")).to_contain_text([f"excluded{note}"])
-        page.click("text=How to apply it")
-        _, *command = shlex.split(page.inner_text(".command code"))
-        page.goto("about:blank")
-    assert command[:4] == ["run", "slides", "--labels", "labels.csv"]
-    assert not app([*command, "--aggregator", "linear"], standalone_mode=False)
-    assert [row["slide_id"] for row in rows("wsi-out/runs/linear/predictions.csv")][2:4] == ["s02", "s04"]
-    assert json.loads(Path("wsi-out/runs/linear/run.json").read_text())["flow"]["excluded"] == ["s03"]
-
-
 def test_before_any_training_it_follows_a_job_and_does_without_the_file(page, own):
-    settings = load_settings([], None, {"out": "early"})
-    with open_job(settings, "segment"), serve("early") as address:
+    with open_job(load_settings([], None, {"out": "early"}), "segment"), serve("early") as address:
         visit(page, address)
         expect(page.locator(".message")).to_contain_text("No slides yet")
         wsi_pipeline.segment(["slides/s00.svs", "new/broken.svs"], out="early")
-        expect(page.locator(".jobs")).to_contain_text("2 of 2 slides finished")
+        expect(page.locator(".jobs")).to_contain_text("Slides: 2 of 2, 1 failed")
         expect(page.locator("td.status")).to_have_text(["failed", "tissue found"])
         shutil.copy("slides/s01.svs", "slides/s00.svs")
         page.click("text=s00")

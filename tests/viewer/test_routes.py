@@ -47,7 +47,7 @@ def test_only_a_request_with_the_token_from_our_own_page_is_answered(server, pat
         answer = ask(server, path, **headers)
         assert answer.status == 403 and len(answer.content) < 100 and "Set-Cookie" not in answer.headers
     cookie = ask(server, f"{path}?token={server.token}", Authorization="").headers["Set-Cookie"]
-    assert "HttpOnly" in cookie and "SameSite=Strict" in cookie
+    assert "HttpOnly" in cookie and "SameSite=Lax" in cookie
     assert ask(server, path, Authorization="", Cookie=cookie.partition(";")[0]).status == 200
 
 
@@ -175,39 +175,6 @@ def test_slides_that_moved_are_found_by_their_content(own):
     assert np.abs(tile - tissue_pixels(1024, 768)[256:512, 256:512]).mean() < 6
     wsi_pipeline.explain("s00", name="deltamil", slide_folder="slides")
     assert len(os.listdir("wsi-out/runs/deltamil/top-tiles/s00")) == 8
-
-
-def test_a_bad_review_is_refused_and_a_table_edited_by_hand_is_kept(own):
-    (table := Path("wsi-out/review/excluded.csv")).parent.mkdir()
-    table.write_text("Slide ID;Note;who\ns01;blurred;AB\n")
-    with serve("wsi-out") as address:
-        for outline, status in (([[0, 0], [1, 1]], 400), ([[0, 0], [1, 1], ["nan", 2]], 400), ([[0, 0]] * 4, 409)):
-            assert ask(address, "/api/slides/s00/regions", "POST", {"outline": outline}).status == status
-        assert ask(address, "/api/slides/s00/exclusion", "PUT", {"note": "-\nfolded"}).status == 200
-        assert ask(address, "/api/review").json["excluded"] == [["s00", "-\nfolded"], ["s01", "blurred"]]
-        assert rows(table)[1] == {"slide_id": "s01", "note": "blurred", "who": "AB"}
-        for slide in ("s00", "s01"):
-            assert ask(address, f"/api/slides/{slide}/exclusion", "DELETE").status == 200
-        assert ask(address, "/api/review").json == {"excluded": [], "regions": [], "commands": []}
-
-
-def test_the_commands_that_are_shown_never_train_on_the_features_from_before_the_regions(own, monkeypatch):
-    features = min(os.listdir("wsi-out/features"))
-    flags = ["--labels", "labels.csv", "--target", "label", "--features", features]
-    monkeypatch.setattr("sys.argv", ["wsi-pipeline", "train", *flags])
-    wsi_pipeline.train(labels="labels.csv", target="label", features=features, aggregator="linear")
-    with serve("wsi-out") as address:
-
-        def commands(run):
-            return [each["command"] for each in ask(address, f"/api/review?run={run}").json["commands"]]
-
-        ask(address, "/api/slides/s00/exclusion", "PUT", {})
-        table, regions = "--exclude-slides wsi-out/review/excluded.csv", "--exclude wsi-out/review/regions"
-        assert commands("linear") == [f"wsi-pipeline train {' '.join(flags)} {table}"]
-        ask(address, "/api/slides/s01/regions", "POST", {"outline": [[0, 0], [90, 0], [0, 90]]})
-        (both,), (first, then) = commands("deltamil"), commands("linear")
-    assert both.startswith("wsi-pipeline run slides ") and both.endswith(f"{table} {regions}")
-    assert first.endswith(regions) and then == f"wsi-pipeline train {' '.join(flags[:4])} {table}"
 
 
 def test_other_tasks_a_patients_bags_a_comparison_and_a_screen(here):

@@ -3,13 +3,19 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from wsi_pipeline.models.run_records import Account, Flow, PredictionRecord, ScreenRecord
+from wsi_pipeline.models.run_records import Account, PredictionRecord, ScreenRecord
 from wsi_pipeline.models.runs import FINAL, ComparisonRun, Run, ScoredRun
 from wsi_pipeline.reports.maps.run_models import PredictedBag, RunModels, tile_layouts
 from wsi_pipeline.reports.maps.slide_pictures import SlidePictures
 from wsi_pipeline.reports.pages.charts import run_charts
 from wsi_pipeline.reports.pages.rendering import data_uri, render
-from wsi_pipeline.reports.predictions import describe_target, list_mistakes, list_predictions, mistake_rule
+from wsi_pipeline.reports.predictions import (
+    describe_target,
+    list_mistakes,
+    list_predictions,
+    mistake_rule,
+    slides_left_out,
+)
 from wsi_pipeline.runner.stored import Damaged
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
@@ -83,7 +89,7 @@ def _about_the_models(run: ScoredRun | ComparisonRun, account: Account, comparis
     return {
         "target": describe_target(run),
         "headline": headline,
-        "flow": _flow(account.flow),
+        "left_out": slides_left_out(account.flow),
         "comparison": [comparison_cells(row) for row in comparison if row["metric"] == headline],
         "adjusted": all("p_adjusted" in row for row in comparison),
         "methods": _methods(run),
@@ -114,19 +120,6 @@ def _about_the_predictions(run: ScoredRun) -> dict[str, Any]:
 
 def _column_names(rows: list[Row]) -> list[str]:
     return list(dict.fromkeys(name for row in rows for name in row))
-
-
-def _flow(flow: Flow) -> dict[str, int]:
-    counts = {
-        "slides given": flow.given,
-        "failed": len(flow.failed),
-        "with no tissue": len(flow.no_tissue),
-        "not extracted": len(flow.unfinished),
-        "unlabelled": len(flow.unlabelled),
-    }
-    if flow.excluded:
-        counts["excluded"] = len(flow.excluded)
-    return counts | {"used": flow.used}
 
 
 def _worst_mistakes(run: ScoredRun) -> list[Figure]:
