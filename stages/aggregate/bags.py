@@ -21,6 +21,7 @@ class Bag:
     cells: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> "Bag":
+        """Return the bag of these tiles alone."""
         return Bag(self.features[rows], None if self.cells is None else self.cells[rows])
 
 
@@ -36,10 +37,14 @@ def join_slides(slides: Sequence[SlideFeatures]) -> Bag:
 
 
 class Bags:
-    """Bags by index. Each is loaded once if the memory budget has room for it."""
+    """A cohort's bags by index. Each is loaded once if the memory budget has room for it.
+
+    The first to be loaded are the ones that stay. Every epoch reads them all, so evicting any would gain nothing.
+    """
 
     def __init__(self, load: Callable[[int], Bag], budget_bytes: float = float("inf")) -> None:
-        self._load, self._room = load, budget_bytes
+        self._load = load
+        self._room = budget_bytes
         self._held: dict[int, Bag] = {}
 
     def stream(self, indices: Iterable[int]) -> Iterator[Bag]:
@@ -55,9 +60,11 @@ class Bags:
 
     def converted(self, convert: Callable[[Bag], Bag], budget_bytes: float) -> "Bags":
         """Return these bags in another form, with a budget of its own."""
-        return Bags(
-            lambda index: convert(self._collect(index, self._held.get(index) or self._load(index))), budget_bytes
-        )
+
+        def load(index: int) -> Bag:
+            return convert(self._collect(index, self._held.get(index) or self._load(index)))
+
+        return Bags(load, budget_bytes)
 
     def _collect(self, index: int, pending: Bag | Future[Bag]) -> Bag:
         bag = pending if isinstance(pending, Bag) else pending.result()

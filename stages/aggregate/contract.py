@@ -62,7 +62,16 @@ class OwnLogits(nn.Module, ABC):
 
 
 class Network(nn.Module):
-    """An aggregator under a task's head. It sorts the tiles, so that their stored order cannot matter."""
+    """An aggregator under a task's head. It sorts the tiles, so that their stored order cannot matter.
+
+    Args:
+        kind: The aggregator's class.
+        options: Its keywords.
+        in_dim: The width of the features.
+        outputs: The number of logits.
+        make_head: Builds the task's head.
+        zscore: Whether to standardise each tile's own features first.
+    """
 
     def __init__(
         self,
@@ -105,11 +114,13 @@ class Network(nn.Module):
         return self._parameters_of("mixer_ends")
 
     def _parameters_of(self, declared: str) -> list[nn.Parameter]:
-        named, ends = self.aggregator.named_parameters(), getattr(self.aggregator, declared, ())
+        """Return the weights of the layers that the aggregator lists under the attribute `declared`."""
+        named = self.aggregator.named_parameters()
+        ends = getattr(self.aggregator, declared, ())
         return [value for name, value in named if any(fnmatch(name, f"{layer}.*") for layer in ends)]
 
     def forward(self, features: Tensor, cells: Tensor | None = None, label: int | None = None) -> Output:
-        """Attention comes back in the caller's order. `label` is given only when training a classifier."""
+        """Evaluate one bag, with attention in the caller's order. `label` is for training a classifier."""
         if self.zscore:
             features = F.layer_norm(features, features.shape[1:])
         if cells is None:
@@ -123,16 +134,18 @@ class Network(nn.Module):
     def forward_many(self, features: Tensor, sizes: Sequence[int], cells: Sequence[Tensor | None]) -> Output:
         """Take bags laid end to end. The embedding and logits have a row a bag, and the extra loss is their mean.
 
-        Attention is in no stated form.
+        Its attention is not for use: each aggregator returns it in whatever shape it had.
         """
         if self.zscore:
             features = F.layer_norm(features, features.shape[1:])
-        if any(each is not None for each in cells):
-            bags, cells = list(features.split(list(sizes))), list(cells)
+        if any(own is not None for own in cells):
+            bags = list(features.split(list(sizes)))
+            cells = list(cells)
             for index, own in enumerate(cells):
                 if own is not None:
                     order = self._order(own)
-                    bags[index], cells[index] = bags[index][order], own[order]
+                    bags[index] = bags[index][order]
+                    cells[index] = own[order]
             features = torch.cat(bags)
         return self._in_order(features, None, None, pack=Pack(sizes, cells, features.device))
 

@@ -9,10 +9,9 @@ from torch import Tensor, nn
 
 from wsi_pipeline.stages.aggregate.bags import Bag
 from wsi_pipeline.stages.aggregate.contract import Output, output
-from wsi_pipeline.stages.aggregate.model import Model
+from wsi_pipeline.stages.aggregate.model import Model, Scaler
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 from wsi_pipeline.stages.aggregate.objective import Objective
-from wsi_pipeline.stages.aggregate.scaler import Scaler
 from wsi_pipeline.stages.cohort.samples import Sample
 from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.common.user_code import UserCode
@@ -20,7 +19,7 @@ from wsi_pipeline.stages.common.user_code import UserCode
 
 @dataclass(frozen=True)
 class _Averaged(Objective):
-    """Members' heads differ, as Cox's does from hazards by bin. So the logits are the finished outputs."""
+    """The objective of an ensemble. Its members' heads may differ, so its "logits" are their finished outputs."""
 
     kind = "averaged"
 
@@ -32,36 +31,42 @@ class _Averaged(Objective):
 
 
 class _Average(nn.Module):
-    """Takes features less `centre`. `moves` has the mean and the scale that are taken off each member's output."""
+    """Runs every member on a bag that is centred on the first member's mean tile, and averages their outputs."""
 
-    def __init__(self, members: Sequence[Model], moves: Sequence[Sequence[float]]) -> None:
+    def __init__(self, members: Sequence[Model], scales: Sequence[Sequence[float]]) -> None:
         super().__init__()
-        self.members, self._moves, self._first = nn.ModuleList(members), moves, members[:1]
+        self.members: Any = nn.ModuleList(members)
+        self._scales = scales
 
     def forward(self, features: Tensor, cells: Tensor | None = None) -> Output:
-        raw, members = features + self._first[0].scaler.mean, list[Any](self.members)
-        results = [member.network(member.scaler(raw), cells) for member in members]
+        raw = features + self.members[0].scaler.mean
+        results = [member.network(member.scaler(raw), cells) for member in self.members]
+        # Averaged on the CPU, since not every device has float64.
         outputs = [
-            (member.objective.predict(result.logits[None].double()).flatten() - centre) / scale
-            for member, result, (centre, scale) in zip(members, results, self._moves, strict=True)
+            (member.objective.predict(result.logits[None].cpu().double()).flatten() - mean) / scale
+            for member, result, (mean, scale) in zip(self.members, results, self._scales, strict=True)
         ]
         attention = torch.stack([result.attention for result in results]).mean(0)
         return output(torch.cat([result.embedding for result in results]), torch.stack(outputs).mean(0), attention)
 
 
 class Ensemble(Model):
-    """Its embedding is its members' side by side, and its attention their mean."""
+    """Several models as one. Its embedding is its members' side by side, and its attention their mean.
 
-    def __init__(self, settings: NetworkSettings, members: Sequence[Model], moves: Sequence[Sequence[float]]) -> None:
+    `scales` has the mean and the scale that are taken off each member's output before they are averaged.
+    """
+
+    def __init__(self, settings: NetworkSettings, members: Sequence[Model], scales: Sequence[Sequence[float]]) -> None:
         nn.Module.__init__(self)
-        self.settings, self.objective = settings, _Averaged()
+        self.settings = settings
+        self.objective = _Averaged()
         self.scaler = Scaler(len(members[0].scaler.mean))
         self.scaler.mean.copy_(members[0].scaler.mean)  # Zero is the average tile, as for any model.
-        self.network: Any = _Average(members, moves)
+        self.network: Any = _Average(members, scales)
 
     @torch.no_grad()
     def logits(self, bags: Iterable[Bag]) -> Tensor:
-        return torch.stack([self(bag).logits for bag in bags]).cpu()
+        return torch.stack([self(bag).logits for bag in bags])
 
 
 def restore_model(
@@ -70,8 +75,9 @@ def restore_model(
     """Rebuild a fold's model. An ensemble's weights are named after their member's number and a slash."""
     if "members" not in description:
         return Model.restore(task, description, weights, code)
-    members = [
-        Model.restore(task, each, {k.partition("/")[2]: v for k, v in weights.items() if k.startswith(f"{number}/")})
-        for number, each in enumerate(description["members"])
-    ]
+    members = []
+    for number, member in enumerate(description["members"]):
+        prefix = f"{number}/"
+        own = {name.removeprefix(prefix): tensor for name, tensor in weights.items() if name.startswith(prefix)}
+        members.append(Model.restore(task, member, own))
     return Ensemble(NetworkSettings(**description["network"]), members, description["moves"]).eval()

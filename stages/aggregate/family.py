@@ -14,14 +14,15 @@ Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 @dataclass(frozen=True)
 class Family(ABC):
-    """Its fields fit in JSON."""
+    """The likelihood of a task's outcome, given logits. Its fields fit in JSON, and are saved with a model."""
 
     @property
     def outputs(self) -> int:
         return 1
 
     @abstractmethod
-    def loss(self, samples: Sequence[Sample]) -> Loss: ...
+    def loss(self, samples: Sequence[Sample]) -> Loss:
+        """Return the loss of these samples as a function of their logits."""
 
     def predict(self, logits: np.ndarray) -> np.ndarray:
         """Return outputs in the form in which a model of the task gives them."""

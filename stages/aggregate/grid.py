@@ -5,7 +5,7 @@ from itertools import count, product
 
 import numpy as np
 
-SLIDE_GAP = 16
+SLIDE_GAP = 16  # empty rows between a patient's slides
 
 
 def grid_cells(coords: np.ndarray, footprint: int | None) -> np.ndarray:
@@ -26,14 +26,16 @@ def grid_cells(coords: np.ndarray, footprint: int | None) -> np.ndarray:
             crowded.append((index, cell))
         taken.add(cell)
     for index, cell in crowded:
-        cells[index] = free = _nearest_free(cell, taken)
+        free = _nearest_free(cell, taken)
+        cells[index] = free
         taken.add(free)
     return cells - cells.min(axis=0)
 
 
 def side_by_side(slides: list[np.ndarray]) -> np.ndarray:
     """Stack several slides' cells so far apart that no tile neighbours another slide's."""
-    top, shifted = 0, []
+    top = 0
+    shifted = []
     for cells in slides:
         shifted.append(cells + np.array([0, top]))
         top += int(cells[:, 1].max()) + 1 + SLIDE_GAP
@@ -47,6 +49,7 @@ def square_cells(tiles: int) -> np.ndarray:
 
 
 def _stride(offsets: np.ndarray, footprint: int | None) -> int:
+    """Return the grid's step: the commonest gap along a row, and at most a tile's side."""
     steps = np.diff(offsets[np.lexsort(offsets.T)], axis=0)
     gaps = steps[steps[:, 1] == 0, 0]
     if not len(gaps):

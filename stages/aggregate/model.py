@@ -12,17 +12,49 @@ from wsi_pipeline.stages.aggregate.contract import Output
 from wsi_pipeline.stages.aggregate.networks.registry import build_network
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 from wsi_pipeline.stages.aggregate.objective import Objective
-from wsi_pipeline.stages.aggregate.scaler import Scaler
 from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.common.user_code import UserCode
 
 SCALED_ROWS = 256  # at one time on a CPU, so that a large bag is not copied whole for each step of scaling
 
 
+def features_on(device: torch.device, bag: Bag) -> Tensor:
+    """Return a bag's features on a device. Float16 crosses as it is, and float64, which some lack, as float32."""
+    features = torch.as_tensor(bag.features)
+    return (features.float() if features.dtype == torch.float64 else features).to(device)
+
+
+class Scaler(nn.Module):
+    """Centres each channel and gives it unit variance, so that one learning rate suits every encoder."""
+
+    mean: Tensor
+    gain: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("gain", torch.ones(width))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features - self.mean).mul_(self.gain)
+
+    def fit(self, bags: Iterable[Bag]) -> None:
+        """Fit on training bags. Each has equal weight, so that large slides do not dominate."""
+        moments = [torch.var_mean(torch.from_numpy(bag.features).float(), 0, correction=0) for bag in bags]
+        within, means = (torch.stack(part).double() for part in zip(*moments, strict=True))
+        variance = within.mean(0) + means.var(0, correction=0)
+        self.mean.copy_(means.mean(0).float())
+        # A channel that is nearly dead in training must not explode when a new slide wakes it.
+        self.gain.copy_((variance + 1e-2 * variance.mean() + 1e-12).rsqrt().float())
+
+
 class Model(nn.Module):
+    """All that turns a stored bag into a prediction. `width` is that of the features."""
+
     def __init__(self, settings: NetworkSettings, objective: Objective, width: int) -> None:
         super().__init__()
-        self.settings, self.objective = settings, objective
+        self.settings = settings
+        self.objective = objective
         self.scaler = Scaler(width)
         self.network = build_network(settings, width, objective.outputs, objective.make_head)
 
@@ -35,33 +67,33 @@ class Model(nn.Module):
         code: UserCode | None = None,
     ) -> "Model":
         """Rebuild a model from `describe()` and `state_dict()`. A user's aggregator needs its `code`."""
-        kinds, fields = {kind.kind: kind for kind in task.objective.objectives()}, dict(description["task"])
+        kinds = {kind.kind: kind for kind in task.objective.objectives()}
+        fields = dict(description["task"])
         objective = kinds[fields.pop("kind")](**fields)
         network = description["network"] | ({"aggregator": code} if code else {})
         model = cls(NetworkSettings(**network), objective, len(weights["scaler.mean"]))
-        model.load_weights(weights)
+        model.load_state_dict(weights)
         return model.eval()
 
-    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
-        """Load a `state_dict()`. Earlier releases named the aggregator's layers as the network's own."""
-        own = self.state_dict().keys()
-        moved = {name: name.replace("network.", "network.aggregator.", 1) for name in weights if name not in own}
-        self.load_state_dict({moved.get(name, name): tensor for name, tensor in weights.items()})
-
     def describe(self) -> dict[str, Any]:
+        """Return what `restore` needs besides the weights, as JSON."""
         return {"network": self.settings.content(), "task": self.objective.describe()}
 
+    @property
+    def device(self) -> torch.device:
+        return self.scaler.mean.device
+
     def inputs(self, bag: Bag, dtype: torch.dtype = torch.float32) -> tuple[Tensor, Tensor | None]:
-        """Return the bag on the model's device, scaled. It crosses to a GPU in its stored precision."""
-        device = self.scaler.mean.device
-        stored = torch.as_tensor(bag.features, device=device)
+        """Return the bag's scaled features and its cells, on the model's device."""
+        stored = features_on(self.device, bag)
         if len(stored) <= SCALED_ROWS or not stored.is_cpu:
             features = self.scaler(stored.float()).to(dtype)
         else:
             features = torch.empty_like(stored, dtype=dtype)
             for scaled, rows in zip(features.split(SCALED_ROWS), stored.split(SCALED_ROWS), strict=True):
                 scaled.copy_(self.scaler(rows.float()))
-        return features, None if bag.cells is None else torch.as_tensor(bag.cells, device=device)
+        cells = None if bag.cells is None else torch.as_tensor(bag.cells, device=self.device)
+        return features, cells
 
     def forward(self, bag: Bag) -> Output:
         return self.network(*self.inputs(bag))
@@ -79,6 +111,7 @@ class Model(nn.Module):
 
     @torch.no_grad()
     def embed(self, bag: Bag) -> np.ndarray:
+        """Return the vector that the head sees of a bag."""
         return self.eval()(bag).embedding.float().cpu().numpy()
 
     @torch.no_grad()
@@ -86,4 +119,4 @@ class Model(nn.Module):
         """Return one bag's prediction and per-tile attention, from the same pass."""
         output = self.eval()(bag)
         prediction = self.objective.predict(output.logits[None].float().cpu())[0]
-        return prediction.double().numpy(), output.attention.double().cpu().numpy()
+        return prediction.double().numpy(), output.attention.cpu().double().numpy()

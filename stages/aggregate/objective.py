@@ -13,7 +13,12 @@ from wsi_pipeline.stages.cohort.samples import Sample
 
 @dataclass(frozen=True)
 class Objective(ABC):
-    """Logits are [samples, outputs] throughout."""
+    """A network's head and loss for one task. Logits are [samples, outputs] throughout.
+
+    Attributes:
+        kind: Its name in a saved model.
+        couples_samples: Whether a sample's loss depends on the others in its window, as under Cox's.
+    """
 
     kind: ClassVar[str]
     couples_samples: ClassVar[bool] = False
@@ -51,6 +56,10 @@ class Objective(ABC):
     def class_index(self, sample: Sample) -> int | None:
         """Return the class that label-aware aggregators train their instance heads on."""
         return None
+
+    def weight(self, sample: Sample) -> float:
+        """Return the factor that `loss` gives this sample."""
+        return 1.0
 
     def stratum(self, sample: Sample) -> object:
         """Return the group that balanced sampling evens out."""

@@ -11,7 +11,8 @@ from wsi_pipeline.stages.common.task import Task
 
 INNER_FOLDS = 4
 PENALTIES = np.logspace(1, -4, 9)  # for each sample, as multiples of the columns' total variance
-CURVATURE, BIAS_PENALTY = 0.25, 1e-3
+CURVATURE = 0.25  # the largest second derivative of a logistic loss
+BIAS_PENALTY = 1e-3
 
 
 @dataclass(frozen=True)
@@ -24,47 +25,61 @@ class Ridge:
 
 
 def fit_ridge(task: Task, family: Family, rows: np.ndarray, samples: Sequence[Sample], seed: int = 0) -> Ridge:
-    """`rows` [samples, columns] must be standardised."""
+    """Choose the penalty by inner cross-validation, and fit all samples with it.
+
+    Args:
+        task: It sorts the samples into balanced inner folds.
+        family: The likelihood.
+        rows: Standardised values, [samples, columns].
+        samples: Each row's outcome and patient.
+        seed: That of the inner folds.
+    """
     penalties = PENALTIES * max(float(rows.var(0).sum()), 1e-12)
     fold_of = _inner_folds(task, samples, seed)
-    held_out, losses = np.zeros((len(penalties), len(rows), family.outputs)), np.zeros(len(penalties))
-    for fold in range(fold_of.max() + 1) if fold_of.any() else ():
-        inside, outside = np.flatnonzero(fold_of != fold).tolist(), np.flatnonzero(fold_of == fold).tolist()
+    held_out = np.zeros((len(penalties), len(rows), family.outputs))
+    losses = np.zeros(len(penalties))
+    folds = fold_of.max() + 1
+    for fold in range(folds if folds > 1 else 0):  # One patient leaves nobody to hold out.
+        inside = np.flatnonzero(fold_of != fold).tolist()
+        outside = np.flatnonzero(fold_of == fold).tolist()
         path = _path(rows[inside], family.loss([samples[row] for row in inside]), family.outputs, penalties)
-        judge = family.loss([samples[row] for row in outside])
+        held_out_loss = family.loss([samples[row] for row in outside])
         for step, (weights, bias) in enumerate(path):
             held_out[step, outside] = rows[outside] @ weights + bias
-            losses[step] += judge(held_out[step, outside])[0]
+            losses[step] += held_out_loss(held_out[step, outside])[0]
     best = int(losses.argmin())
-    return Ridge(*_path(rows, family.loss(samples), family.outputs, penalties[best : best + 1])[0], held_out[best])
+    ((weights, bias),) = _path(rows, family.loss(samples), family.outputs, penalties[best : best + 1])
+    return Ridge(weights, bias, held_out[best])
 
 
 def _inner_folds(task: Task, samples: Sequence[Sample], seed: int) -> np.ndarray:
-    """Deal the patients out in order of their outcome."""
-    _, first, owner = np.unique([sample.patient for sample in samples], return_index=True, return_inverse=True)
+    """Return each sample's inner fold. Patients are dealt out in order of their outcome."""
+    _, first, owner = np.unique([sample.unit for sample in samples], return_index=True, return_inverse=True)
     strata = task.outcome.strata([samples[row] for row in first], len(first) // INNER_FOLDS)
     order = np.lexsort((np.random.default_rng(seed).random(len(first)), strata))
     return (np.argsort(order) % INNER_FOLDS)[owner]
 
 
 def _path(rows: np.ndarray, loss: Loss, outputs: int, penalties: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Fit each penalty in turn. On principal components, scaled by their curvature, a fit takes few steps."""
+    """Return the weights and bias under each penalty. On scaled principal components, a fit takes few steps."""
     from scipy.optimize import minimize
 
     left, singular, right = np.linalg.svd(rows, full_matrices=False)
     design = np.c_[left * singular, np.ones(len(rows))]
-    fitted, path = np.zeros((design.shape[1], outputs)), []
+    fitted = np.zeros((design.shape[1], outputs))
+    path = []
 
     def cost(flat: np.ndarray, scale: np.ndarray, strength: np.ndarray) -> tuple[float, np.ndarray]:
         weights = flat.reshape(-1, outputs) * scale
         value, slopes = loss(design @ weights)
-        return value + (strength * weights**2).sum() / 2, ((design.T @ slopes + strength * weights) * scale).ravel()
+        gradient = (design.T @ slopes + strength * weights) * scale
+        return value + (strength * weights**2).sum() / 2, gradient.ravel()
 
     for penalty in penalties:
         strength = np.r_[np.full(len(singular), penalty * len(rows)), BIAS_PENALTY][:, None]
         scale = (CURVATURE * np.r_[singular**2, len(rows)][:, None] + strength) ** -0.5
         found = minimize(
-            cost, (fitted / scale).ravel(), (scale, strength), "L-BFGS-B", jac=True, options={"gtol": 1e-3}
+            cost, (fitted / scale).ravel(), args=(scale, strength), method="L-BFGS-B", jac=True, options={"gtol": 1e-3}
         )
         fitted = found.x.reshape(-1, outputs) * scale
         path.append((right.T @ fitted[:-1], fitted[-1]))

@@ -1,13 +1,13 @@
 """How a model is trained."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from wsi_pipeline.stages.common.settings import Flag, StageSettings
 
 LARGE_BAG_TILES = 100
-LARGE_BAG_AIDS = {"await_fit": True, "witnesses": True, "mixer_gain": 0.5, "bfloat16": True}
+LARGE_BAG_MIXER_GAIN = 0.5
 
 
 class TrainSettings(StageSettings):
@@ -36,7 +36,9 @@ class TrainSettings(StageSettings):
     optimiser: Literal["adamw", "adam"] = Field("adamw", description="The optimiser.")
     learning_rate: float = Field(1e-3, gt=0, description="The optimiser's learning rate.")
     weight_decay: float = Field(0.01, ge=0, description="The weight decay, which applies to matrices only.")
-    clip_norm: float | None = Field(1.0, gt=0, description="Gradients are clipped to this norm; none turns that off.")
+    clip_norm: float | None = Field(
+        1.0, gt=0, description="Gradients are clipped to this norm, times their class weight; none turns that off."
+    )
     accumulate: int | None = Field(
         None, ge=1, description="The bags in each optimiser step. Unset, it is 1 to 16, for about 40 steps an epoch."
     )
@@ -87,12 +89,21 @@ class TrainSettings(StageSettings):
     )
 
     def for_bags(self, typical_tiles: int) -> "TrainSettings":
-        """Decide what was left to depend on the size of the bags."""
-        aids = LARGE_BAG_AIDS | {"await_fit": self.patience is None}
-        if typical_tiles < LARGE_BAG_TILES:
-            aids = {name: type(value)(0) for name, value in aids.items()}
-        return self.model_copy(update={name: value for name, value in aids.items() if getattr(self, name) is None})
+        """Decide the settings that were left to depend on the size of the bags."""
+        large = typical_tiles >= LARGE_BAG_TILES
+        usual = {
+            "await_fit": large and self.patience is None,
+            "witnesses": large,
+            "mixer_gain": LARGE_BAG_MIXER_GAIN if large else 0.0,
+            "bfloat16": large,
+        }
+        return self.model_copy(update={name: value for name, value in usual.items() if getattr(self, name) is None})
 
-    def content(self) -> dict[str, Any]:
-        """Leave the aids for large bags out while they are off, as they are in the keys of runs stored without them."""
-        return {name: value for name, value in super().content().items() if name not in LARGE_BAG_AIDS or value}
+    def network_version(self, has_classes: bool) -> int:
+        """Return the version of the parts of a network's training that these settings use. It enters the key.
+
+        Version 2 scales clipping by the class weights, and chooses no epoch by a Cox loss that is always zero.
+        """
+        if has_classes:
+            return 2 if self.balance == "loss" and self.clip_norm else 1
+        return 2 if self.survival_loss == "cox" else 1

@@ -6,13 +6,18 @@ from dataclasses import dataclass
 
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
 
-PATIENT_EPOCHS, PATIENT_BAGS, SLOW_START_EPOCHS = 2, 400, 10
-WORTHWHILE_GAIN = 0.01
+# With no `patience` set, training waits for a gain for this many epochs, or this many bags if that is longer.
+WAITED_EPOCHS = 2
+WAITED_BAGS = 400
+SLOW_START_EPOCHS = 10  # for which a score near chance is no reason to stop
+WORTHWHILE_GAIN = 0.01  # of the validation loss
 FITTING = 0.8  # of the loss of a network that knows nothing
 
 
 @dataclass(frozen=True)
 class Epoch:
+    """One epoch's scores. Those of validation are None where it has no patients, or none that can be compared."""
+
     train_loss: float
     validation_loss: float | None
     validation_metric: float | None
@@ -29,6 +34,7 @@ def best_epoch(history: Sequence[Epoch], settings: TrainSettings) -> int:
 
 
 def has_fitted(history: Sequence[Epoch], chance_loss: float) -> bool:
+    """Tell whether the training loss has ever been well below chance."""
     return any(epoch.train_loss < FITTING * chance_loss for epoch in history)
 
 
@@ -39,13 +45,23 @@ def should_stop(
     training_bags: int,
     chance_loss: float = math.inf,
 ) -> bool:
-    """With `patience` set, wait that many epochs for any gain. Without, wait as long as the cohort needs."""
+    """Tell whether training is over.
+
+    With `patience` set, it waits that many epochs for any gain. Without, it waits as long as the cohort needs.
+
+    Args:
+        history: The epochs so far.
+        settings: The training protocol.
+        near_chance: The validation score below which a network has found nothing yet.
+        training_bags: The bags in one epoch.
+        chance_loss: The training loss of a network that knows nothing.
+    """
     done = len(history)
     if done >= settings.epochs:
         return True
     if done < settings.min_epochs or history[-1].validation_loss is None:
         return False
-    patience = settings.patience or max(PATIENT_EPOCHS, PATIENT_BAGS // training_bags)
+    patience = settings.patience or max(WAITED_EPOCHS, WAITED_BAGS // training_bags)
     # Attention can search a large bag for many epochs before it finds the few tiles that matter. Until the training
     # loss falls nothing is overfitting, and a flat or lucky validation score says nothing.
     if settings.await_fit and not has_fitted(history[:-patience], chance_loss):
@@ -57,7 +73,8 @@ def should_stop(
         return False  # A signal in a few of many tiles takes some epochs to find.
     if done <= patience:
         return False
-    earlier, best = (history[_best(history[:end], settings)] for end in (done - patience, done))
+    earlier = history[_best(history[: done - patience], settings)]
+    best = history[_best(history, settings)]
     if settings.stop_on == "metric":
         return (best.validation_metric or 0) <= (earlier.validation_metric or 0)
     return (best.validation_loss or 0) >= (earlier.validation_loss or 0) * (1 - WORTHWHILE_GAIN)
@@ -65,6 +82,9 @@ def should_stop(
 
 def _best(epochs: Sequence[Epoch], settings: TrainSettings) -> int:
     """Return the index of the best validation score. Ties, and no validation, go to the latest."""
-    by_metric = settings.stop_on == "metric"
-    ranks = [(-(epoch.validation_metric or 0) * by_metric, epoch.validation_loss or 0) for epoch in epochs]
-    return len(ranks) - 1 - ranks[::-1].index(min(ranks))
+
+    def rank(index: int) -> tuple[float, float, int]:
+        metric = epochs[index].validation_metric if settings.stop_on == "metric" else None
+        return -(metric or 0), epochs[index].validation_loss or 0, -index
+
+    return min(range(len(epochs)), key=rank)

@@ -37,11 +37,9 @@ def test_a_stated_choice_wins_over_the_size_of_the_bags():
     assert not TrainSettings(patience=20).for_bags(2000).await_fit
 
 
-def test_waiting_is_in_the_key_only_when_it_is_on():
-    assert "await_fit" not in SMALL.content()
-    assert LARGE.content() == SMALL.content() | {
-        "await_fit": True,
-        "witnesses": True,
-        "mixer_gain": 0.5,
-        "bfloat16": True,
-    }
+def test_a_new_version_of_training_is_in_the_key_only_where_it_changes_the_model():
+    assert TrainSettings().network_version(has_classes=True) == 2
+    assert TrainSettings(survival_loss="cox").network_version(has_classes=False) == 2
+    for unchanged in (TrainSettings(balance="sampling"), TrainSettings(clip_norm=None, survival_loss="cox")):
+        assert unchanged.network_version(has_classes=True) == 1
+    assert TrainSettings().network_version(has_classes=False) == 1

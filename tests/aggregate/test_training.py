@@ -11,12 +11,13 @@ from wsi_pipeline.stages.aggregate.networks.registry import build_network
 from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS, NetworkSettings
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.aggregate.training import gradients as steps
-from wsi_pipeline.stages.aggregate.training.loop import FoldTrainer
+from wsi_pipeline.stages.aggregate.training.loop import FoldTrainer, free_gpu_memory
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
 from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.extract.store import SlideFeatures
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 from wsi_pipeline.stages.tasks.survival.loss import Cox, DiscreteSurvival, fit_objective
+from wsi_pipeline.upgrade.weight_names import upgrade_weight_names
 
 SPLIT = Split("0", tuple(range(48)), tuple(range(48, 60)), tuple(range(60, 90)))
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -109,14 +110,40 @@ def test_resuming_and_streaming_give_the_unbroken_result(aggregator):
     assert first.history == second.history
 
 
-@pytest.mark.parametrize("aggregator", ["deltamil", "clam", "dsmil"])
-def test_a_checkpoint_with_the_released_names_resumes_to_the_unbroken_result(aggregator):
-    cohort, bags = planted("classification")
-    first, second = (trainer(cohort, bags, aggregator, epochs=2) for _ in range(2))
-    first.run_epoch()
-    tensors, facts = first.snapshot()
-    second.resume({name.replace(".aggregator.", "."): tensor for name, tensor in tensors.items()}, facts)
-    assert same_weights(finish(first), finish(second))
+@pytest.mark.parametrize("aggregator", ["deltamil", "clam", "dsmil", "max"])
+def test_weights_under_the_names_of_format_1_are_renamed_and_todays_are_kept(aggregator):
+    model = trainer(*planted("classification"), aggregator).model
+    for description, prefix in ((model.describe(), ""), ({"members": [model.describe()]}, "0/")):
+        today = {prefix + name: number for number, name in enumerate(model.state_dict())}
+        old = {name.replace(".aggregator.", "."): number for name, number in today.items()}
+        assert upgrade_weight_names(description, old) == upgrade_weight_names(description, today) == today
+
+
+def test_clipping_leaves_a_rare_class_its_weight():
+    rng, rare = np.random.default_rng(0), np.arange(260) % 5 == 0
+    bags = [Bag(rng.normal(rng.normal(size=6) + np.eye(6)[0] * shift, 0.5, (4, 6)).astype("f2")) for shift in rare]
+    samples = tuple(Sample(f"s{i}", (f"s{i}",), f"p{i}", "ab"[int(rare[i])]) for i in range(len(rare)))
+    model = finish(trainer(Cohort("classification", "slide", samples, ("a", "b")), bags))
+    found, rare = model.predict(bags[60:])[:, 1], rare[60:]
+    assert (found[rare].mean() + found[~rare].mean()) / 2 == pytest.approx(0.5, abs=0.12)
+
+
+@pytest.mark.parametrize("last_has_event", [False, True])
+def test_a_cox_validation_loss_that_is_always_zero_chooses_no_epoch(last_has_event):
+    cohort, bags = planted("survival")
+    censored = [replace(sample, time=1.0, event=False) for sample in cohort.samples[48:59]]
+    last = replace(cohort.samples[59], time=2.0, event=last_has_event)
+    cohort = replace(cohort, samples=(*cohort.samples[:48], *censored, last))
+    fold = trainer(cohort, bags, "mean", survival_loss="cox", epochs=12)
+    finish(fold)
+    assert not fold.can_validate and fold.best_epoch == 12
+    assert {epoch.validation_loss for epoch in fold.history} == {None}
+
+
+def test_a_gpus_free_memory_includes_what_torch_has_cached(monkeypatch):
+    for name, answer in {"mem_get_info": (10, 100), "memory_reserved": 80, "memory_allocated": 5}.items():
+        monkeypatch.setattr(torch.cuda, name, lambda device, answer=answer: answer)
+    assert free_gpu_memory(torch.device("cuda")) == 85
 
 
 def test_another_seed_gives_another_model():

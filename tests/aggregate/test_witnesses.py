@@ -9,7 +9,7 @@ import torch
 from wsi_pipeline.stages.aggregate.bags import Bag, Bags
 from wsi_pipeline.stages.aggregate.grid import square_cells
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
-from wsi_pipeline.stages.aggregate.settings import LARGE_BAG_AIDS, TrainSettings
+from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.aggregate.training import detectors, witnesses
 from wsi_pipeline.stages.aggregate.training import loop as training
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
@@ -152,9 +152,9 @@ def test_a_large_bag_is_scaled_in_parts_to_the_same_values(alternating):
 
 
 @pytest.mark.parametrize("recipe", ["querent", "deltamil-survival", "deltamil-classification"])
-def test_the_papers_recipes_take_no_aid_and_keep_their_keys_on_large_bags(recipe):
+def test_the_papers_recipes_take_no_aid_on_large_bags(recipe):
     settings = TrainSettings(
         **tomllib.loads((resources.files("wsi_pipeline.workflows") / f"{recipe}.toml").read_text())["train"]
         | {"clip_norm": None}
     )
-    assert not settings.for_bags(20_000).content().keys() & LARGE_BAG_AIDS.keys()
+    assert settings.for_bags(20_000) == settings.for_bags(1)

@@ -3,7 +3,6 @@
 import inspect
 import subprocess
 import sys
-from importlib import import_module
 
 import pytest
 import safetensors.torch
@@ -11,7 +10,8 @@ import torch
 from pydantic import ValidationError
 
 from wsi_pipeline.stages.aggregate.contract import Network
-from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS, DECLARATIONS, NetworkSettings
+from wsi_pipeline.stages.aggregate.networks.registry import built_in_class
+from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS, ARCHITECTURES, NetworkSettings
 
 every_aggregator = pytest.mark.parametrize("name", AGGREGATORS)
 
@@ -32,16 +32,12 @@ def assert_trains(network, features, cells):
 
 
 @every_aggregator
-def test_it_is_a_plain_module_whose_declaration_is_its_signature(name):
-    kind = import_module(f"wsi_pipeline.stages.aggregate.networks.{name}").AGGREGATOR
-    pool, declared = kind(8), DECLARATIONS[name]
+def test_it_is_a_plain_module_that_takes_the_options_of_its_row(name):
+    kind = built_in_class(name)
+    pool = kind(8, **NetworkSettings(aggregator=name).options())
     embedding, attention, *_ = pool(torch.randn(5, 8), None)
     assert (embedding.shape, attention.shape) == ((pool.width,), (5,))
-    keywords = [each for each in inspect.signature(kind).parameters.values() if each.kind is each.KEYWORD_ONLY]
-    assert {each.name: each.default for each in keywords} == {
-        key: value for key, (_, value) in declared.options.items()
-    }
-    assert declared.uses_positions == getattr(kind, "uses_positions", False)
+    assert tuple(inspect.getfullargspec(kind.__init__).kwonlyargs) == ARCHITECTURES[name].options
 
 
 def test_a_module_that_knows_nothing_of_us_gets_a_head_and_sorted_tiles():

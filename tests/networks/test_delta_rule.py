@@ -130,18 +130,27 @@ def test_a_sound_kernel_is_probed_once_and_serves_the_same_weights(build, mock_f
 )
 def test_a_faulty_kernel_gives_way_to_torch_with_one_warning(fault, cause, build, mock_fla, caplog, monkeypatch):
     monkeypatch.setattr(delta_cuda, "log", logging.getLogger("probe"))
-    network, features = build("deltamil").eval(), torch.randn(9, 8)
+    network, features = build("deltamil").eval(), torch.randn(70, 8)
     expected = network(features).logits
     mock_fla(fault)
     assert torch.equal(network(features).logits, expected) and network.backend == "torch"
     assert len(caplog.records) == 1 and cause in caplog.text
 
 
+@torch.no_grad()
+def test_single_tiles_are_mapped_at_once_though_the_kernel_is_in_use(build, mock_fla):
+    network, lengths = build("deltamil").eval(), mock_fla()
+    assert network.backend == "fla"
+    probed = list(lengths)
+    assert torch.vmap(lambda tile: network(tile).logits)(torch.randn(5, 1, 8)).shape == (5, 3)
+    assert lengths == probed
+
+
 def test_a_missing_library_names_the_extra(mock_fla, caplog, monkeypatch):
     monkeypatch.setattr(delta_cuda, "log", logging.getLogger("probe"))
     monkeypatch.setitem(sys.modules, "fla.ops.gated_delta_rule", None)
     assert not delta_cuda.probe(CPU, 1, 4, 4)
-    assert "wsi-pipeline[gpu]" in caplog.text
+    assert "pip install 'fla-core" in caplog.text
 
 
 @pytest.mark.parametrize("carry", [torch.zeros_like, torch.Tensor.detach, lambda state: state.mT])

@@ -31,7 +31,8 @@ class _ShiftedSum(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
         x, weight = ctx.saved_tensors
         taps = weight.unbind()
-        grad_x, grad_weight = grad * taps[0], torch.zeros_like(weight)
+        grad_x = grad * taps[0]
+        grad_weight = torch.zeros_like(weight)
         torch.sum(grad * x, 0, out=grad_weight[0])
         for lag in range(1, min(TAPS, len(x))):
             later = grad[lag:]
@@ -50,5 +51,6 @@ class CausalConv(nn.Module):
         self.bias = nn.Parameter(torch.empty(channels).uniform_(-bound, bound)) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
-        out = (_ShiftedSum.apply if torch.is_grad_enabled() else _shifted_sum)(x, self.weight.to(x.dtype))
+        convolve = _ShiftedSum.apply if torch.is_grad_enabled() else _shifted_sum
+        out = convolve(x, self.weight.to(x.dtype))
         return out if self.bias is None else out + self.bias

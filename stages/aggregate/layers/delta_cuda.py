@@ -12,10 +12,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from wsi_pipeline.stages.aggregate.layers.delta_rule import gated_delta_rule
+from wsi_pipeline.stages.common.extras import install_command
 
 log = logging.getLogger(__name__)
 
-PROBE_TILES, PROBE_SEGMENT = 200, 130  # the first segment is two of the kernel's chunks and part of a third
+PROBE_TILES = 200
+PROBE_SEGMENT = 130  # two of the kernel's chunks and part of a third
 TOLERANCE = 2e-2  # relative RMS error; the kernel works in bfloat16
 
 
@@ -56,7 +58,7 @@ def probe(device: torch.device, heads: int, key_dim: int, value_dim: int) -> boo
         with torch.inference_mode(False), torch.enable_grad(), torch.autocast(device.type, enabled=False):
             _compare_with_torch(device, heads, key_dim, value_dim)
     except ImportError as error:
-        log.warning("DeltaMIL runs in plain torch (%s). For its faster kernel, install wsi-pipeline[gpu].", error)
+        log.warning("DeltaMIL runs in plain torch (%s). For its faster kernel: %s", error, install_command("gpu"))
         return False
     except Exception as error:  # Triton, its compiler and the driver share no exception type
         log.warning("DeltaMIL runs in plain torch: flash-linear-attention failed its check on %s: %s", device, error)
@@ -70,11 +72,13 @@ def _compare_with_torch(device: torch.device, heads: int, key_dim: int, value_di
     def noise(*shape: int) -> Tensor:
         return torch.randn(PROBE_TILES, heads, *shape, generator=generator).to(device)
 
-    q, k = F.normalize(noise(key_dim), dim=-1), F.normalize(noise(key_dim), dim=-1)
+    q = F.normalize(noise(key_dim), dim=-1)
+    k = F.normalize(noise(key_dim), dim=-1)
     inputs = [x.requires_grad_() for x in (q, k, noise(value_dim), F.logsigmoid(noise() + 4), noise().sigmoid())]
     upstream = noise(value_dim)
     scale = key_dim**-0.5
-    outputs, state = [], None
+    outputs = []
+    state = None
     for q, k, v, g, beta in zip(*(x.split(PROBE_SEGMENT) for x in inputs), strict=True):
         out, state = fla_continue_rule(q, k, v, g, beta, state, scale=scale)
         outputs.append(out)

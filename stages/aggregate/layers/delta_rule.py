@@ -13,6 +13,7 @@ Within a chunk that starts from S, with tiles as rows, c_i = g_1 + … + g_i and
     S ← exp(c_last) S + Kᵀ diag(Γ_last) E
 """
 
+import math
 from typing import Any
 
 import torch
@@ -60,19 +61,23 @@ def continue_rule(
     tiles = len(q)
     with torch.autocast(q.device.type, enabled=False):
         q, k, v, g, beta = map(_in_chunks, (q.to(v.dtype), k.to(v.dtype), v, widened(g), widened(beta)))
-        decay, from_start = _decay_between(g), g.cumsum(-1).exp().unsqueeze(-1)
+        decay = _decay_between(g)
+        from_start = g.cumsum(-1).exp().unsqueeze(-1)
         write = beta.unsqueeze(-1).to(v.dtype)
         if delta:
             write = _Inverse.apply(_overlap(k, beta, decay), v.dtype) * write.mT
         # Unbinding once keeps the backward pass linear: a slice per chunk would cost a whole-bag gradient each.
-        writes, kept = write.unbind(), from_start[..., -1:, :].unbind()
-        decay, from_start = decay.to(v.dtype), from_start.to(v.dtype)
+        writes = write.unbind()
+        kept = from_start[..., -1:, :].unbind()
+        decay = decay.to(v.dtype)
+        from_start = from_start.to(v.dtype)
         erasers = (-from_start * k).unbind() if delta else ()
         keys = (decay[..., -1, :, None] * k).mT.unbind()
 
         if state is None:
             state = g.new_zeros(v.shape[1], k.shape[-1], v.shape[-1])
-        reads, queries = (scale * decay * (q @ k.mT)).unbind(), (scale * from_start * q).unbind()
+        reads = (scale * decay * (q @ k.mT)).unbind()
+        queries = (scale * from_start * q).unbind()
         outputs = []
         for i, values in enumerate(v.unbind()):
             held = state.to(v.dtype)
@@ -80,7 +85,9 @@ def continue_rule(
             outputs.append(torch.bmm(reads[i], written).baddbmm_(queries[i], held).transpose(0, 1))
             state = torch.bmm(keys[i], written).to(state.dtype).addcmul_(kept[i], state)
         out = torch.cat(outputs)
-        return out if len(out) == tiles else out[:tiles], state
+        if len(out) > tiles:
+            out = out[:tiles]
+        return out, state
 
 
 class _Inverse(torch.autograd.Function):
@@ -103,8 +110,9 @@ class _Inverse(torch.autograd.Function):
 
 def _in_chunks(x: Tensor) -> Tensor:
     """Turn [N,H,...] into [chunks,H,size,...], with the least padding. Zero g and β leave the state alone."""
-    chunks = -(-len(x) // CHUNK)
-    if padding := -len(x) % chunks:
+    chunks = math.ceil(len(x) / CHUNK)
+    padding = -len(x) % chunks
+    if padding:
         x = F.pad(x, (0, 0) * (x.dim() - 1) + (0, padding))
     return x.unflatten(0, (chunks, -1)).transpose(1, 2).contiguous()
 

@@ -28,7 +28,9 @@ class _Gathered(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         tiles, pad_token, weight, neighbours = ctx.saved_tensors
         absent = (neighbours == len(tiles)).to(grad.dtype) @ grad
-        padded, grad_tiles, grad_weight = F.pad(grad, (0, 0, 0, 1)), [], absent * pad_token
+        padded = F.pad(grad, (0, 0, 0, 1))
+        grad_weight = absent * pad_token
+        grad_tiles = []
         for block, own in zip(_blocks(neighbours.flip(0), 1), _blocks(tiles, 0), strict=True):
             around = _around(padded, block)
             grad_weight += (around * own).sum(1)
@@ -41,6 +43,7 @@ def _blocks(x: Tensor, dim: int) -> tuple[Tensor, ...]:
 
 
 def _around(padded: Tensor, neighbours: Tensor) -> Tensor:
+    """Return the rows [9,B,C] that a block of the table [9,B] names."""
     return padded.index_select(0, neighbours.flatten()).unflatten(0, neighbours.shape)
 
 

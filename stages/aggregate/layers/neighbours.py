@@ -16,12 +16,16 @@ def square_side(tiles: int) -> int:
 @cached_when_small
 def square_cells(tiles: int, device: torch.device) -> Tensor:
     """Return the cells of a bag without coordinates: a square filled row by row."""
-    index, side = torch.arange(tiles, device=device), square_side(tiles)
+    index = torch.arange(tiles, device=device)
+    side = square_side(tiles)
     return torch.stack([index % side, index // side], dim=1)
 
 
 def _raster_keys(cells: Tensor) -> tuple[Tensor, Tensor]:
-    """Return one key a cell, and the keys in a row. An empty column keeps a row's end from touching the next row."""
+    """Number the cells row by row, and return each one's number and the length of a row.
+
+    An empty column keeps a row's end from touching the next row.
+    """
     x, y = (cells - cells.amin(0)).unbind(1)
     stride = x.max() + 2
     return y * stride + x, stride

@@ -14,11 +14,15 @@ from torch.nn import functional as F
 from wsi_pipeline.stages.aggregate.layers.pooling import Dropout
 from wsi_pipeline.stages.aggregate.layers.tables import cached_when_small
 
-HEADS, LANDMARKS, TAPS = 8, 256, 33
+HEADS = 8
+LANDMARKS = 256
+TAPS = 33  # of the values' convolution
 REACH = TAPS // 2
 
 
 class NystromAttention(nn.Module):
+    """Eight heads of self-attention over tokens [n,E], in time linear in n."""
+
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
         self.scale = (width // HEADS) ** -0.5

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 
 import torch
 from torch import Tensor
@@ -28,7 +29,8 @@ class Pack:
 
     def join_tables(self, tables: Sequence[Tensor]) -> Tensor:
         """Join each bag's table [K,N] of its own rows, in which N stands for none, into one [K,T] where T does."""
-        joined, sizes = torch.cat(list(tables), 1), torch.tensor(self.sizes, device=self.device)
+        joined = torch.cat(list(tables), 1)
+        sizes = torch.tensor(self.sizes, device=self.device)
         starts = sizes.cumsum(0) - sizes
         return torch.where(joined == sizes[self.owner], len(self.owner), joined + starts[self.owner])
 
@@ -37,8 +39,10 @@ class Pack:
 
         Return each row's place [T], counted along all shelves, and the shelves' number and length.
         """
-        length, filled, starts = max(self.sizes) + gap, list[int](), [0] * len(self.sizes)
-        for bag, size in sorted(enumerate(self.sizes), key=lambda each: -each[1]):
+        length = max(self.sizes) + gap
+        filled: list[int] = []
+        starts = [0] * len(self.sizes)
+        for bag, size in sorted(enumerate(self.sizes), key=itemgetter(1), reverse=True):
             shelf = next((shelf for shelf, used in enumerate(filled) if used + size + gap <= length), len(filled))
             if shelf == len(filled):
                 filled.append(0)

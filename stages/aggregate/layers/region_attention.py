@@ -4,6 +4,8 @@ Gathering every query's keys would copy 16·K keys and values a tile. Instead th
 a region are packed into blocks beside it, so a tile costs about K copies and the work is matrix products.
 """
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -14,7 +16,7 @@ LARGEST_DENSE = 512  # up to this many tiles, masking all pairs is cheaper than 
 
 
 def region_count(tiles: int) -> int:
-    return -(-tiles // REGION)
+    return math.ceil(tiles / REGION)
 
 
 def region_attention(q: Tensor, k: Tensor, v: Tensor, chosen: Tensor | None) -> Tensor:

@@ -15,8 +15,9 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-CPU_CHUNK, DEVICE_CHUNK = 16, 256  # a CPU chunk's states stay in cache; a GPU wants few, large kernels
-LONGEST_KEPT = 256
+CPU_CHUNK = 16  # tiles, whose states stay in cache
+DEVICE_CHUNK = 256  # A GPU wants few, large kernels.
+LONGEST_KEPT = 256  # tiles of a sequence whose states are kept for the backward pass
 
 
 def selective_scan(x: Tensor, step: Tensor, a: Tensor, b: Tensor, c: Tensor, *, doubling: bool) -> Tensor:
@@ -27,7 +28,8 @@ def selective_scan(x: Tensor, step: Tensor, a: Tensor, b: Tensor, c: Tensor, *, 
 def _accumulate(states: Tensor, links: Tensor, backwards: bool, doubling: bool) -> None:
     """In place, add to each of `states` [T,...] its finished neighbour times the one of `links` [T−1,...] between."""
     if not doubling:
-        rows, factors = states.unbind(), links.unbind()
+        rows = states.unbind()
+        factors = links.unbind()
         if backwards:
             rows, factors = rows[::-1], factors[::-1]
         for row, neighbour, factor in zip(rows[1:], rows, factors, strict=False):
@@ -37,7 +39,8 @@ def _accumulate(states: Tensor, links: Tensor, backwards: bool, doubling: bool) 
     while span < len(states):
         target, source = (states[:-span], states[span:]) if backwards else (states[span:], states[:-span])
         target += links * source
-        links, span = links[span:] * links[:-span], 2 * span
+        links = links[span:] * links[:-span]
+        span *= 2
 
 
 def _chunk_states(
@@ -56,8 +59,10 @@ class _Scan(torch.autograd.Function):
     def forward(ctx: Any, drive: Tensor, step: Tensor, a: Tensor, b: Tensor, c: Tensor, doubling: bool) -> Tensor:
         size = DEVICE_CHUNK if doubling else CPU_CHUNK
         ctx.save_for_backward(drive, step, a, b, c)
-        ctx.doubling, ctx.chunks = doubling, []
-        out, before = torch.empty_like(drive), torch.zeros_like(a)
+        ctx.doubling = doubling
+        ctx.chunks = []
+        out = torch.empty_like(drive)
+        before = torch.zeros_like(a)
         for start in range(0, len(drive), size):
             rows = slice(start, start + size)
             decay, states = _chunk_states(drive[rows], step[rows], a, b[rows], before, doubling)
@@ -71,7 +76,8 @@ class _Scan(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, None]:
         drive, step, a, b, c = ctx.saved_tensors
         grad_drive, grad_step, grad_b, grad_c = (torch.empty_like(x) for x in (drive, step, b, c))
-        grad_a, from_later = torch.zeros_like(a), torch.zeros_like(a)
+        grad_a = torch.zeros_like(a)
+        from_later = torch.zeros_like(a)
         for rows, before, kept in reversed(ctx.chunks):
             decay, states = kept or _chunk_states(drive[rows], step[rows], a, b[rows], before, ctx.doubling)
             upstream = grad[rows].unsqueeze(1)

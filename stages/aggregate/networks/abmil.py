@@ -4,22 +4,20 @@ from torch import Tensor, nn
 
 from wsi_pipeline.stages.aggregate.layers.pack import Pack
 from wsi_pipeline.stages.aggregate.layers.pooling import GatedAttentionPool, stem
-from wsi_pipeline.stages.aggregate.networks.declarations import Rate
 
-WIDTH, HIDDEN = 512, 128
+WIDTH = 512
+HIDDEN = 128  # of the attention
 
 
 class ABMIL(nn.Module):
     width = WIDTH
-    packs = takes_bfloat16 = True
+    packs = True
+    takes_bfloat16 = True
 
-    def __init__(self, in_dim: int, *, dropout: Rate = 0.4) -> None:
+    def __init__(self, in_dim: int, *, dropout: float) -> None:
         super().__init__()
         self.stem = stem(in_dim, WIDTH, nn.ReLU(), dropout)
         self.pool = GatedAttentionPool(WIDTH, HIDDEN)
 
     def forward(self, features: Tensor, cells: Tensor | None, pack: Pack | None = None) -> tuple[Tensor, Tensor]:
         return self.pool(self.stem(features), pack)
-
-
-AGGREGATOR = ABMIL

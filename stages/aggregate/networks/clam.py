@@ -10,16 +10,17 @@ from torch.nn import functional as F
 
 from wsi_pipeline.stages.aggregate.contract import MakeHead, Output, OwnLogits, output
 from wsi_pipeline.stages.aggregate.layers.pooling import GatedAttentionPool, stem
-from wsi_pipeline.stages.aggregate.networks.declarations import Rate
 
-WIDTH, HIDDEN, SAMPLED = 512, 256, 8
+WIDTH = 512
+HIDDEN = 256  # of the attention
+SAMPLED = 8  # tiles from each end of the attention's ranking
 INSTANCE_WEIGHT = 0.3 / 0.7  # relative to the task's loss
 
 
 class CLAM(OwnLogits):
     width = WIDTH
 
-    def __init__(self, in_dim: int, outputs: int = 1, make_head: MakeHead = nn.Linear, *, dropout: Rate = 0.4) -> None:
+    def __init__(self, in_dim: int, outputs: int = 1, make_head: MakeHead = nn.Linear, *, dropout: float) -> None:
         super().__init__()
         self.stem = stem(in_dim, WIDTH, nn.ReLU(), dropout)
         self.pool = GatedAttentionPool(WIDTH, HIDDEN, dropout)
@@ -33,7 +34,8 @@ class CLAM(OwnLogits):
         return output(embedding, self.head(embedding), attention, loss)
 
     def _instance_loss(self, tiles: Tensor, attention: Tensor, label: int) -> Tensor:
-        count, classes = min(SAMPLED, len(tiles) // 2), self.instance_heads.out_features // 2
+        count = min(SAMPLED, len(tiles) // 2)
+        classes = self.instance_heads.out_features // 2
         ranked = attention.detach().argsort(descending=True, stable=True)
         sampled = tiles.index_select(0, torch.cat([ranked[:count], ranked[-count:]]))
         log_p = F.log_softmax(self.instance_heads(sampled).view(2, count, classes, 2), dim=3)
@@ -43,6 +45,3 @@ class CLAM(OwnLogits):
         weights[0, 0, label, 0] = 0
         weights[0, 0, label, 1] = weights[1, 0, label, 0] = 0.5
         return (log_p * weights).sum() * (-INSTANCE_WEIGHT / (count * classes))
-
-
-AGGREGATOR = CLAM

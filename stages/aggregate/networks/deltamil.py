@@ -30,10 +30,12 @@ from wsi_pipeline.stages.aggregate.layers.neighbours import neighbour_table, squ
 from wsi_pipeline.stages.aggregate.layers.norms import RMSNorm, unit_length
 from wsi_pipeline.stages.aggregate.layers.pack import Pack
 from wsi_pipeline.stages.aggregate.layers.pooling import AttentionPool, Dropout, stem, widened
-from wsi_pipeline.stages.aggregate.networks.declarations import Count, Rate
 
-WIDTH, HIDDEN = 128, 512
-HEADS, KEY_DIM, VALUE_DIM = 6, 64, 128
+WIDTH = 128
+HIDDEN = 512  # of the SwiGLU
+HEADS = 6
+KEY_DIM = 64
+VALUE_DIM = 128
 SCALE = KEY_DIM**-0.5
 SEGMENT = 1024  # tiles that pass through the wide layers at one time
 KEPT_SEGMENTS = 12  # whose activations are kept for the backward pass, which recomputes those of the others
@@ -61,10 +63,15 @@ class Memory(nn.Module):
             return self._scan(tiles, *self._gates(tiles))
         # After each bag lie empty rows, which flush the causal convolution, write nothing and empty the state.
         rows, shelves, length = pack.shelved(gap=TAPS - 1)
-        projected, g, beta = (
-            x.new_full((shelves * length, x.shape[1]), between).index_copy_(0, rows, x)
-            for x, between in zip((self.qkv(tiles), *self._gates(tiles)), (0, FORGET, 0), strict=True)
-        )
+
+        def shelve(x: Tensor, between: float) -> Tensor:
+            return x.new_full((shelves * length, x.shape[1]), between).index_copy_(0, rows, x)
+
+        projected = self.qkv(tiles)
+        g, beta = self._gates(tiles)
+        projected = shelve(projected, between=0)
+        g = shelve(g, between=FORGET)
+        beta = shelve(beta, between=0)
         inputs = (x.unflatten(0, (shelves, length)) for x in (*_split_heads(self.conv(projected)), g, beta))
         return self._read_out(short_rules(*inputs, scale=SCALE, delta=self.delta).flatten(0, 1).index_select(0, rows))
 
@@ -72,27 +79,34 @@ class Memory(nn.Module):
         """Return g = log α and β."""
         with torch.autocast(tiles.device.type, enabled=False):
             beta = self.update(tiles).sigmoid()
-            return torch.zeros_like(beta) if self.retention is None else F.logsigmoid(self.retention(tiles)), beta
+            g = torch.zeros_like(beta) if self.retention is None else F.logsigmoid(self.retention(tiles))
+        return g, beta
 
     def _scan(self, tiles: Tensor, g: Tensor, beta: Tensor) -> Tensor:
-        uses_fla = self.uses_fla  # The kernel's first check must not run inside a checkpoint, which would record it.
-        if len(tiles) <= CHUNK and not uses_fla:
+        # One chunk gains nothing from the kernel, and torch's path can be mapped over many such bags at once.
+        if len(tiles) <= CHUNK:
             return self._read_out(gated_delta_rule(*self._qkv(tiles, None), g, beta, scale=SCALE, delta=self.delta))
-        recomputed = partial(checkpoint, self._segment, use_reentrant=False, preserve_rng_state=False)
-        outputs, state, before = [], None, None
-        for index, (segment, *gates) in enumerate(zip(*(x.split(SEGMENT) for x in (tiles, g, beta)), strict=True)):
-            out, state = (self._segment if index < KEPT_SEGMENTS else recomputed)(segment, gates, before, state)
+        # The kernel's first check must not run inside a checkpoint, which would record it.
+        kept = partial(self._segment, uses_fla=self.uses_fla)
+        recomputed = partial(checkpoint, kept, use_reentrant=False, preserve_rng_state=False)
+        outputs = []
+        state = None
+        before = None
+        segments = zip(tiles.split(SEGMENT), g.split(SEGMENT), beta.split(SEGMENT), strict=True)
+        for index, (segment, *gates) in enumerate(segments):
+            run = kept if index < KEPT_SEGMENTS else recomputed
+            out, state = run(segment, gates, before, state)
             outputs.append(out)
             before = segment[1 - TAPS :]
         return torch.cat(outputs)
 
     def _segment(
-        self, tiles: Tensor, gates: list[Tensor], before: Tensor | None, state: Tensor | None
+        self, tiles: Tensor, gates: list[Tensor], before: Tensor | None, state: Tensor | None, uses_fla: bool
     ) -> tuple[Tensor, Tensor]:
         """Go on from `state`. The tiles `before` the segment feed only its causal convolution."""
         g, beta = gates
         inputs = (*self._qkv(tiles, before), g, beta)
-        if self.uses_fla:
+        if uses_fla:
             out, state = delta_cuda.fla_continue_rule(*inputs, state, scale=SCALE)
         else:
             out, state = continue_rule(*inputs, state, scale=SCALE, delta=self.delta)
@@ -108,6 +122,7 @@ class Memory(nn.Module):
 
 
 def _split_heads(mixed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return q and k [N,6,64], of unit length, and v [N,6,128]."""
     qk, v = F.silu(mixed).chunk(2, dim=1)
     q, k = unit_length(qk.view(-1, 2 * HEADS, KEY_DIM)).chunk(2, dim=1)
     return q, k, v.view(-1, HEADS, VALUE_DIM)
@@ -141,6 +156,8 @@ class FusedMixer(nn.Module):
 
 
 class Block(nn.Module):
+    """The mixer and the SwiGLU, each on a residual branch."""
+
     def __init__(self, dropout: float, local: bool, gated: bool, delta: bool) -> None:
         super().__init__()
         memory = Memory(gated, delta)
@@ -168,21 +185,12 @@ class DeltaMIL(nn.Module):
     """Input layer, `layers` blocks, RMSNorm, attention pooling."""
 
     width = WIDTH
-    uses_positions = True
-    packs = takes_bfloat16 = True
+    packs = True
+    takes_bfloat16 = True
     mixer_ends = ("blocks.*.out", "blocks.*.local_out")
     branch_ends = (*mixer_ends, "blocks.*.mlp_out")
 
-    def __init__(
-        self,
-        in_dim: int,
-        *,
-        dropout: Rate = 0.4,
-        local: bool = True,
-        gated: bool = True,
-        delta: bool = True,
-        layers: Count = 1,
-    ) -> None:
+    def __init__(self, in_dim: int, *, dropout: float, local: bool, gated: bool, delta: bool, layers: int) -> None:
         super().__init__()
         self.local = local
         self.stem = stem(in_dim, WIDTH, nn.GELU(), dropout)
@@ -195,7 +203,8 @@ class DeltaMIL(nn.Module):
         return "fla" if any(isinstance(module, Memory) and module.uses_fla for module in self.modules()) else "torch"
 
     def forward(self, features: Tensor, cells: Tensor | None, pack: Pack | None = None) -> tuple[Tensor, Tensor]:
-        tiles, neighbours = widened(self.stem(features)), None
+        tiles = widened(self.stem(features))
+        neighbours = None
         if self.local and pack is None:
             neighbours = _neighbours(len(tiles), cells, tiles.device)
         elif self.local and pack is not None:
@@ -209,6 +218,3 @@ class DeltaMIL(nn.Module):
 
 def _neighbours(tiles: int, cells: Tensor | None, device: torch.device) -> Tensor:
     return square_neighbour_table(tiles, device) if cells is None else neighbour_table(cells)
-
-
-AGGREGATOR = DeltaMIL

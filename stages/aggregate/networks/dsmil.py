@@ -31,6 +31,3 @@ class DSMIL(OwnLogits):
         logits = (self.head(embedding) + critical_logits) / 2
         loss = None if label is None else -critical_logits.log_softmax(0)[label]
         return output(embedding, logits, attention[logits.argmax()], loss)
-
-
-AGGREGATOR = DSMIL

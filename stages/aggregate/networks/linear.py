@@ -11,11 +11,9 @@ from wsi_pipeline.stages.aggregate.contract import MakeHead, Output, OwnLogits, 
 class Linear(OwnLogits):
     def __init__(self, in_dim: int, outputs: int = 1, make_head: MakeHead = nn.Linear) -> None:
         super().__init__()
-        self.width, self.head = in_dim, make_head(in_dim, outputs)
+        self.width = in_dim
+        self.head = make_head(in_dim, outputs)
 
     def with_logits(self, features: Tensor, cells: Tensor | None, label: int | None) -> Output:
         logits = self.head(features)
         return output(features.mean(0), logits.mean(0), logits.amax(1).softmax(0))
-
-
-AGGREGATOR = Linear

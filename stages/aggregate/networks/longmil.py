@@ -11,9 +11,13 @@ from torch.utils.checkpoint import checkpoint
 
 from wsi_pipeline.stages.aggregate.layers.neighbours import square_cells
 
-WIDTH, HEADS, HIDDEN, ATTENTION_DROPOUT = 384, 4, 1536, 0.05
-RADIUS, FAR = 10, 100.0
-QUERY_CHUNK = 256
+WIDTH = 384
+HEADS = 4
+HIDDEN = 1536  # of the MLP
+ATTENTION_DROPOUT = 0.05
+RADIUS = 10
+FAR = 100.0
+QUERY_CHUNK = 256  # queries whose attention exists at one time
 
 
 def distance_bias(queries: Tensor, keys: Tensor, far: float) -> Tensor:
@@ -51,7 +55,9 @@ class Block(nn.Module):
         return attended.transpose(0, 1).flatten(1), weights.detach().sum((0, 1))
 
     def _attend_in_chunks(self, q: Tensor, k: Tensor, v: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
-        rows, received, outputs = cells[:, 1].contiguous(), q.new_zeros(len(cells)), []
+        rows = cells[:, 1].contiguous()
+        received = q.new_zeros(len(cells))
+        outputs = []
         for queries, q_cells in zip(q.split(QUERY_CHUNK, dim=1), cells.split(QUERY_CHUNK), strict=True):
             near = slice(None)
             if self.local:
@@ -67,7 +73,6 @@ class Block(nn.Module):
 
 class LongMIL(nn.Module):
     width = WIDTH
-    uses_positions = True
     branch_ends = ("blocks.*.out", "blocks.*.mlp.3")
 
     def __init__(self, in_dim: int) -> None:
@@ -83,6 +88,3 @@ class LongMIL(nn.Module):
             tiles, attention = block(tiles, cells)
         embedding = self.norm(tiles.mean(0))
         return embedding, attention
-
-
-AGGREGATOR = LongMIL

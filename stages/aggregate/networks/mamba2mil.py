@@ -14,9 +14,12 @@ from wsi_pipeline.stages.aggregate.layers.delta_rule import gated_delta_rule
 from wsi_pipeline.stages.aggregate.layers.neighbours import fill_square, fold_square, square_side
 from wsi_pipeline.stages.aggregate.layers.norms import RMSNorm
 from wsi_pipeline.stages.aggregate.layers.pooling import AttentionPool, stem, step_bias
-from wsi_pipeline.stages.aggregate.networks.declarations import Rate
 
-WIDTH, INNER, HEADS, STATE, DEPTH = 512, 1024, 16, 64, 2
+WIDTH = 512
+INNER = 1024
+HEADS = 16
+STATE = 64
+DEPTH = 2  # layers in each stack
 LONGEST_KEPT = 4096  # beyond this, only one layer's activations exist at a time
 
 
@@ -41,7 +44,8 @@ class Mamba2Layer(nn.Module):
     def _mix(self, tiles: Tensor) -> Tensor:
         z, xbc, step = self.expand(tiles).split([INNER, INNER + 2 * STATE, HEADS], dim=1)
         x, b, c = F.silu(self.conv(xbc)).split([INNER, STATE, STATE], dim=1)
-        x, step = x.view(len(x), HEADS, -1), F.softplus(step + self.step_bias)
+        x = x.view(len(x), HEADS, -1)
+        step = F.softplus(step + self.step_bias)
         y = gated_delta_rule(c[:, None], b[:, None], x, step * -self.log_rate.exp(), step, scale=1.0, delta=False)
         return self.out(self.norm((x * self.skip[:, None] + y).flatten(1) * F.silu(z)))
 
@@ -55,7 +59,7 @@ class Mamba2MIL(nn.Module):
     width = WIDTH
     branch_ends = ("stacks.*.out",)
 
-    def __init__(self, in_dim: int, *, dropout: Rate = 0.4) -> None:
+    def __init__(self, in_dim: int, *, dropout: float) -> None:
         super().__init__()
         self.stem = stem(in_dim, WIDTH, nn.GELU(), dropout)
         self.stacks = nn.ModuleList(nn.Sequential(*(Mamba2Layer() for _ in range(DEPTH))) for _ in range(3))
@@ -69,6 +73,3 @@ class Mamba2MIL(nn.Module):
         forwards, backwards, columns = weights.detach().chunk(3)
         attention = fold_square(forwards + backwards.flip(0) + _by_columns(columns), len(features))
         return embedding, attention
-
-
-AGGREGATOR = Mamba2MIL

@@ -10,9 +10,13 @@ from torch.nn import functional as F
 from wsi_pipeline.stages.aggregate.layers.causal_conv import CausalConv
 from wsi_pipeline.stages.aggregate.layers.pooling import AttentionPool, stem, step_bias
 from wsi_pipeline.stages.aggregate.layers.selective_scan import selective_scan
-from wsi_pipeline.stages.aggregate.networks.declarations import Rate
 
-WIDTH, INNER, STATE, STEP_RANK, STRIDE, BLOCKS = 512, 1024, 16, 32, 5, 2
+WIDTH = 512
+INNER = 1024
+STATE = 16
+STEP_RANK = 32  # of the map from a tile to its step sizes Δ
+STRIDE = 5
+BLOCKS = 2
 
 
 class Branch(nn.Module):
@@ -40,7 +44,8 @@ class Block(nn.Module):
         super().__init__()
         self.norm = nn.LayerNorm(WIDTH)
         self.expand = nn.Linear(WIDTH, 2 * INNER, bias=False)
-        self.ordered, self.strided = Branch(), Branch()
+        self.ordered = Branch()
+        self.strided = Branch()
         self.out = nn.Linear(INNER, WIDTH, bias=False)
 
     def forward(self, tiles: Tensor) -> Tensor:
@@ -54,7 +59,7 @@ class MambaMIL(nn.Module):
     width = WIDTH
     branch_ends = ("blocks.*.out",)
 
-    def __init__(self, in_dim: int, *, dropout: Rate = 0.4) -> None:
+    def __init__(self, in_dim: int, *, dropout: float) -> None:
         super().__init__()
         self.stem = stem(in_dim, WIDTH, nn.GELU(), dropout)
         self.blocks = nn.Sequential(*(Block() for _ in range(BLOCKS)))
@@ -63,6 +68,3 @@ class MambaMIL(nn.Module):
 
     def forward(self, features: Tensor, cells: Tensor | None) -> tuple[Tensor, Tensor]:
         return self.pool(self.norm(self.blocks(self.stem(features))))
-
-
-AGGREGATOR = MambaMIL

@@ -6,16 +6,16 @@ from torch import Tensor, nn
 from wsi_pipeline.stages.aggregate.contract import MakeHead, Output, OwnLogits, output
 from wsi_pipeline.stages.aggregate.layers.pack import Pack
 from wsi_pipeline.stages.aggregate.layers.pooling import stem, widened
-from wsi_pipeline.stages.aggregate.networks.declarations import Rate
 
 WIDTH = 512
 
 
 class MaxPooling(OwnLogits):
     width = WIDTH
-    packs = takes_bfloat16 = True
+    packs = True
+    takes_bfloat16 = True
 
-    def __init__(self, in_dim: int, outputs: int = 1, make_head: MakeHead = nn.Linear, *, dropout: Rate = 0.4) -> None:
+    def __init__(self, in_dim: int, outputs: int = 1, make_head: MakeHead = nn.Linear, *, dropout: float) -> None:
         super().__init__()
         self.stem = stem(in_dim, WIDTH, nn.ReLU(), dropout)
         self.head = make_head(WIDTH, outputs)
@@ -30,6 +30,3 @@ class MaxPooling(OwnLogits):
 
 def _largest(rows: Tensor, pack: Pack | None) -> Tensor:
     return rows.amax(0) if pack is None else torch.stack([bag.amax(0) for bag in rows.split(list(pack.sizes))])
-
-
-AGGREGATOR = MaxPooling

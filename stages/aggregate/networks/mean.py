@@ -4,7 +4,6 @@ from torch import Tensor, nn
 
 from wsi_pipeline.stages.aggregate.layers.pack import Pack
 from wsi_pipeline.stages.aggregate.layers.pooling import stem
-from wsi_pipeline.stages.aggregate.networks.declarations import Rate
 
 WIDTH = 512
 
@@ -13,7 +12,7 @@ class MeanPooling(nn.Module):
     width = WIDTH
     packs = True
 
-    def __init__(self, in_dim: int, *, dropout: Rate = 0.4) -> None:
+    def __init__(self, in_dim: int, *, dropout: float) -> None:
         super().__init__()
         self.stem = stem(in_dim, WIDTH, nn.ReLU(), dropout)
 
@@ -23,6 +22,3 @@ class MeanPooling(nn.Module):
             return weights @ self.stem(features), weights
         embedding = self.stem(features).mean(0)  # the head is linear, so it may come after the mean
         return embedding, features.new_full((len(features),), 1 / len(features))
-
-
-AGGREGATOR = MeanPooling

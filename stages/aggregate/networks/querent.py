@@ -8,8 +8,6 @@ and lo, hi [M,256] its channel-wise extremes in each region, tile i scores regio
 A hard choice passes no gradient, so the scorer learns to predict full attention's mass in each region.
 """
 
-from typing import ClassVar, Literal
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -18,11 +16,14 @@ from wsi_pipeline.stages.aggregate.layers.neighbours import hilbert_order
 from wsi_pipeline.stages.aggregate.layers.pack import Pack
 from wsi_pipeline.stages.aggregate.layers.pooling import AttentionPool, Dropout, stem, top_indices, widened
 from wsi_pipeline.stages.aggregate.layers.region_attention import REGION, region_attention, region_count
-from wsi_pipeline.stages.aggregate.networks.declarations import Count, Rate
 
-WIDTH, HEADS, HIDDEN, SCORE_DIM = 256, 4, 512, 64
+WIDTH = 256
+HEADS = 4
+HIDDEN = 512  # of the MLP
+SCORE_DIM = 64
 QUERY_CHUNK = 256  # queries whose scores over all regions exist at one time
-DISTILLED_QUERIES, DISTILLATION_WEIGHT = 128, 0.1
+DISTILLED_QUERIES = 128
+DISTILLATION_WEIGHT = 0.1
 
 
 class RegionScorer(nn.Module):
@@ -55,18 +56,22 @@ class SparseAttention(nn.Module):
 
     def __init__(self, selection: str, metadata: str, top_k: int) -> None:
         super().__init__()
-        self.selection, self.top_k = selection, top_k
+        self.selection = selection
+        self.top_k = top_k
         self.qkv = nn.Linear(WIDTH, 3 * WIDTH)
         self.out = nn.Linear(WIDTH, WIDTH)
         self.scorer = RegionScorer(metadata == "minmax") if selection == "query" else None
 
     def forward(self, tiles: Tensor, pack: Pack | None = None) -> tuple[Tensor, Tensor | None]:
-        projected, sizes = widened(self.qkv(tiles)), [len(tiles)] if pack is None else list(pack.sizes)
+        projected = widened(self.qkv(tiles))
+        sizes = [len(tiles)] if pack is None else list(pack.sizes)
         # Scores in bfloat16 would tie, and the attention's matrix products are too small to gain from it.
         with torch.autocast(tiles.device.type, enabled=False):
             attended, losses = zip(*map(self._attend, tiles.split(sizes), projected.split(sizes)), strict=True)
         present = [loss for loss in losses if loss is not None]
-        return self.out(torch.cat(attended)), torch.stack(present).sum() / len(sizes) if present else None
+        mixed = self.out(torch.cat(attended))
+        loss = torch.stack(present).sum() / len(sizes) if present else None
+        return mixed, loss
 
     def _attend(self, tiles: Tensor, projected: Tensor) -> tuple[Tensor, Tensor | None]:
         q, k, v = projected.view(len(tiles), 3, HEADS, -1).permute(1, 2, 0, 3).unbind()
@@ -123,20 +128,11 @@ class Querent(nn.Module):
     """Input layer, one pre-norm block of sparse attention and MLP, LayerNorm, attention pooling."""
 
     width = WIDTH
-    uses_positions = True
-    packs = takes_bfloat16 = True
+    packs = True
+    takes_bfloat16 = True
     branch_ends = ("attention.out", "mlp.3")
-    only_with: ClassVar = {"metadata": {"selection": "query"}}
 
-    def __init__(
-        self,
-        in_dim: int,
-        *,
-        dropout: Rate = 0.4,
-        selection: Literal["query", "fixed", "random"] = "query",
-        metadata: Literal["minmax", "max"] = "minmax",
-        top_k: Count = 5,
-    ) -> None:
+    def __init__(self, in_dim: int, *, dropout: float, selection: str, metadata: str, top_k: int) -> None:
         super().__init__()
         self.stem = stem(in_dim, WIDTH, nn.GELU(), dropout)
         self.attention_norm = nn.LayerNorm(WIDTH)
@@ -158,6 +154,3 @@ class Querent(nn.Module):
         tiles = tiles + self.dropout(self.mlp(tiles))
         embedding, attention = self.pool(self.norm(tiles), pack)
         return embedding, attention, scorer_loss
-
-
-AGGREGATOR = Querent

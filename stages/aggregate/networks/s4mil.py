@@ -13,9 +13,9 @@ from torch.nn import functional as F
 
 from wsi_pipeline.stages.aggregate.layers.neighbours import square_side
 from wsi_pipeline.stages.aggregate.layers.pooling import log_uniform_steps, stem
-from wsi_pipeline.stages.aggregate.networks.declarations import Rate
 
-WIDTH, MODES = 512, 16
+WIDTH = 512
+MODES = 16
 NEGLIGIBLE = -40.0  # exponents stop here, before their products become slow subnormal numbers
 
 
@@ -36,10 +36,12 @@ class S4D(nn.Module):
         Writing l = side · i + j splits each power in two, so only 2√length powers of a mode are ever
         made, and a matrix product sums the modes.
         """
-        side, step = square_side(length), self.log_step.exp()[:, None]
-        damping, frequency = -self.log_damping.exp().view(WIDTH, MODES), self.frequency.view(WIDTH, MODES)
+        side = square_side(length)
+        step = self.log_step.exp()[:, None]
+        damping = -self.log_damping.exp().view(WIDTH, MODES)
+        frequency = self.frequency.view(WIDTH, MODES)
         fine_lags = torch.arange(max(side, 2), dtype=step.dtype, device=step.device)
-        lags = torch.cat([fine_lags, side * fine_lags[: -(-length // side)]])[:, None]
+        lags = torch.cat([fine_lags, side * fine_lags[: math.ceil(length / side)]])[:, None]
         size = (lags * (step * damping)[:, None]).clamp(min=NEGLIGIBLE).exp()
         angle = lags * (step * frequency)[:, None]
         powers = torch.complex(size * angle.cos(), size * angle.sin())
@@ -59,7 +61,7 @@ class S4D(nn.Module):
 class S4MIL(nn.Module):
     width = WIDTH
 
-    def __init__(self, in_dim: int, *, dropout: Rate = 0.4) -> None:
+    def __init__(self, in_dim: int, *, dropout: float) -> None:
         super().__init__()
         self.stem = stem(in_dim, WIDTH, nn.ReLU(), dropout)
         self.norm = nn.LayerNorm(WIDTH)
@@ -70,6 +72,3 @@ class S4MIL(nn.Module):
         tiles = F.glu(self.mix(F.gelu(self.s4(self.norm(self.stem(features))))))
         embedding, winners = tiles.max(0)
         return embedding, torch.bincount(winners, minlength=len(tiles)) / WIDTH
-
-
-AGGREGATOR = S4MIL

@@ -13,10 +13,10 @@ from torch.nn import functional as F
 from wsi_pipeline.stages.aggregate.layers.neighbours import fill_square, fold_square, square_side
 from wsi_pipeline.stages.aggregate.layers.nystrom import NystromAttention
 from wsi_pipeline.stages.aggregate.layers.pooling import stem
-from wsi_pipeline.stages.aggregate.networks.declarations import Rate
 
-WIDTH, ATTENTION_DROPOUT = 512, 0.1
-LARGEST_QUICK_SIDE = 16  # the gain fades on larger squares
+WIDTH = 512
+ATTENTION_DROPOUT = 0.1
+LARGEST_QUICK_SIDE = 16  # On larger squares, `_Depthwise7x7` is no faster than torch's own.
 
 
 class _Depthwise7x7(torch.autograd.Function):
@@ -60,13 +60,15 @@ class TransMIL(nn.Module):
     width = WIDTH
     branch_ends = ("first.out", "second.out", "position")
 
-    def __init__(self, in_dim: int, *, dropout: Rate = 0.4) -> None:
+    def __init__(self, in_dim: int, *, dropout: float) -> None:
         super().__init__()
         self.stem = stem(in_dim, WIDTH, nn.ReLU(), dropout)
         self.class_token = nn.Parameter(torch.randn(1, WIDTH))
-        self.first_norm, self.first = nn.LayerNorm(WIDTH), NystromAttention(WIDTH, ATTENTION_DROPOUT)
+        self.first_norm = nn.LayerNorm(WIDTH)
+        self.first = NystromAttention(WIDTH, ATTENTION_DROPOUT)
         self.position = PositionLayer()
-        self.second_norm, self.second = nn.LayerNorm(WIDTH), NystromAttention(WIDTH, ATTENTION_DROPOUT)
+        self.second_norm = nn.LayerNorm(WIDTH)
+        self.second = NystromAttention(WIDTH, ATTENTION_DROPOUT)
         self.norm = nn.LayerNorm(WIDTH)
 
     def forward(self, features: Tensor, cells: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -77,6 +79,3 @@ class TransMIL(nn.Module):
         # The approximation can go negative. The floor leaves something to normalise even if all of it does.
         attention = fold_square(rows.detach().mean(0)[1:].clamp(min=1e-30), len(features))
         return embedding, attention / attention.sum()
-
-
-AGGREGATOR = TransMIL

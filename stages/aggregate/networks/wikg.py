@@ -13,7 +13,10 @@ from torch.nn import functional as F
 
 from wsi_pipeline.stages.aggregate.layers.pooling import AttentionPool, Dropout, top_indices
 
-WIDTH, POOL_HIDDEN, NEIGHBOURS, DROPOUT = 512, 256, 6, 0.3
+WIDTH = 512
+POOL_HIDDEN = 256
+NEIGHBOURS = 6
+DROPOUT = 0.3
 QUERY_CHUNK = 256
 
 
@@ -42,7 +45,8 @@ class WiKG(nn.Module):
         super().__init__()
         self.stem = nn.Sequential(nn.Linear(in_dim, WIDTH), nn.LeakyReLU())
         self.ends = nn.Linear(WIDTH, 2 * WIDTH)
-        self.of_sum, self.of_product = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH)
+        self.of_sum = nn.Linear(WIDTH, WIDTH)
+        self.of_product = nn.Linear(WIDTH, WIDTH)
         self.dropout = Dropout(DROPOUT)
         self.pool = AttentionPool(WIDTH, POOL_HIDDEN, nn.LeakyReLU())
         self.norm = nn.LayerNorm(WIDTH)
@@ -55,6 +59,3 @@ class WiKG(nn.Module):
         pooled, attention = self.pool(self.dropout(tiles))
         embedding = self.norm(pooled)
         return embedding, attention
-
-
-AGGREGATOR = WiKG

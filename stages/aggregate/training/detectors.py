@@ -7,38 +7,50 @@ Tiles are unit vectors, and a detector is a direction among them. A bag's score 
    the other. A bag always picks by what the other bags gave, or any start would confirm itself.
 """
 
+import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-CANDIDATES, CHUNK = 4096, 512  # tiles tried for a side, and at one time
+CANDIDATES = 4096  # tiles that are tried for a side
+CHUNK = 512  # of them at one time
 ROUNDS = ((8, 1024), (16, 256), (None, 24))  # bags of each side that candidates meet, and how many go on
-REFINEMENTS, RIVAL_WEIGHT = 6, 0.5
+REFINEMENTS = 6
+RIVAL_WEIGHT = 0.5  # how far a detector moves away from the other side's tiles
 
 
 def find_detector(holding: Sequence[Tensor], lacking: Sequence[Tensor], generator: torch.Generator) -> Tensor:
     """Return the direction [D] that best tells the bags `holding` from those `lacking`, each [N,D]."""
-    draws = [torch.randperm(len(bag), generator=generator)[: -(-CANDIDATES // len(holding))] for bag in holding]
+    from_a_bag = math.ceil(CANDIDATES / len(holding))
+    draws = [torch.randperm(len(bag), generator=generator)[:from_a_bag] for bag in holding]
     candidates = torch.cat([bag[rows] for bag, rows in zip(holding, draws, strict=True)])
     source = torch.repeat_interleave(torch.tensor(list(map(len, draws)))).to(candidates.device)
-    ours, theirs = (candidates.new_empty(0, len(candidates)) for _ in range(2))
+    # Scores [bags, candidates] of the bags met so far, on the side that holds the tiles and on the other.
+    ours = candidates.new_empty(0, len(candidates))
+    theirs = candidates.new_empty(0, len(candidates))
     for met, kept in ROUNDS:
         ours = torch.cat([ours, *(_best_match(bag, candidates) for bag in holding[len(ours) : met])])
         theirs = torch.cat([theirs, *(_best_match(bag, candidates) for bag in lacking[len(theirs) : met])])
         own = torch.arange(len(ours), device=ours.device)[:, None] == source  # A tile matches its own slide anyway.
         others = (ours * ~own).sum(0) / (~own).sum(0)
         best = _separation(torch.where(own, others, ours), theirs).argsort(descending=True, stable=True)[:kept]
-        candidates, source, ours, theirs = candidates[best], source[best], ours[:, best], theirs[:, best]
+        candidates = candidates[best]
+        source = source[best]
+        ours = ours[:, best]
+        theirs = theirs[:, best]
     return refine(candidates, holding, lacking)
 
 
 def refine(starts: Tensor, holding: Sequence[Tensor], lacking: Sequence[Tensor]) -> Tensor:
     """Refine each of `starts` [S,D], and return the best."""
-    bags, count = [*holding, *lacking], len(holding)
+    bags = [*holding, *lacking]
+    count = len(holding)
     directions = starts.expand(len(bags), -1, -1)
     for _ in range(REFINEMENTS):
-        scores, picks = map(torch.stack, zip(*map(_pick, bags, directions), strict=True))
+        picked = [_pick(bag, own) for bag, own in zip(bags, directions, strict=True)]
+        scores = torch.stack([score for score, _ in picked])
+        picks = torch.stack([tile for _, tile in picked])
         # Picks that stand out from the other side's are more likely to be the real thing.
         trust = ((scores[:count] - scores[count:].mean(0)) / (scores[count:].std(0) + 1e-6) - 1).sigmoid() + 1e-6
         weights = torch.cat([trust / trust.sum(0), torch.full_like(scores[count:], -RIVAL_WEIGHT / len(lacking))])
@@ -48,6 +60,7 @@ def refine(starts: Tensor, holding: Sequence[Tensor], lacking: Sequence[Tensor])
 
 
 def bag_score(bag: Tensor, detector: Tensor) -> float:
+    """Return the score of the bag's best tile."""
     return float(_pick(bag, detector[None])[0])
 
 

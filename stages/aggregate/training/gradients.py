@@ -12,8 +12,9 @@ from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.cohort.samples import Sample
 from wsi_pipeline.stages.extract.tuning import has_bfloat16
 
-FEWEST_TILES = 4
-PACKED_TILES, LARGEST_PACKED = 768, 128  # in one pass over several bags, and in any one of them
+FEWEST_TILES = 4  # that tile dropout leaves
+PACKED_TILES = 768  # in one pass over several bags
+LARGEST_PACKED = 128  # tiles in any one bag of such a pass
 FEWEST_FOR_BFLOAT16 = 256  # tiles. On fewer, casting costs more than it saves.
 SIZE_STEP = 64  # A CPU compiles its bfloat16 kernels anew for each size of bag, so sizes are made to recur.
 
@@ -23,20 +24,25 @@ def accumulate_gradients(
 ) -> Tensor:
     """Add the gradient of the window's mean loss to the model, and return that loss without waiting for the device.
 
-    The seed of a pass's first bag fixes its dropout, so that it can be replayed.
+    A loss that couples the samples is taken in two steps: all logits with no graph, and then each pass again with its
+    slope. `seeds` has one for each bag. That of a pass's first bag fixes its dropout, so that it can be replayed.
     """
 
     def forward(part: slice) -> tuple[Tensor, Tensor]:
         return _augmented(model, bags[part], samples[part.start], seeds[part.start], settings)
 
-    parts, objective, start = [], model.objective, 0
+    objective = model.objective
+    parts = []
+    start = 0
     for group in _groups(model, bags, 1 - settings.tile_dropout):
-        parts.append(slice(start, start := start + len(group)))
+        parts.append(slice(start, start + len(group)))
+        start += len(group)
     if not objective.couples_samples or len(parts) == 1:
         losses = []
         for part in parts:
             logits, extra = forward(part)
-            loss, share = objective.loss(logits, samples[part]), len(logits) / len(bags)
+            loss = objective.loss(logits, samples[part])
+            share = len(logits) / len(bags)
             ((loss + extra) * share).backward()
             losses.append(loss.detach() * share)
         return torch.stack(losses).sum()
@@ -56,6 +62,11 @@ def validation_logits(model: Model, bags: Iterable[Bag], settings: TrainSettings
     return torch.cat([_forward(model.eval(), group, None, settings)[0] for group in _groups(model, bags, 1)]).cpu()
 
 
+def trains_in_bfloat16(model: Model) -> bool:
+    """Tell whether both the network and its device are fit for it."""
+    return model.network.takes_bfloat16 and has_bfloat16(model.device)
+
+
 def _groups(model: Model, bags: Iterable[Bag], kept_share: float) -> Iterator[list[Bag]]:
     """Gather consecutive bags that can share a pass."""
     group: list[Bag] = []
@@ -66,7 +77,8 @@ def _groups(model: Model, bags: Iterable[Bag], kept_share: float) -> Iterator[li
             size = math.inf
         if group and tiles + size > PACKED_TILES:
             yield group
-            group, tiles = [], 0
+            group = []
+            tiles = 0
         group.append(bag)
         tiles += size
     yield group
@@ -75,15 +87,17 @@ def _groups(model: Model, bags: Iterable[Bag], kept_share: float) -> Iterator[li
 def _augmented(
     model: Model, bags: Sequence[Bag], first: Sample, seed: int, settings: TrainSettings
 ) -> tuple[Tensor, Tensor]:
+    """Return one training pass's logits, and all that is added to their loss."""
     torch.default_generator.manual_seed(seed)
-    if model.scaler.mean.is_cuda:
-        torch.cuda.manual_seed(seed)
+    if model.device.type != "cpu":
+        torch.get_device_module(model.device).manual_seed(seed)
     thinned = [_thinned(bag, settings) for bag in bags]
     logits, extra = _forward(model, thinned, model.objective.class_index(first), settings)
     return logits, extra + model.objective.penalty(logits, settings)
 
 
 def _thinned(bag: Bag, settings: TrainSettings) -> Bag:
+    """Apply tile dropout."""
     tiles = len(bag.features)
     keep = max(round(tiles * (1 - settings.tile_dropout)), FEWEST_TILES)
     if settings.bfloat16 and FEWEST_FOR_BFLOAT16 < keep < tiles:
@@ -93,15 +107,13 @@ def _thinned(bag: Bag, settings: TrainSettings) -> Bag:
 
 def _forward(model: Model, bags: Sequence[Bag], label: int | None, settings: TrainSettings) -> tuple[Tensor, Tensor]:
     """Return logits [bags, outputs], and the network's own mean loss. No network that packs bags reads `label`."""
-    sizes, network = [len(bag.features) for bag in bags], model.network
+    sizes = [len(bag.features) for bag in bags]
+    network = model.network
     if len(bags) > 1:
         features, cells = zip(*map(model.inputs, bags), strict=True)
         output = network.forward_many(torch.cat(features), sizes, cells)
         return output.logits, output.aux_loss
-    device = model.scaler.mean.device
-    half = (
-        bool(settings.bfloat16) and network.takes_bfloat16 and sizes[0] >= FEWEST_FOR_BFLOAT16 and has_bfloat16(device)
-    )
-    with torch.autocast(device.type, torch.bfloat16, enabled=half):
+    half = bool(settings.bfloat16) and sizes[0] >= FEWEST_FOR_BFLOAT16 and trains_in_bfloat16(model)
+    with torch.autocast(model.device.type, torch.bfloat16, enabled=half):
         output = network(*model.inputs(bags[0], torch.bfloat16 if half else torch.float32), label)
     return output.logits[None], output.aux_loss

@@ -15,13 +15,16 @@ from wsi_pipeline.stages.common.task import Task
 def fit_linear(
     task: Task, cohort: Cohort, split: Split, bags: Bags, network: NetworkSettings, settings: TrainSettings
 ) -> tuple[Model, dict[str, np.ndarray]]:
-    """Return the model, and held-out outputs of its inner models: `validation`, and `inner` for the rest."""
+    """Return the model, and the outputs that inner models give the patients whom they never saw.
+
+    Those are under `validation` for the split's validation patients, and under `inner` for its training patients.
+    Where `network.reads_only_the_mean`, a bag may be given as one row, its mean.
+    """
     indices = [*split.train, *split.validation]
     samples = [cohort.samples[index] for index in indices]
     means = np.stack([bag.features.mean(0, dtype=np.float32) for bag in bags.stream(indices)])
-    objective = task.objective.fit_objective(
-        cohort.classes, samples, settings.model_copy(update={"survival_loss": "cox"})
-    )
+    as_cox = settings.model_copy(update={"survival_loss": "cox"})  # For survival it is always a Cox model.
+    objective = task.objective.fit_objective(cohort.classes, samples, as_cox)
     model = Model(network, objective, means.shape[1])
     model.scaler.fit(Bag(mean[None]) for mean in means)
     if not settings.standardise:

@@ -3,9 +3,10 @@
 import copy
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from itertools import islice
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from wsi_pipeline.stages.aggregate.bags import Bag, Bags
-from wsi_pipeline.stages.aggregate.model import Model
+from wsi_pipeline.stages.aggregate.model import Model, features_on
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.aggregate.stopping import Epoch, best_epoch, should_stop
@@ -26,16 +27,26 @@ from wsi_pipeline.stages.common.errors import Diverged
 from wsi_pipeline.stages.common.task import Task
 
 UPDATES_PER_EPOCH = 40
-LARGEST_WINDOW = 16
+LARGEST_WINDOW = 16  # bags in one update
 WARM_UP = (8, 16, 32, 64, 128, 250)  # the random tiles that a bag holds beside its witnesses, pass by pass
 # Shares of the learning rate, in the warm-up and after it. At the full rate the tiles' scores soon saturate, and then
 # one odd tile counts as much as a lesion.
-WARM_UP_RATE, WARMED_RATE = 0.2, 0.05
+WARM_UP_RATE = 0.2
+WARMED_RATE = 0.05
 SOLVED = 0.5  # of the chance loss
 
 
 class FoldTrainer:
-    """Trains one fold an epoch at a time. An epoch depends only on the state before it and on the seed."""
+    """Trains one fold an epoch at a time. An epoch depends only on the state before it and on the seed.
+
+    Attributes:
+        model: The network that the optimiser moves.
+        averaged: The moving average of its weights, which is what is validated.
+        best: The average as it was after the best epoch, which is what is saved.
+        window: The bags in one update.
+        chance_loss: The training loss of a network that knows nothing.
+        can_validate: Whether the validation patients can tell one epoch from another. If not, the last is kept.
+    """
 
     def __init__(
         self,
@@ -47,16 +58,18 @@ class FoldTrainer:
         settings: TrainSettings,
         device: str,
     ) -> None:
-        self.task, self.cohort, self.bags, self.settings = task, cohort, bags, settings
-        self.training, self.validation = split.train, split.validation
+        self.task = task
+        self.cohort = cohort
+        self.bags = bags
+        self.settings = settings
+        self.training = split.train
+        self.validation = split.validation
         self.seed = [settings.seed, *split.name.encode()]
         self.history: list[Epoch] = []
         self.updates = 0
         self.witness_auc: float | None = None  # Set if training started from witnesses.
 
-        objective = task.objective.fit_objective(
-            cohort.classes, [cohort.samples[index] for index in self.training], settings
-        )
+        objective = task.objective.fit_objective(cohort.classes, self._samples(self.training), settings)
         first = next(bags.stream(self.training[:1]))
         torch.manual_seed(int(np.random.default_rng(self.seed).integers(2**62)))
         self.model = Model(network, objective, first.features.shape[1]).to(device)
@@ -72,8 +85,10 @@ class FoldTrainer:
         automatic = min(max(len(self.training) // UPDATES_PER_EPOCH, 1), LARGEST_WINDOW)
         self.window = objective.window(settings) or automatic
         self.chance_loss = self._chance_loss()
-        self._at_hand = _on_device(bags, self.model.scaler.mean.device, settings.memory_share)
-        self._parameters, self._averages = list(self.model.parameters()), list(self.averaged.parameters())
+        self.can_validate = self._can_validate()
+        self._at_hand = _on_device(bags, self.model.device, settings.memory_share)
+        self._parameters = list(self.model.parameters())
+        self._averages = list(self.averaged.parameters())
 
     @property
     def best_epoch(self) -> int:
@@ -86,12 +101,14 @@ class FoldTrainer:
         return should_stop(self.history, self.settings, self.task.objective.near_chance, bags, self.chance_loss)
 
     def run_epoch(self) -> None:
+        """Train on every bag once, validate, and keep the weights if they are the best so far."""
         if self.settings.witnesses and not self.history:
             self._warm_up()
         self._scale_rate(WARMED_RATE if self._warmed else 1)
         rng = np.random.default_rng([*self.seed, 256 + len(self.history)])
         order = self._order(rng)
-        epoch = Epoch(self._learn(order, self._at_hand.stream(order), rng, self.settings), *self._validate())
+        train_loss = self._learn(order, self._at_hand.stream(order), rng, self.settings)
+        epoch = Epoch(train_loss, *self._validate())
         if not math.isfinite(epoch.train_loss + (epoch.validation_loss or 0)):
             raise Diverged("Training diverged: the loss is not finite. Lower --set train.learning_rate.")
         self.history.append(epoch)
@@ -112,16 +129,18 @@ class FoldTrainer:
         }
 
     def resume(self, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
+        """Go on from a `snapshot`."""
         states: dict[str, dict[str, Tensor]] = {}
         for key, tensor in tensors.items():
             part, name = key.split("/", 1)
             states.setdefault(part, {})[name] = tensor
         for part in ("model", "averaged", "best"):
-            getattr(self, part).load_weights(states.pop(part))
+            getattr(self, part).load_state_dict(states.pop(part))
         moments = {int(part): state for part, state in states.items()}
         self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": moments})
-        self.updates, self.history = facts["updates"], [Epoch(**epoch) for epoch in facts["history"]]
-        self.witness_auc = facts.get("witness_auc")
+        self.updates = facts["updates"]
+        self.history = [Epoch(**epoch) for epoch in facts["history"]]
+        self.witness_auc = facts["witness_auc"]
 
     @property
     def _warmed(self) -> bool:
@@ -131,12 +150,13 @@ class FoldTrainer:
 
     def _warm_up(self) -> None:
         """Train on small bags around the witnesses, if there is evidence for any."""
-        samples, device = [self.cohort.samples[index] for index in self.training], self.model.scaler.mean.device
+        samples = self._samples(self.training)
         groups = dict(zip(self.training, self.model.objective.groups(samples), strict=True))
-        witnesses = find_witnesses(self.bags, groups, [sample.patient for sample in samples], self.seed, device)
+        witnesses = find_witnesses(self.bags, groups, [sample.unit for sample in samples], self.seed, self.model.device)
         if witnesses is None:
             return
-        self.witness_auc, rng = witnesses.auc, np.random.default_rng([*self.seed, 255])
+        self.witness_auc = witnesses.auc
+        rng = np.random.default_rng([*self.seed, 255])
         self._scale_rate(WARM_UP_RATE)
         for others in WARM_UP:
             order = self._order(rng)
@@ -153,40 +173,58 @@ class FoldTrainer:
         losses = []
         self.model.train()
         for samples in self._windows(order):
-            window, seeds = list(islice(bags, len(samples))), rng.integers(2**62, size=len(samples)).tolist()
+            window = list(islice(bags, len(samples)))
+            seeds = rng.integers(2**62, size=len(samples)).tolist()
             if self.model.objective.learns_from(samples):
                 losses.append(accumulate_gradients(self.model, window, samples, seeds, settings))
-                self._update()
+                self._update(samples)
         return float(torch.stack(losses).mean()) if losses else 0.0
 
     def _states(self) -> dict[str, dict[str, Tensor]]:
         moments = {str(index): state for index, state in self.optimiser.state_dict()["state"].items()}
         return {part: getattr(self, part).state_dict() for part in ("model", "averaged", "best")} | moments
 
+    def _samples(self, indices: Iterable[int]) -> list[Sample]:
+        return [self.cohort.samples[index] for index in indices]
+
     def _windows(self, order: list[int]) -> list[list[Sample]]:
         windows = np.array_split(order, math.ceil(len(order) / self.window))
-        return [[self.cohort.samples[index] for index in window] for window in windows]
+        return [self._samples(window) for window in windows]
+
+    def _loss_of_zeros(self, samples: list[Sample]) -> float:
+        objective = self.model.objective
+        return float(objective.loss(torch.zeros(len(samples), objective.outputs), samples))
 
     def _chance_loss(self) -> float:
         """Return the training loss of zero logits. It is taken by window, since Cox's grows with the window."""
-        objective, windows = self.model.objective, self._windows(self._order(np.random.default_rng(self.seed)))
-        losses = [float(objective.loss(torch.zeros(len(samples), objective.outputs), samples)) for samples in windows]
-        return float(np.mean([loss for loss in losses if loss or not objective.couples_samples] or [0.0]))
+        windows = self._windows(self._order(np.random.default_rng(self.seed)))
+        losses = [self._loss_of_zeros(samples) for samples in windows]
+        if self.model.objective.couples_samples:  # A window with no event has no loss.
+            losses = [loss for loss in losses if loss]
+        return float(np.mean(losses)) if losses else 0.0
+
+    def _can_validate(self) -> bool:
+        """Cox's loss is zero for any model, unless some patient has an event while another is still at risk."""
+        if not self.validation:
+            return False
+        return not self.model.objective.couples_samples or self._loss_of_zeros(self._samples(self.validation)) > 0
 
     def _order(self, rng: np.random.Generator) -> list[int]:
+        """Return one epoch's bags: each once, or drawn so that the strata are equally common."""
         if self.settings.balance != "sampling":
             return rng.permutation(self.training).tolist()
-        strata = [self.model.objective.stratum(self.cohort.samples[index]) for index in self.training]
+        strata = [self.model.objective.stratum(sample) for sample in self._samples(self.training)]
         sizes = Counter(strata)
-        return rng.choice(
-            self.training, len(strata), p=[1 / sizes[stratum] / len(sizes) for stratum in strata]
-        ).tolist()
+        chances = [1 / sizes[stratum] / len(sizes) for stratum in strata]
+        return rng.choice(self.training, len(strata), p=chances).tolist()
 
     @torch.no_grad()
-    def _update(self) -> None:
+    def _update(self, window: list[Sample]) -> None:
         self.updates += 1
         if self.settings.clip_norm:
-            torch.nn.utils.clip_grad_norm_(self._parameters, self.settings.clip_norm, foreach=True)
+            # One limit for all steps would cut a rare class's weighted gradients down to a common class's.
+            limit = self.settings.clip_norm * fmean(map(self.model.objective.weight, window))
+            torch.nn.utils.clip_grad_norm_(self._parameters, limit, foreach=True)
         self.optimiser.step()
         self.optimiser.zero_grad()
         if self.settings.averaging:
@@ -198,25 +236,37 @@ class FoldTrainer:
                     kept.copy_(now)
 
     def _validate(self) -> tuple[float | None, float | None]:
-        if not self.validation:
+        """Return the averaged model's loss and headline score on the validation patients."""
+        if not self.can_validate:
             return None, None
-        samples, objective = [self.cohort.samples[index] for index in self.validation], self.model.objective
+        samples = self._samples(self.validation)
+        objective = self.model.objective
         logits = validation_logits(self.averaged, self._at_hand.stream(self.validation), self.settings)
         loss = float(objective.loss(logits, samples))
         if not math.isfinite(loss):
             return loss, None
-        return loss, self.task.scoring.headline_score(
-            self.cohort.classes, samples, objective.predict(logits).double().numpy()
-        )
+        outputs = objective.predict(logits).double().numpy()
+        return loss, self.task.scoring.headline_score(self.cohort.classes, samples, outputs)
 
 
 def _on_device(bags: Bags, device: torch.device, memory_share: float) -> Bags:
-    """On a GPU, bags stay there in their stored precision while they fit in a share of its free memory."""
-    if device.type != "cuda":
+    """Return bags that stay on a GPU, in their stored precision, while they fit in a share of its free memory."""
+    free = free_gpu_memory(device)
+    if free is None:
         return bags
 
     def moved(bag: Bag) -> Bag:
-        parts: list[Any] = [None if x is None else torch.as_tensor(x, device=device) for x in (bag.features, bag.cells)]
-        return Bag(*parts)
+        features: Any = features_on(device, bag)
+        cells: Any = None if bag.cells is None else torch.as_tensor(bag.cells, device=device)
+        return Bag(features, cells)
 
-    return bags.converted(moved, memory_share * torch.cuda.mem_get_info(device)[0])
+    return bags.converted(moved, memory_share * free)
+
+
+def free_gpu_memory(device: torch.device) -> int | None:
+    """Return the bytes that new tensors can have, or None for a device with no memory of its own."""
+    if device.type != "cuda":
+        return None
+    # What an earlier fold has freed stays in torch's cache, which the driver counts as used.
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + cached

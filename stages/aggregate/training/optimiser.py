@@ -1,4 +1,7 @@
-"""Residual branches start small and move slowly, so a network grows from its simple core as the data allow."""
+"""The optimiser, and the gains that make residual branches start small and move slowly.
+
+A network then grows from its simple core only as far as the data allow.
+"""
 
 from collections.abc import Mapping
 
@@ -18,16 +21,12 @@ def branch_gains(model: Model, settings: TrainSettings, placed: bool) -> dict[nn
 
 
 def make_optimiser(model: Model, settings: TrainSettings, gains: Mapping[nn.Parameter, float]) -> torch.optim.Optimizer:
-    """Biases, norms and DeltaMIL's retention bias set scales and time constants, and are spared weight decay."""
-    # Checkpoints number the weights in the order of these groups.
-    groups = [
-        {
-            "params": [p for p in model.parameters() if (gains.get(p), p.ndim > 1) == (gain, is_matrix)],
-            "lr": settings.learning_rate * (gain or 1),
-            "weight_decay": settings.weight_decay * is_matrix,
-        }
-        for gain in (None, *sorted(set(gains.values())))
-        for is_matrix in (False, True)
-    ]
+    """Return the optimiser. Only matrices decay: biases and norms set scales and time constants."""
+    groups = []  # Checkpoints number the weights in the order of these.
+    for gain in (None, *sorted(set(gains.values()))):
+        rate = settings.learning_rate * (gain or 1)
+        weights = [weight for weight in model.parameters() if gains.get(weight) == gain]
+        groups.append({"params": [w for w in weights if w.ndim <= 1], "lr": rate, "weight_decay": 0.0})
+        groups.append({"params": [w for w in weights if w.ndim > 1], "lr": rate, "weight_decay": settings.weight_decay})
     kind = torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam
     return kind([group for group in groups if group["params"]], fused=True)

@@ -10,12 +10,17 @@ from pydantic import AliasChoices, Field, ValidationError, model_validator
 from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.common.settings import StageSettings
 
-USUAL_TRIALS, LARGEST_WHOLE_GRID, MOST_TRIALS = 20, 50, 1000
+USUAL_TRIALS = 20
+LARGEST_WHOLE_GRID = 50  # Up to this many combinations, all are tried.
+MOST_TRIALS = 1000
 EXAMPLE = "Give a list such as [0.1, 0.4], or a range such as { low = 1e-4, high = 1e-2 }."
 
 
 class Range(StageSettings):
-    """Unless `log` says otherwise, a positive range that spans a factor of ten is drawn evenly in its logarithm."""
+    """A range to draw values from.
+
+    Unless `log` says otherwise, a positive range that spans a factor of ten is drawn evenly in its logarithm.
+    """
 
     low: float = Field(validation_alias=AliasChoices("low", "min", "from"))
     high: float = Field(validation_alias=AliasChoices("high", "max", "to"))
@@ -35,18 +40,29 @@ class Range(StageSettings):
 
 
 def draw_trials(space: Mapping[str, Any], whole: Collection[str], trials: Any, seed: int) -> list[dict[str, Any]]:
-    """Return each trial's values. Settings in `whole` are whole numbers. More `trials` keep the earlier ones."""
+    """Return each trial's values. Asking for more trials keeps the earlier ones.
+
+    Args:
+        space: The list or the range that the user gave for each setting.
+        whole: The settings that are whole numbers.
+        trials: The number of trials as the user gave it, or None.
+        seed: That of the draw.
+    """
     from sklearn.model_selection import ParameterGrid, ParameterSampler
 
     choices = {name: _choices(name, given) for name, given in space.items()}
-    ranges = {name: each for name, each in choices.items() if isinstance(each, Range)}
-    size = math.prod(len(each) if isinstance(each, list) else math.inf for each in choices.values())
-    count = _count(trials) if trials is not None else int(size) if size <= LARGEST_WHOLE_GRID else USUAL_TRIALS
+    ranges = {name: choice for name, choice in choices.items() if isinstance(choice, Range)}
+    size = math.prod(len(choice) if isinstance(choice, list) else math.inf for choice in choices.values())
+    usual = int(size) if size <= LARGEST_WHOLE_GRID else USUAL_TRIALS
+    count = usual if trials is None else _count(trials)
     if size <= 100 * MOST_TRIALS:
         grid = ParameterGrid(choices)
         return [grid[index] for index in sorted(np.random.default_rng(seed).permutation(len(grid))[:count].tolist())]
-    drawn = ParameterSampler(choices | {n: each.distribution() for n, each in ranges.items()}, count, random_state=seed)
-    return [trial | {name: _tidy(trial[name], each, name in whole) for name, each in ranges.items()} for trial in drawn]
+    distributions = {name: within.distribution() for name, within in ranges.items()}
+    return [
+        trial | {name: _tidy(trial[name], within, name in whole) for name, within in ranges.items()}
+        for trial in ParameterSampler(choices | distributions, count, random_state=seed)
+    ]
 
 
 def _choices(name: str, given: Any) -> list[Any] | Range:
@@ -59,7 +75,8 @@ def _choices(name: str, given: Any) -> list[Any] | Range:
             raise UsageError(f"[tune] {name}: {cause}. {EXAMPLE}") from None
     if isinstance(given, str):  # as --set gives it
         given = [part.strip() for part in given.strip("[]").split(",") if part.strip()]
-    if not (values := list(given) if isinstance(given, list | tuple) else [given]):
+    values = list(given) if isinstance(given, list | tuple) else [given]
+    if not values:
         raise UsageError(f"[tune] {name} has no values. {EXAMPLE}")
     return values
 
@@ -71,6 +88,6 @@ def _count(trials: Any) -> int:
 
 
 def _tidy(value: float, within: Range, whole: bool) -> float:
-    """Three digits can be typed into another command, which then finds the trial's folds."""
+    """Round to three digits, which can be typed into another command that then finds the trial's folds."""
     value = min(max(float(f"{value:.3g}"), within.low), within.high)
     return round(value) if whole else value

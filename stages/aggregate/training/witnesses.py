@@ -8,6 +8,7 @@ apart training patients that its search never saw.
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -16,12 +17,17 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from wsi_pipeline.stages.aggregate.bags import Bag, Bags
+from wsi_pipeline.stages.aggregate.model import features_on
 from wsi_pipeline.stages.aggregate.training.detectors import bag_score, find_detector, refine
 
-FEWEST, MOST = 16, 64  # patients of one side in a search
+FEWEST = 16  # patients of one side in a search
+MOST = 64
 HELD_OUT = 4  # one in this many of them checks the detector
-LEAST_AUC, LARGEST_P = 0.75, 0.02
-SEARCHED_TILES, FITTED_TILES, AXES = 600_000, 8192, 256
+LEAST_AUC = 0.75  # that a detector must reach on them
+LARGEST_P = 0.02
+SEARCHED_TILES = 600_000
+FITTED_TILES = 8192  # that the whitening is fitted on
+AXES = 256  # that it keeps
 WITNESSES = 4  # of a bag, for each detector
 
 
@@ -33,6 +39,13 @@ class Witnesses:
     auc: float
 
 
+class _Detector(NamedTuple):
+    """A direction among whitened tiles, and its AUC on the patients that checked it."""
+
+    direction: Tensor
+    auc: float
+
+
 _found: WeakKeyDictionary[Bags, dict[object, Witnesses | None]] = WeakKeyDictionary()
 
 
@@ -40,13 +53,15 @@ def find_witnesses(
     bags: Bags, groups: Mapping[int, int | None], patients: Sequence[str], seed: Sequence[int], device: torch.device
 ) -> Witnesses | None:
     """Search the bags that `groups` sorts by outcome. All aggregators that train on these `bags` share the result."""
-    known, key = _found.setdefault(bags, {}), (tuple(groups.items()), tuple(patients), tuple(seed), device)
+    known = _found.setdefault(bags, {})
+    key = (tuple(groups.items()), tuple(patients), tuple(seed), device)
     if key not in known:
         known[key] = _search(bags, groups, patients, np.random.default_rng(seed), device)
     return known[key]
 
 
 def small_bag(bag: Bag, witnesses: np.ndarray, others: int, rng: np.random.Generator) -> Bag:
+    """Return the bag's witnesses among so many random tiles."""
     tiles = len(bag.features)
     return bag.take(np.union1d(witnesses, rng.choice(tiles, min(others, tiles), replace=False)))
 
@@ -55,15 +70,17 @@ class _Whitener:
     """Maps tiles to unit vectors in which the common differences between tissues no longer drown the rare ones."""
 
     def __init__(self, sample: Tensor) -> None:
-        mean, variance = sample.mean(0), sample.var(0)
+        mean = sample.mean(0)
+        variance = sample.var(0)
         gain = (variance + 1e-2 * variance.mean() + 1e-12).rsqrt()
         scaled = (sample - mean) * gain
-        variances, axes = torch.linalg.eigh(scaled.T @ scaled / len(scaled))
+        covariance = (scaled.T @ scaled / len(scaled)).cpu()  # Not every device has eigh.
+        variances, axes = (part.to(sample.device) for part in torch.linalg.eigh(covariance))
         self.matrix = gain[:, None] * axes[:, -AXES:] * (variances[-AXES:] + 1).rsqrt()
         self.offset = mean @ self.matrix
 
     def __call__(self, bag: Bag) -> Tensor:
-        features = torch.as_tensor(bag.features, device=self.matrix.device).float()
+        features = features_on(self.matrix.device, bag).float()
         return F.normalize(features @ self.matrix - self.offset, dim=1)
 
 
@@ -77,34 +94,46 @@ def _search(
     def thinned(indices: Sequence[int], tiles: int) -> Iterator[Bag]:
         return (small_bag(bag, np.empty(0, int), tiles, rng) for bag in bags.stream(indices))
 
-    if not (contrasts := _contrasts(groups, patients, rng)):
+    contrasts = _contrasts(groups, patients, rng)
+    if not contrasts:
         return None
     sampled = list(chain(*contrasts[0]))
-    sample = [torch.as_tensor(bag.features, device=device) for bag in thinned(sampled, FITTED_TILES // len(sampled))]
-    whiten, generator = _Whitener(torch.cat(sample).float()), torch.Generator().manual_seed(int(rng.integers(2**62)))
+    sample = [features_on(device, bag) for bag in thinned(sampled, FITTED_TILES // len(sampled))]
+    whiten = _Whitener(torch.cat(sample).float())
+    generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
     found = []
-    for sides in contrasts:
-        one, other = (list(map(whiten, thinned(side, SEARCHED_TILES // sum(map(len, sides))))) for side in sides)
+    for own, rest in contrasts:
+        tiles = SEARCHED_TILES // (len(own) + len(rest))
+        one = [whiten(bag) for bag in thinned(own, tiles)]
+        other = [whiten(bag) for bag in thinned(rest, tiles)]
         for holding, lacking in ((one, other), (other, one)):
-            found += _checked_detector(holding, lacking, LARGEST_P / len(contrasts), generator)
+            detector = _checked_detector(holding, lacking, LARGEST_P / len(contrasts), generator)
+            if detector:
+                found.append(detector)
     if not found:
         return None
-    detectors, rows = torch.stack([detector for detector, _ in found]), {}
+    directions = torch.stack([detector.direction for detector in found])
+    rows = {}
     for index, bag in zip(groups, bags.stream(groups), strict=True):
-        rows[index] = (detectors @ whiten(bag).T).topk(min(WITNESSES, len(bag.features))).indices.unique().cpu().numpy()
-    return Witnesses(rows, max(auc for _, auc in found))
+        best = (directions @ whiten(bag).T).topk(min(WITNESSES, len(bag.features))).indices
+        rows[index] = best.unique().cpu().numpy()
+    return Witnesses(rows, max(detector.auc for detector in found))
 
 
 def _contrasts(
     groups: Mapping[int, int | None], patients: Sequence[str], rng: np.random.Generator
 ) -> list[tuple[list[int], list[int]]]:
-    """Set each group against the rest. A patient gives one bag, so none is both searched and held out."""
+    """Set each group's bags against the rest. A patient gives one bag, so none is both searched and held out."""
     pairs = list(zip(patients, groups, strict=True))
     shuffled = (pairs[position] for position in rng.permutation(len(pairs)))
     chosen = {patient: index for patient, index in shuffled if groups[index] is not None}.values()
-    kinds, contrasts = sorted({groups[index] or 0 for index in chosen}), []
-    for kind in kinds[:1] if len(kinds) == 2 else kinds:
-        own, rest = ([index for index in chosen if (groups[index] == kind) == side][:MOST] for side in (True, False))
+    kinds = sorted({groups[index] or 0 for index in chosen})
+    if len(kinds) == 2:  # The second contrast would be the first one's mirror.
+        kinds = kinds[:1]
+    contrasts = []
+    for kind in kinds:
+        own = [index for index in chosen if groups[index] == kind][:MOST]
+        rest = [index for index in chosen if groups[index] != kind][:MOST]
         if min(len(own), len(rest)) >= FEWEST:
             contrasts.append((own, rest))
     return contrasts
@@ -112,15 +141,23 @@ def _contrasts(
 
 def _checked_detector(
     holding: list[Tensor], lacking: list[Tensor], largest_p: float, generator: torch.Generator
-) -> list[tuple[Tensor, float]]:
-    """Return the detector and its held-out AUC, or nothing. A signal that the bags' means show better needs no help."""
+) -> _Detector | None:
+    """Return a detector if it tells held-out bags apart. A signal that the bags' means show better needs no help."""
     from scipy.stats import mannwhitneyu
 
-    held = [side[: len(side) // HELD_OUT] for side in (holding, lacking)]
-    detector = find_detector(holding[len(held[0]) :], lacking[len(held[1]) :], generator)
-    peaks = mannwhitneyu(*([bag_score(bag, detector) for bag in side] for side in held), alternative="greater")
-    means = mannwhitneyu(*([float(bag.mean(0) @ detector) for bag in side] for side in held))
-    auc = float(peaks.statistic / len(held[0]) / len(held[1]))
+    held_holding = holding[: len(holding) // HELD_OUT]
+    held_lacking = lacking[: len(lacking) // HELD_OUT]
+    direction = find_detector(holding[len(held_holding) :], lacking[len(held_lacking) :], generator)
+    peaks = mannwhitneyu(
+        [bag_score(bag, direction) for bag in held_holding],
+        [bag_score(bag, direction) for bag in held_lacking],
+        alternative="greater",
+    )
+    means = mannwhitneyu(
+        [float(bag.mean(0) @ direction) for bag in held_holding],
+        [float(bag.mean(0) @ direction) for bag in held_lacking],
+    )
+    auc = float(peaks.statistic / len(held_holding) / len(held_lacking))
     if auc < LEAST_AUC or peaks.pvalue > largest_p or peaks.statistic < means.statistic:
-        return []
-    return [(refine(detector[None], holding, lacking), auc)]
+        return None
+    return _Detector(refine(direction[None], holding, lacking), auc)

@@ -30,6 +30,9 @@ class CrossEntropy(Objective):
     def class_index(self, sample: Sample) -> int:
         return self.classes.index(sample.label)
 
+    def weight(self, sample: Sample) -> float:
+        return self.weights[self.class_index(sample)]
+
     def stratum(self, sample: Sample) -> object:
         return sample.label
 

@@ -70,9 +70,9 @@ class Cox(_Survival):
 
     def loss(self, logits: Tensor, samples: Sequence[Sample]) -> Tensor:
         risk = logits[:, 0]
-        times = torch.tensor([sample.time for sample in samples], dtype=torch.float64, device=risk.device)
-        events = torch.tensor([sample.event for sample in samples], device=risk.device)
-        gone = times[None, :] < times[events, None]
+        times = torch.tensor([sample.time for sample in samples], dtype=torch.float64)
+        events = torch.tensor([sample.event for sample in samples])
+        gone = (times[None, :] < times[events, None]).to(risk.device)  # Not every device has float64.
         risk_sets = risk.expand_as(gone).masked_fill(gone, -torch.inf).logsumexp(1)
         return (risk_sets - risk[events]).sum() / events.sum().clamp(min=1)
 
