@@ -7,6 +7,7 @@ and keys cover them, so a run can always read the very tiles that it used.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,8 @@ from wsi_pipeline.runner.stored import Damaged, Stored
 from wsi_pipeline.stages.aggregate.bags import Bag, Bags, join_slides
 from wsi_pipeline.stages.cohort.samples import Sample
 from wsi_pipeline.stages.extract.store import COORDS, SlideFeatures
+
+REMEMBERED_MEANS = 50_000
 
 Mask = NDArray[np.bool_]
 """True for each tile that is kept."""
@@ -77,6 +80,22 @@ class BagSource:
             return join_slides(list(self.slides(samples[index]).values()))
 
         return Bags(load, budget)
+
+    def means(self, samples: Sequence[Sample]) -> Bags:
+        """Return each sample as a bag of one row, its mean. A process averages it once, for all folds and targets."""
+
+        def load(index: int) -> Bag:
+            stamps = tuple((slide, self.stamps[slide]) for slide in samples[index].slides)
+            return _mean_bag(self.folder, self.feature_set, stamps)
+
+        return Bags(load)
+
+
+@lru_cache(maxsize=REMEMBERED_MEANS)
+def _mean_bag(folder: OutputFolder, feature_set: str, stamps: tuple[tuple[str, str], ...]) -> Bag:
+    source = BagSource(folder, feature_set, dict(stamps))
+    features = np.concatenate([source.load(slide).features for slide, _ in stamps])
+    return Bag(features.mean(0, dtype=np.float32, keepdims=True))
 
 
 def load_features(store: Stored[Store]) -> SlideFeatures:

@@ -34,6 +34,7 @@ from wsi_pipeline.stages.evaluate.predictions import Part
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.extract.encoders.catalogue import find_encoder
 from wsi_pipeline.stages.tasks.catalogue import TASKS, task_for
+from wsi_pipeline.upgrade.weight_names import upgrade_weight_names
 
 if TYPE_CHECKING:
     from wsi_pipeline.stages.aggregate.model import Model
@@ -230,6 +231,7 @@ class SavedModel:
         models = []
         for number, fold in enumerate(self.record.folds):
             weights = safetensors.torch.load(self.stored.read(f"fold-{number}.safetensors"))
+            weights = upgrade_weight_names(fold.model, weights)
             with blaming_user_code(f"Loading the model's weights into {self.code}" if self.code else None):
                 models.append(restore_model(self.task, fold.model, weights, self.code).to(device))
         return models

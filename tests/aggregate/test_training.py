@@ -1,9 +1,13 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from support import write_bags
 
+import wsi_pipeline
+from wsi_pipeline.features.bags import BagSource
 from wsi_pipeline.stages.aggregate.bags import Bag, Bags, join_slides
 from wsi_pipeline.stages.aggregate.grid import grid_cells
 from wsi_pipeline.stages.aggregate.model import Model
@@ -268,3 +272,15 @@ def test_a_patients_slides_are_never_neighbours():
     cells = join_slides([placed, SlideFeatures(np.ones((5, 2))), placed]).cells
     owner = np.repeat([0, 1, 2], [9, 5, 9])
     assert np.abs(cells[:, None] - cells).max(2)[owner[:, None] != owner].min() > 16
+
+
+@pytest.mark.usefixtures("here", "inline", "uncharted")
+def test_linear_reads_each_bag_once_for_all_folds_and_targets(monkeypatch):
+    names = list(write_bags("bags", 14))
+    lines = [f"{name},p{i},{'ab'[i % 2]},{'' if i < 2 else 'ab'[i // 2 % 2]}" for i, name in enumerate(names)]
+    Path("labels.csv").write_text("\n".join(["slide_id,case_id,one,two", *lines]))
+    wsi_pipeline.import_features("bags", "f")
+    read, load = [], BagSource.load
+    monkeypatch.setattr(BagSource, "load", lambda source, slide: read.append(slide) or load(source, slide))
+    wsi_pipeline.train(labels="labels.csv", target=["one", "two"], aggregator="linear", folds=2)
+    assert sorted(read) == names

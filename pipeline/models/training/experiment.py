@@ -81,7 +81,11 @@ class Experiment:
             return digest(VERSIONS["train"], self.averages, [candidate.model_key for candidate in self.candidates])
         data = [self.features.name, self.stamps, self.cohort.task, self.cohort.level, self.cohort.classes]
         rows = [[sample.for_training() for sample in self.cohort.samples], [asdict(split) for split in self.splits]]
-        return digest(VERSIONS["train"], data, rows, self.settings.network.content(), self.settings.train.content())
+        network, train = self.settings.network, self.settings.train
+        version = VERSIONS["train"]
+        if not network.is_linear:
+            version = max(version, train.network_version(has_classes=bool(self.cohort.classes)))
+        return digest(version, data, rows, network.content(), train.content())
 
     @property
     def key(self) -> str:

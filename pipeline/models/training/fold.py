@@ -29,6 +29,10 @@ if TYPE_CHECKING:
     from wsi_pipeline.stages.aggregate.training.loop import FoldTrainer
 
 BAGS_WORTH_A_PROCESS = 200  # A fold on fewer small bags ends about as soon as another process has imported torch.
+NO_COMPARABLE_PAIR = (
+    "no validation patient has an event while another is at risk, so Cox's loss cannot choose one. "
+    "Raise split.validation_share, or use survival_loss=discrete."
+)
 NEVER_FITTED = "A low score does not rule out a signal in a few tiles: compare other aggregators, or raise --epochs."
 
 
@@ -125,7 +129,10 @@ class FoldStep(Step[Fold]):
         use_threads(experiment.typical_tiles, worker.cores)
         source, samples = BagSource(self.folder, experiment.features.name, experiment.stamps), experiment.cohort.samples
         held_as = digest(source.feature_set, source.stamps, [sample.slides for sample in samples])
-        bags = worker.keep(held_as, lambda: source.bags(samples, worker.memory * settings.train.memory_share))
+        if settings.network.reads_only_the_mean:
+            bags = source.means(samples)
+        else:
+            bags = worker.keep(held_as, lambda: source.bags(samples, worker.memory * settings.train.memory_share))
         inputs = (experiment.task, experiment.cohort, split, bags, settings.network, settings.train)
         if settings.network.is_linear:
             (model, inner), learnt = fit_linear(*inputs), Learning(device="cpu")
@@ -171,6 +178,8 @@ class FoldStep(Step[Fold]):
             worker.progress(self.label, done, settings.epochs, note)
         if settings.await_fit and not has_fitted(trainer.history, trainer.chance_loss):
             worker.send({"warning": f"{self.label} never fitted its training bags. {NEVER_FITTED}"})
+        if split.validation and not trainer.can_validate:
+            worker.send({"warning": f"{self.label} keeps its last epoch: {NO_COMPARABLE_PAIR}"})
         if trainer.witness_auc is not None:
             found = f"a few tiles explain the labels (AUC {trainer.witness_auc:.2f} on training patients held back)"
             worker.send({"message": f"{self.label}: {found}, so training started from them."})
