@@ -12,10 +12,10 @@ from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.job import open_job
 from wsi_pipeline.settings.config import Config, Overrides, PathLike, load_settings
 from wsi_pipeline.settings.keyword_types import ExplainFlags, ReportFlags
-from wsi_pipeline.settings.keywords import shows_flags
+from wsi_pipeline.settings.keywords import takes_flags
 
 
-@shows_flags
+@takes_flags
 def report(*, config: Config = None, settings: Overrides = None, **flags: Unpack[ReportFlags]) -> Path:
     """Write a run's report.html again, with whatever `explain` has added, and return its path.
 
@@ -31,7 +31,7 @@ def report(*, config: Config = None, settings: Overrides = None, **flags: Unpack
         return chosen.out / path.relative_to(job.folder.root)
 
 
-@shows_flags
+@takes_flags
 def explain(
     slides: Slides = (),
     *,

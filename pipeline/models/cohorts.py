@@ -3,6 +3,8 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from wsi_pipeline.features.review import review_exclusions
+from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.settings.sections import Settings
 from wsi_pipeline.stages.cohort.reader import CohortReader, Context
 from wsi_pipeline.stages.cohort.samples import Cohort
@@ -15,7 +17,8 @@ from wsi_pipeline.stages.tasks.catalogue import task_for
 def reading_context(settings: Settings) -> Context:
     """Return what the reader needs beside the label settings, for new slides."""
     standing = [name for name in LabelSettings.model_fields if f"labels.{name}" not in settings.set_by_call]
-    return Context(subgroups=settings.evidence.subgroups, standing=standing)
+    reviewed_out = review_exclusions(OutputFolder(settings.out)) if settings.segment.review else []
+    return Context(subgroups=settings.evidence.subgroups, reviewed_out=reviewed_out, standing=standing)
 
 
 def training_reader(settings: Settings, slides: Collection[str], contents: Mapping[str, str]) -> CohortReader:

@@ -58,7 +58,7 @@ class Selection:
         self.models = RunModels(run, device) if run else None
         self.strong_evidence: float | None = None  # the end of the run's colour scale, once it is known
         self.last_seen = slide_paths(folder)
-        self._readers = self._of_run(run) if run else self._imported() | self._planned(None)
+        self._readers = self._of_run(run) if run else self._imported() | self._listed(None)
         self.ids = sorted(self._readers)
 
     def slide(self, name: str) -> SlideResults:
@@ -76,8 +76,8 @@ class Selection:
         bags = predicted_bags(self.run).values() if self.run else ()
         return {slide: bag for bag in bags for slide in bag.sample.slides}
 
-    def _planned(self, feature_set: str | None) -> SlideReaders:
-        return {steps.id: partial(SlideResults.planned, steps) for steps in listed_slides(self.folder, feature_set)}
+    def _listed(self, feature_set: str | None) -> SlideReaders:
+        return {steps.id: partial(SlideResults.listed, steps) for steps in listed_slides(self.folder, feature_set)}
 
     def _imported(self, only: str | None = None) -> SlideReaders:
         readers: SlideReaders = {}
@@ -90,7 +90,7 @@ class Selection:
         """A run also shows the slides that it could not use, so that it can be seen why."""
         features = run.record.features.name
         unused = {slide for slides in slides_left_out(run.record.flow).values() for slide in slides}
-        others = self._imported(features) | self._planned(features) if unused else {}
+        others = self._imported(features) | self._listed(features) if unused else {}
         used = {slide: partial(self._in_run, run, slide) for slide in run.record.stamps}
         return {slide: others[slide] for slide in unused & others.keys()} | used
 
@@ -140,9 +140,10 @@ class Results:
         chosen = runs.get(name or self.settings.name or "")
         if chosen and chosen.predicts:
             return chosen.name
-        for member in chosen.members if chosen else ():
-            if chosen and member in runs and chosen.compares(runs[member]):
-                return member
+        if chosen:
+            for member in chosen.members:
+                if member in runs and chosen.compares(runs[member]):
+                    return member
         predicting = [run for run in runs.values() if run.predicts]
         return max(predicting, key=lambda run: run.written).name if predicting else ""
 

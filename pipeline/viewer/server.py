@@ -15,7 +15,7 @@ from waitress import create_server, wasyncore
 from wsi_pipeline.runner.console import say, shown, warn
 from wsi_pipeline.settings.config import Config, Overrides, PathLike, load_settings
 from wsi_pipeline.settings.keyword_types import ViewFlags
-from wsi_pipeline.settings.keywords import shows_flags
+from wsi_pipeline.settings.keywords import takes_flags
 from wsi_pipeline.settings.sections import Settings
 from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.viewer.results import Results
@@ -38,7 +38,7 @@ class Address(NamedTuple):
         return f"http://{LOOPBACK}:{self.port}/{query}"
 
 
-@shows_flags
+@takes_flags
 def view(
     *,
     port: int | None = None,

@@ -30,11 +30,9 @@ def similar_tiles(selection: Selection, pictures: Pictures, name: str, tile: int
         start: The number of slides that earlier stretches have searched.
     """
     own = selection.slide(name)
-    features = own.load_features() if own.store else None
-    if not own.store or features is None or tile >= len(features):
+    if not own.store or tile >= own.tile_count:
         raise Unknown(f"Tile {tile} of {name} has no stored features.")
-    wanted = features[tile].copy()
-    del features
+    wanted = own.load_features()[tile].copy()
     hits = []
     damaged = []
     searched = start

@@ -38,7 +38,7 @@ class SlideResults:
     mask: Mask | None = None  # the rows of that store that a run used
 
     @classmethod
-    def planned(cls, steps: SlideSteps) -> Self:
+    def listed(cls, steps: SlideSteps) -> Self:
         return cls(steps.folder, steps.state_with_failure(steps.keys.until), steps)
 
     @classmethod
@@ -110,6 +110,13 @@ class SlideResults:
             return TileGrid(corners, side) if corners is not None and side else None
         tiles = find(self.steps.tiles) if self.steps else None
         return TileGrid(tiles.array(".npy"), tiles.record.footprint) if tiles else None
+
+    @property
+    def tile_count(self) -> int:
+        """The number of tiles in its bag."""
+        if self.mask is not None:
+            return int(self.mask.sum())
+        return self.store.record.tiles if self.store else 0
 
     def load_features(self) -> np.ndarray:
         """Return the features of its bag's tiles. It must have a store."""

@@ -75,9 +75,8 @@ def origin_of(store: Store) -> tuple[int, int]:
 
 
 def in_slide_pixels(store: Store) -> bool:
-    """STAMP's coordinates, imported without a resolution, give the tiles' layout but not their place on the slide."""
-    from_stamp = isinstance(store, ImportedStore) and store.foreign.source == "stamp"
-    return not from_stamp or store.slide_mpp is not None
+    """Tell whether a store's coordinates give the tiles' place on the slide, and not only their layout."""
+    return not isinstance(store, ImportedStore) or store.in_slide_pixels
 
 
 def tissue_behind(folder: OutputFolder, slide: str, store: Store) -> Stored[Tissue] | None:
