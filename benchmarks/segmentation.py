@@ -1,4 +1,4 @@
-"""Score tissue segmentation on the twelve overviews, with each ink rule and with an Otsu threshold on saturation.
+"""Score tissue segmentation on twelve H&E overviews and eight other stains, beside an Otsu threshold on saturation.
 
 python benchmarks/segmentation.py DATA_FOLDER
 """
@@ -7,6 +7,7 @@ import argparse
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -16,7 +17,9 @@ from PIL import Image
 from wsi_pipeline.stages.segment.settings import SegmentSettings
 from wsi_pipeline.stages.segment.tissue import find_tissue
 
-LABELS = tomllib.loads((Path(__file__).parents[1] / "tests/segment/overview_labels.toml").read_text())
+LABEL_FOLDER = Path(__file__).parents[1] / "tests/segment"
+LABELS = tomllib.loads((LABEL_FOLDER / "overview_labels.toml").read_text())
+STAINS = tomllib.loads((LABEL_FOLDER / "stain_labels.toml").read_text())
 # The outlines are coarse, so glass is scored only beyond this share of the picture's long side from them.
 GLASS_MARGIN = 0.015
 
@@ -31,9 +34,16 @@ class LabelledOverview:
 
 
 def load_overview(data: Path, name: str) -> LabelledOverview:
+    return _labelled(data / "overviews" / name, LABELS[name])
+
+
+def load_stain(data: Path, name: str) -> LabelledOverview:
+    return _labelled(data / "stains" / name, STAINS[name])
+
+
+def _labelled(path: Path, label: dict[str, Any]) -> LabelledOverview:
     """Read one picture and paint its labels."""
-    label = LABELS[name]
-    pixels = np.array(Image.open(data / "overviews" / name).convert("RGB"))
+    pixels = np.array(Image.open(path).convert("RGB"))
     zoom = pixels.shape[1] / label["canvas"]
 
     def points(text: str) -> NDArray[np.int32]:
@@ -46,10 +56,10 @@ def load_overview(data: Path, name: str) -> LabelledOverview:
     for centre in points(label.get("cores", "")):
         cv2.circle(tissue, centre.tolist(), round(label["core_radius"] * zoom), 1, cv2.FILLED)
     for stroke in label.get("strokes", []):
-        width, path = stroke.split(maxsplit=1)
-        cv2.polylines(artefact, [points(path)], False, 1, round(float(width) * zoom))
+        width, course = stroke.split(maxsplit=1)
+        cv2.polylines(artefact, [points(course)], False, 1, round(float(width) * zoom))
     if "mask" in label:
-        artefact |= np.array(Image.open(data / "overviews" / label["mask"]).convert("L")) > 127
+        artefact |= np.array(Image.open(path.with_name(label["mask"])).convert("L")) > 127
     glass = cv2.distanceTransform(1 - (tissue | artefact), cv2.DIST_L2, 3) > GLASS_MARGIN * max(pixels.shape)
     return LabelledOverview(pixels, label["mpp"], tissue > artefact, artefact > 0, glass)
 
@@ -67,15 +77,15 @@ def kept(mask: NDArray[np.bool_], overview: LabelledOverview) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder that holds overviews/")
+    parser.add_argument("data", type=Path, help="the folder that holds overviews/ and stains/")
     data = parser.parse_args().data
     print("Percentages kept of tissue / artefact / glass\n")
-    print("| Overview | µm/px | Rule 2 | Rule 1 | Otsu |")
-    print("|---|" + "--:|" * 4)
-    for name in LABELS:
-        overview = load_overview(data, name)
-        masks = [find_tissue(overview.pixels, overview.mpp, SegmentSettings(ink_rule=rule)).mask for rule in (2, 1)]
-        cells = [kept(mask, overview) for mask in (*masks, saturation_otsu(overview.pixels))]
+    print("| Overview | µm/px | wsi-pipeline | Otsu |")
+    print("|---|" + "--:|" * 3)
+    for name in [*LABELS, *STAINS]:
+        overview = load_overview(data, name) if name in LABELS else load_stain(data, name)
+        found = find_tissue(overview.pixels, overview.mpp, SegmentSettings())
+        cells = [kept(mask, overview) for mask in (found.mask, saturation_otsu(overview.pixels))]
         print(f"| {Path(name).stem} | {overview.mpp} | {' | '.join(cells)} |")
 
 

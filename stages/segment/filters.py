@@ -21,12 +21,15 @@ class Filters:
         return max(3, 2 * int(microns / self.mpp / 2) + 1)
 
     def mean(self, values: Plane | Mask, width: float) -> Plane:
+        """Return the mean over a square around each pixel."""
         return np.asarray(cv2.blur(values.astype(np.float32, copy=False), (self.side(width),) * 2), np.float32)
 
     def grow(self, mask: Mask, radius: float) -> Mask:
+        """Add all that lies within `radius` of the mask."""
         return self._morph(mask, cv2.MORPH_DILATE, 2 * radius)
 
     def wider_than(self, mask: Mask, width: float) -> Mask:
+        """Return the parts of the mask in which a disc of this width fits."""
         return self._morph(mask, cv2.MORPH_OPEN, width)
 
     def bridge(self, mask: Mask, width: float) -> Mask:
@@ -34,12 +37,33 @@ class Filters:
         margin = self.side(width)
         return self._morph(np.pad(mask, margin), cv2.MORPH_CLOSE, width)[margin:-margin, margin:-margin].copy()
 
+    def relief(self, values: Plane, width: float) -> Plane:
+        """Return the highest less the lowest value in a square around each pixel."""
+        window = np.ones((self.side(width),) * 2, np.uint8)
+        return np.asarray(cv2.morphologyEx(values, cv2.MORPH_GRADIENT, window), np.float32)
+
     def ridges(self, values: Plane, width: float) -> Plane:
         """Return how far each value stands above its surroundings, in features narrower than `width`."""
         window = np.ones((self.side(width),) * 2, np.uint8)
         return np.asarray(cv2.morphologyEx(values, cv2.MORPH_TOPHAT, window), np.float32)
 
+    def spots(self, values: Plane, width: float) -> Plane:
+        """Return how far each value stands above its surroundings in every direction, which a line's values do not."""
+        side = self.side(width)
+        diagonal = np.eye(side, dtype=np.uint8)
+        lines = [np.ones((1, side), np.uint8), np.ones((side, 1), np.uint8), diagonal, diagonal[::-1].copy()]
+        return np.asarray(np.minimum.reduce([cv2.morphologyEx(values, cv2.MORPH_TOPHAT, line) for line in lines]))
+
+    def centres(self, mask: Mask) -> Mask:
+        """Return one pixel for each piece."""
+        *_, centroids = cv2.connectedComponentsWithStats(mask.view(np.uint8))
+        columns, rows = np.rint(centroids[1:]).astype(int).T
+        centres = np.zeros_like(mask)
+        centres[rows, columns] = True
+        return centres
+
     def larger_than(self, mask: Mask, mm2: float) -> Mask:
+        """Return the pieces of at least this area."""
         if not mask.any():
             return mask
         pieces, areas = _pieces(mask)
@@ -53,21 +77,23 @@ class Filters:
         small[gaps[0, 0]] = False
         return mask | small[gaps[1:-1, 1:-1]]
 
-    def elongated(self, mask: Mask, shortest: float, widest: float) -> Mask:
-        """Return the pieces that are shaped like a line: within these bounds, and over twice as long as wide."""
+    def elongated(self, mask: Mask, shortest: float) -> Mask:
+        """Return the pieces that are shaped like a line: longer than `shortest`, and over twice as long as wide."""
         if not mask.any():
             return mask
         pieces, areas = _pieces(mask)
         width = np.ones(len(areas), np.float32)
         np.maximum.at(width, pieces[mask], 2 * cv2.distanceTransform(mask.view(np.uint8), cv2.DIST_L2, 3)[mask])
         length = areas / width
-        return mask & ((length > 2 * width) & (length * self.mpp > shortest) & (width * self.mpp < widest))[pieces]
+        is_line = (length > 2 * width) & (length * self.mpp > shortest)
+        return mask & is_line[pieces]
 
     def rectangles(self, mask: Mask) -> Mask:
         """Return the pieces that fill the upright box around them, and are at least five pixels wide."""
         _, pieces, boxes, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
         width, height, area = np.asarray(boxes, np.int64)[:, 2:].T
-        return mask & ((area > 0.95 * width * height) & (np.minimum(width, height) >= 5))[np.asarray(pieces, np.int32)]
+        is_rectangle = (area > 0.95 * width * height) & (np.minimum(width, height) >= 5)
+        return mask & is_rectangle[np.asarray(pieces, np.int32)]
 
     def _morph(self, mask: Mask, operation: int, width: float) -> Mask:
         if not mask.any():

@@ -1,84 +1,108 @@
 """Find pen strokes, printed marks and the dark edge of a coverslip.
 
-Colour alone cannot do it: red ink absorbs like eosin, blue like haematoxylin and brown like DAB. But a pen
-writes on the coverslip, above the plane of focus, so its marks are smooth where tissue is grainy.
+A small network proposes the marks. Losing tissue is worse than keeping ink, and the network has seen few stains, so
+each mark must also pass plain checks. Lengths are in microns.
 """
 
+import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from wsi_pipeline.stages.segment.absorbance import Absorbance
-from wsi_pipeline.stages.segment.filters import Filters, Mask, Plane, connected_to
+from wsi_pipeline.stages.segment.filters import Filters, Mask, connected_to
+from wsi_pipeline.stages.segment.ink_network import ink_log_odds
 
-# Grain as a share of density. Ink on glass lies near 0.005, and tissue from 0.02 to 0.2.
-GLASSY, SMOOTH, FAIRLY_SMOOTH, GRAINY = 0.005, 0.012, 0.03, 0.05
-# Microns. A felt pen draws about 1 mm wide.
-SHORTEST_STROKE, WIDEST_STROKE = 1000, 2000
+# A mark is all that may be ink around a part that surely is.
+POSSIBLE_LOG_ODDS = -1.0
+SURE_LOG_ODDS = 2.0
+# Where the picture is nearly clear or nearly opaque, there is little tissue to lose, and a mark is followed further.
+FAINTLY_POSSIBLE_LOG_ODDS = -3.0
 SMALLEST_MARK_MM2 = 0.02
-# Density in all three channels. The densest lymphoid tissue reaches about 1.6.
-OPAQUE = 2.0
+SHORTEST_STROKE = 1000
+# Ink lies above the plane of focus, so it tints this much beyond its edge.
+MARGIN = 10
+
+# A mark's surroundings lie between these distances from it. Nearer lies its own blurred rim.
+RIM = 100
+SURROUNDINGS = 400
+# The share of them that may look like the mark. Around strokes it is under 0.15, and around smooth tissue over 0.4.
+MOST_ALIKE = 0.25
+# DAB is far commoner than a brown pen.
+MOST_ALIKE_IF_BROWN = 0.05
+# Two marks are by one pen if their shares of red, green and blue density differ by less than this in all.
+SAME_PEN = 0.15
 
 
-def find_ink(light: Absorbance, filters: Filters) -> Mask:
-    """Mark ink wherever it lies, on glass or over tissue."""
-    red, green, blue, peak = light.red, light.green, light.blue, light.peak
-    roughness = np.divide(light.grain, np.maximum(peak, 0.01), dtype=np.float32)
-    smooth = (roughness < SMOOTH) & (peak > 0.25)
-    glassy = smooth & (roughness < GLASSY)
-
-    def marks(mask: Mask) -> Mask:
-        return filters.larger_than(filters.wider_than(mask, 40), SMALLEST_MARK_MM2)
-
-    def strokes(mask: Mask) -> Mask:
-        return filters.elongated(filters.bridge(marks(mask), 150), SHORTEST_STROKE, WIDEST_STROKE)
-
-    # No mixture of haematoxylin, eosin and DAB lets green through so much better than red and blue.
-    ink = marks((light.magenta < -0.03 - 0.17 * peak) & (blue > 0.8 * green))
-
-    bluish = (red > 1.15 * green) & (red > blue)
-    # Denser or purer than a haematoxylin counterstain.
-    deep_blue = ((red > 1.5) | (red > 0.25) & (blue < 0.3 * red)) & (roughness < FAIRLY_SMOOTH)
-    blue_over_eosin = (red > 0.9) & (red > 0.95 * green) & (blue < 0.65 * red)
-    greyish = light.floor > 0.75 * peak
-    reddish = (red < 0.22 * green) & (blue > 0.6 * green)
-    brownish = (blue > 1.05 * green) & (blue > red)
-    veiled = roughness < GRAINY
-    # Print and the slide's dark border may be of any width.
-    ink |= marks(greyish & glassy)
-    # Violet and pink pens have the very colours of H&E, so they count only as glassy lines on bare glass.
-    violet = glassy & (green > 0.4)
-    violet = strokes(violet & (filters.mean(violet, WIDEST_STROKE) > 0.7 * filters.mean(green > 0.3, WIDEST_STROKE)))
-    # Colloid, mucus and heavy DAB are smooth too, so in their colours a mark must be very dense or a line.
-    for seeds, possible, density in (
-        (marks(bluish & (smooth | ink | deep_blue)), bluish & veiled | blue_over_eosin, red),
-        (marks(greyish & smooth), greyish & veiled, light.floor),
-        (marks(reddish & smooth & (green > 1.2)) | strokes(reddish & smooth), reddish & veiled, green),
-        (strokes(brownish & smooth), brownish & veiled, blue),
-        (violet, smooth, green),
-    ):
-        ink |= _follow(seeds, possible, density, filters)
-    ink |= _black_over_tissue(marks((light.floor > OPAQUE) & (roughness < FAIRLY_SMOOTH)), light, roughness, filters)
-    # A stroke fades out over its blurred rim.
-    return filters.grow(ink, 30)
+def find_ink(picture: NDArray[np.uint8], light: Absorbance, filters: Filters) -> Mask:
+    """Mark ink wherever it lies in an RGB picture, on glass or over tissue."""
+    odds = ink_log_odds(picture, light.glass.colour, filters.mpp)
+    little_to_lose = (light.peak < 0.25) | (light.peak > 1.5)
+    possible = odds > np.where(little_to_lose, FAINTLY_POSSIBLE_LOG_ODDS, POSSIBLE_LOG_ODDS)
+    marks = connected_to(possible, filters.larger_than(odds > SURE_LOG_ODDS, SMALLEST_MARK_MM2))
+    # A photograph through a microscope shows less than the width of a stroke, and nothing to compare a mark with.
+    if not marks.any() or (marks.mean() > 0.5 and not light.glass.seen):
+        return np.zeros_like(marks)
+    ink = _unlike_tissue(marks, light, filters)
+    # Unlike `filters.grow`, this adds nothing where a pixel is wider than the margin.
+    return cv2.distanceTransform((~ink).view(np.uint8), cv2.DIST_L2, 3) * filters.mpp <= MARGIN
 
 
-def _follow(seeds: Mask, possible: Mask, density: Plane, filters: Filters) -> Mask:
-    """Extend smooth marks along their stroke, to where tissue shows through or the ink is streaky."""
-    if not seeds.any():
-        return seeds
-    share = filters.mean(seeds, WIDEST_STROKE)
-    ink_density = filters.mean(density * seeds, WIDEST_STROKE) / np.maximum(share, 1e-6)
-    # A smooth spot among much else that is as dense is part of the same tissue.
-    stands_out = share > 0.25 * filters.mean(density > 0.8 * ink_density, WIDEST_STROKE)
-    # Densities add, so a stroke rises above its surroundings by about the density of the ink nearby.
-    raised = filters.ridges(density, WIDEST_STROKE) > np.minimum(0.4 * ink_density, 0.6)
-    return connected_to(seeds | (possible & raised & (share > 1e-3)), seeds & stands_out & raised)
+def _unlike_tissue(marks: Mask, light: Absorbance, filters: Filters) -> Mask:
+    """Return the marks that end at an edge, and that have either a pen's colour or a stroke's shape."""
+    # Dense DAB is judged apart from any stroke that touches it.
+    brown = marks & filters.wider_than((light.blue > 1.05 * light.green) & (light.green > 1.15 * light.red), 200)
+    _, other_numbers = cv2.connectedComponents((marks & ~brown).view(np.uint8))
+    _, brown_numbers = cv2.connectedComponents(brown.view(np.uint8))
+    numbers = np.where(brown, brown_numbers + other_numbers.max(), other_numbers)[marks]
+    count = int(numbers.max()) + 1
+    colours = np.array([_means(plane[marks], numbers, count) for plane in (light.red, light.green, light.blue)])
+    is_brown = _means(brown[marks], numbers, count) > 0
+
+    # Smooth tissue goes on beyond the part that looked like ink, in the same colour. A pen's colour ends at its edge.
+    alike = _share_of_surroundings_alike(marks, numbers, colours, light, filters)
+    has_an_edge = alike < np.where(is_brown, MOST_ALIKE_IF_BROWN, MOST_ALIKE)
+
+    # Colloid, a clot or a core of a microarray is as round as a dot. In their colours, a mark must be a line.
+    red, green, _ = colours
+    dense_red = (green > 1.3) & (red < 0.25 * green)
+    stain_like = ((red < 0.55 * green) | is_brown) & ~dense_red
+    in_a_line = filters.elongated(filters.bridge(marks, 150), SHORTEST_STROKE)[marks]
+
+    # A pen that drew a line on this slide may have made dots too.
+    strokes = has_an_edge & (_means(in_a_line, numbers, count) > 0.5)
+    hues = colours / np.maximum(colours.sum(axis=0), 0.01)
+    hue_distances = np.abs(hues[:, :, None] - hues[:, None, strokes]).sum(axis=0)
+    by_a_known_pen = (hue_distances < SAME_PEN).any(axis=1)
+
+    ink = np.zeros_like(marks)
+    ink[marks] = has_an_edge[numbers] & (in_a_line | (by_a_known_pen | ~stain_like)[numbers])
+    return ink
 
 
-def _black_over_tissue(opaque: Mask, light: Absorbance, roughness: Plane, filters: Filters) -> Mask:
-    """Follow translucent black, a grey layer on top of the stain, from the blots where the pen rested."""
-    if not opaque.any():
-        return opaque
-    added = [filters.ridges(plane, WIDEST_STROKE) for plane in (light.red, light.green, light.blue)]
-    least, most = np.minimum.reduce(added), np.maximum.reduce(added)
-    grey_layer = (least > 0.4) & (least > 0.62 * most) & (roughness < GRAINY)
-    return connected_to(filters.bridge(grey_layer, 100) | opaque, opaque)
+def _share_of_surroundings_alike(
+    marks: Mask, numbers: NDArray[np.integer], colours: NDArray[np.float64], light: Absorbance, filters: Filters
+) -> NDArray[np.float64]:
+    """Return, for each mark, how much of what is around it has its hue and over a third of its density.
+
+    Args:
+        marks: All marks.
+        numbers: For each of their pixels, in row order, the number of its mark.
+        colours: The marks' mean densities [3, marks].
+        light: The picture.
+        filters: Its scale.
+    """
+    distance, nearest_pixel = cv2.distanceTransformWithLabels(
+        (~marks).view(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
+    )
+    around = (distance * filters.mpp > RIM) & (distance * filters.mpp < SURROUNDINGS)
+    nearest_mark = numbers[np.asarray(nearest_pixel, np.int32)[around] - 1]
+    beside = np.array([plane[around] for plane in (light.red, light.green, light.blue)])
+    own = colours[:, nearest_mark]
+    strength = beside.sum(axis=0) / np.maximum(own.sum(axis=0), 0.01)
+    same_hue = np.abs(beside - strength * own).sum(axis=0) < 0.1 * beside.sum(axis=0)
+    return _means((strength > 0.35) & same_hue, nearest_mark, colours.shape[1])
+
+
+def _means(values: NDArray[np.generic], numbers: NDArray[np.integer], count: int) -> NDArray[np.float64]:
+    """Return the mean of the values that have each number below `count`."""
+    return np.bincount(numbers, values, count) / np.maximum(np.bincount(numbers, minlength=count), 1)

@@ -16,13 +16,14 @@ from numpy.typing import NDArray
 
 from wsi_pipeline.stages.segment.absorbance import DARK_LEVEL, LOG_OF_LEVEL
 from wsi_pipeline.stages.segment.filters import Filters, Plane
-from wsi_pipeline.stages.segment.ink import WIDEST_STROKE
 
 WEIGHTS = Path(__file__).with_name("ink.safetensors")
 # Every picture is brought to this resolution, so that its grain means the same whatever the scanner's pyramid.
 PICTURE_MPP = 20.0
 # Bounds time and memory. A whole 75 × 25 mm slide is within it.
 MOST_PIXELS = 5_000_000
+# Microns. A felt pen draws about 1 mm wide.
+WIDEST_STROKE = 2000
 # The network halves its input three times.
 STRIDE = 8
 
@@ -44,7 +45,13 @@ def describe(picture: NDArray[np.uint8], glass: tuple[float, ...]) -> Plane:
 
 
 def u_net(described: Any, layer: Callable[[str, Any], Any], doubled: Callable[[Any], Any]) -> Any:
-    """Wire the layers, of NumPy or of torch. Each is a convolution and a ReLU; those named `down` have stride 2."""
+    """Run the network, on NumPy's arrays here and on torch's tensors in training.
+
+    Args:
+        described: What `describe` returns.
+        layer: Applies the layer of a given name: a convolution and a ReLU. Those named `down` have stride 2.
+        doubled: Doubles the height and the width.
+    """
     skipped = [layer("first", described)]
     for level in range(3):
         skipped.append(layer(f"across{level}", layer(f"down{level}", skipped[-1])))
@@ -55,13 +62,18 @@ def u_net(described: Any, layer: Callable[[str, Any], Any], doubled: Callable[[A
 
 
 def ink_log_odds(picture: NDArray[np.uint8], glass: tuple[float, ...], mpp: float) -> Plane:
-    """Return the log odds that each pixel of an RGB picture lies under ink."""
+    """Return the log odds that each pixel lies under ink.
+
+    Args:
+        picture: An RGB picture [H, W, 3].
+        glass: The RGB levels of its bare glass.
+        mpp: Its microns a pixel.
+    """
     height, width = picture.shape[:2]
     zoom = min(mpp / PICTURE_MPP, (MOST_PIXELS / (height * width)) ** 0.5)
     columns, rows = (max(1, round(side * zoom / 2)) for side in (width, height))
-    resized = cv2.resize(
-        picture, (2 * columns, 2 * rows), interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC
-    )
+    interpolation = cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC
+    resized = cv2.resize(picture, (2 * columns, 2 * rows), interpolation=interpolation)
     margins = [(0, -side % STRIDE) for side in (rows, columns)]
     described = np.pad(describe(np.asarray(resized, np.uint8), glass), [*margins, (0, 0)], mode="symmetric")
     odds = u_net(described, _layer, lambda values: values.repeat(2, axis=0).repeat(2, axis=1))
@@ -69,8 +81,12 @@ def ink_log_odds(picture: NDArray[np.uint8], glass: tuple[float, ...], mpp: floa
 
 
 def _layer(name: str, values: Plane) -> Plane:
-    kernel, bias = _weights()[f"{name}.kernel"], _weights()[f"{name}.bias"]  # [side, side, in, out], [out]
-    side, step, (height, width) = len(kernel), 2 if name.startswith("down") else 1, values.shape[:2]
+    """Apply one layer to values [H, W, in], as a matrix product for each position in its kernel."""
+    kernel = _weights()[f"{name}.kernel"]  # [side, side, in, out]
+    bias = _weights()[f"{name}.bias"]
+    side = len(kernel)
+    step = 2 if name.startswith("down") else 1
+    height, width = values.shape[:2]
     padded = np.pad(values, [(side // 2,) * 2] * 2 + [(0, 0)])
     result = np.full((height // step, width // step, len(bias)), bias)
     for row, column in product(range(side), repeat=2):

@@ -7,7 +7,7 @@ import imagecodecs
 import numpy as np
 import pytest
 import tiffslide
-from segmentation import LABELS, load_overview
+from segmentation import LABELS, STAINS, load_overview, load_stain
 
 from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.segment.settings import SegmentSettings
@@ -109,3 +109,25 @@ def test_an_ellipse_of_repeated_tissue_is_kept_whole(data, overview_mpp):
     radius = np.hypot(*((np.indices(mask.shape) + 0.5) / len(mask) - 0.5))
     assert mask[radius < 0.445].all()
     assert not mask[radius > 0.465].any()
+
+
+@pytest.mark.parametrize("mpp", [8, 20])
+@pytest.mark.parametrize("name", STAINS)
+def test_stains_beyond_he(data, name, mpp):
+    picture = load_stain(data, name)
+    mask = find_tissue(picture.pixels, mpp, SegmentSettings()).mask
+    assert mask[picture.tissue].mean() > 0.85
+    assert mask[picture.artefact].sum() <= 0.05 * picture.artefact.sum()
+    # Stray cells lie outside a cytospin's disc too, and some tinted glass is kept.
+    assert mask[picture.glass].mean() < (0.65 if "cytospin" in name else 0.2)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("light", [0.3, 0.55, (0.8, 0.7, 0.5)])
+@pytest.mark.parametrize("name", ["CMU-1-Small-Region.svs", "CropBreastSlide.tiff"])
+def test_a_photograph_in_poor_light_has_the_same_tissue(data, name, light):
+    pixels = cv2.resize(read(data, name), None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA)
+    bright = segment(pixels, 2, 2)
+    dim = segment((pixels * np.array(light)).astype(np.uint8), 2, 2)
+    assert (dim.mask == bright.mask).mean() > 0.95
+    assert dim.artefact_fraction == 0

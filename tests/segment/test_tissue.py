@@ -102,10 +102,53 @@ def test_thin_biopsy():
 
 
 def test_fat_is_kept_whole():
+    assert_finds(segment(scan(stain(fat_walls() & ellipse(), EOSIN, 0.08))), ellipse())
+
+
+def fat_walls():
     centres = np.random.default_rng(0).random(SHAPE) < (MPP / 80) ** 2
     cells = cv2.distanceTransformWithLabels((~centres).astype(np.uint8), cv2.DIST_L2, 3)[1]
-    walls = (cells != np.roll(cells, 1, 0)) | (cells != np.roll(cells, 1, 1))
-    assert_finds(segment(scan(stain(walls & ellipse(), EOSIN, 0.08))), ellipse())
+    return (cells != np.roll(cells, 1, 0)) | (cells != np.roll(cells, 1, 1))
+
+
+@pytest.mark.parametrize("noise", [0, 0.5])
+@pytest.mark.parametrize("with_stained_part", [True, False])
+@pytest.mark.parametrize("kind", ["stroma", "fat"])
+def test_ihc_keeps_tissue_that_has_no_colour(kind, with_stained_part, noise):
+    grey = stain(ellipse(), np.ones(3), 0.03) if kind == "stroma" else stain(fat_walls() & ellipse(), np.ones(3), 0.03)
+    stained = ellipse() & (np.arange(SHAPE[1]) < 110) & with_stained_part
+    mask = segment(scan(grey + stain(stained, COUNTERSTAIN, 0.3), noise=noise)).mask
+    assert mask[ellipse()].mean() > 0.97
+    assert not mask[~ellipse(axes=(155, 165))].any()
+
+
+def test_a_shadow_beside_an_ihc_section_is_not_tissue():
+    shadow = cv2.GaussianBlur(ellipse((400, 200), (100, 150)).astype(float), (0, 0), 10)[..., None] * 0.05
+    assert_finds(segment(scan(stain(ellipse(), COUNTERSTAIN, 0.3) + shadow, noise=1)), ellipse())
+
+
+def specks(where, per_mm2):
+    return where & (np.random.default_rng(3).random(SHAPE) < per_mm2 * MPP**2 / 1e6)
+
+
+@pytest.mark.parametrize("per_mm2", [30, 300])
+@pytest.mark.parametrize("dye", [COUNTERSTAIN, HAEMATOXYLIN + EOSIN])
+def test_scattered_cells_are_kept(dye, per_mm2):
+    cells = specks(ellipse(), per_mm2)
+    mask = segment(scan(stain(cells, dye, 0.25))).mask
+    assert mask[cells].mean() > 0.95
+    assert not mask[~ellipse(axes=(160, 170))].any()
+
+
+def test_dust_is_not_cells():
+    assert not segment(scan(stain(specks(True, 5), np.ones(3), 0.3))).mask.any()
+
+
+@pytest.mark.parametrize("glass", [(135, 135, 135), (80, 80, 80), (205, 170, 120), (120, 140, 175)])
+def test_dim_or_coloured_light_changes_nothing(glass):
+    found = segment(scan(he(ellipse()), glass))
+    assert_finds(found, ellipse())
+    assert found.artefact_fraction == 0
 
 
 def test_a_smooth_pool_of_colloid_is_not_ink():

@@ -1,4 +1,4 @@
-"""Both ink rules on pathologists' real marks, and black fill. Only the development half is used here."""
+"""Pathologists' real marks, and black fill. Only the development half is used here."""
 
 import subprocess
 import sys
@@ -6,7 +6,7 @@ import sys
 import cv2
 import numpy as np
 import pytest
-from ink import as_it_is, enlarged, in_red, score
+from ink import as_it_is, enlarged, in_red, score, translucent_red
 from pen_slides import KNOWN_FAILURES, halves, load_pen_slide
 from segmentation import load_overview
 
@@ -22,17 +22,13 @@ def test_the_halves_share_no_slide(data):
 
 
 @pytest.mark.parametrize(
-    ("name", "form"), [("00085", enlarged), ("00147", enlarged), ("00175", as_it_is), ("00187", in_red)]
+    ("name", "form"),
+    [("00085", enlarged), ("00147", enlarged), ("00175", as_it_is), ("00187", in_red), ("00121", translucent_red)],
 )
 def test_circled_tissue_is_kept_and_the_circle_is_not(data, name, form):
-    lost, kept, _ = score(load_pen_slide(data, name), form, 2)
-    assert lost < 0.02 and kept < 0.1
-
-
-def test_the_first_rule_is_as_it_was_released(data):
-    overview = load_overview(data, "pen-three-colours.png")
-    found = find_tissue(overview.pixels, overview.mpp, SegmentSettings(ink_rule=1))
-    assert found.mask.sum() == pytest.approx(103504, abs=10)
+    found = score(form(load_pen_slide(data, name)))
+    assert found.tissue_lost < 0.02
+    assert found.ink_kept < 0.1
 
 
 @pytest.mark.parametrize("dye", [(0.6, 1, 1.3), (1.2, 1.9, 2.4), (1.3, 1.5, 1.6), (1.1, 0.8, 0.4), (0.25, 1.3, 0.9)])
