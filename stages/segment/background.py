@@ -23,7 +23,7 @@ def find_black_fill(picture: NDArray[np.uint8], filters: Filters) -> Mask:
     if not black.any():
         return black
     # A stroke may be as black, but it is narrow and has round ends. Fill is broad, rectangular or at the border.
-    seeds = cv2.distanceTransform(black.view(np.uint8), cv2.DIST_L2, 3) * filters.mpp > WIDEST_STROKE / 2
+    seeds = cv2.distanceTransform(black.view(np.uint8), cv2.DIST_L2, 3) > WIDEST_STROKE / 2 / filters.mpp
     seeds[[0, -1], :] = True
     seeds[:, [0, -1]] = True
     fill = filters.grow(connected_to(black, seeds) | filters.rectangles(black), 2 * filters.mpp)

@@ -44,7 +44,7 @@ def find_ink(picture: NDArray[np.uint8], light: Absorbance, filters: Filters) ->
         return np.zeros_like(marks)
     ink = _unlike_tissue(marks, light, filters)
     # Unlike `filters.grow`, this adds nothing where a pixel is wider than the margin.
-    return cv2.distanceTransform((~ink).view(np.uint8), cv2.DIST_L2, 3) * filters.mpp <= MARGIN
+    return cv2.distanceTransform((~ink).view(np.uint8), cv2.DIST_L2, 3) <= MARGIN / filters.mpp
 
 
 def _unlike_tissue(marks: Mask, light: Absorbance, filters: Filters) -> Mask:
