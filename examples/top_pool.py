@@ -7,7 +7,8 @@ from torch import Tensor, nn
 class TopPool(nn.Module):
     def __init__(self, in_dim: int, hidden: int = 64, share: float = 0.5) -> None:
         super().__init__()
-        self.width, self.share = hidden, share
+        self.width = hidden
+        self.share = share
         self.project = nn.Sequential(nn.Linear(in_dim, hidden), nn.ReLU())
         self.score = nn.Linear(hidden, 1)
 
