@@ -10,7 +10,13 @@ from shapely import MultiPolygon, Polygon
 
 
 def trace(mask: NDArray[np.bool_], scale: tuple[float, float], origin: tuple[float, float] = (0, 0)) -> MultiPolygon:
-    """Outline a mask along its pixels' edges. The corner (x, y) lands at `origin + (x, y) * scale`."""
+    """Outline a mask along its pixels' edges.
+
+    Args:
+        mask: The tissue in an overview.
+        scale: The width and height of an overview pixel, in level-0 pixels.
+        origin: The overview's corner, in level-0 pixels.
+    """
     # OpenCV joins pixel centres, which shaves half a pixel off every side. At twice the size,
     # each boundary pixel lies beside exactly one corner of the original grid.
     doubled = mask.astype(np.uint8).repeat(2, axis=0).repeat(2, axis=1)
@@ -26,15 +32,6 @@ def trace(mask: NDArray[np.bool_], scale: tuple[float, float], origin: tuple[flo
     # Pixels that meet only at a corner give rings that touch themselves.
     valid = polygons_of(shapely.make_valid(pieces, method="structure"))
     return shapely.transform(MultiPolygon(valid), lambda corners: corners * scale + origin)
-
-
-def apply_regions(tissue: MultiPolygon, include: MultiPolygon | None, exclude: MultiPolygon | None) -> MultiPolygon:
-    """Keep the tissue that lies inside `include` and outside `exclude`. An empty `include` keeps nothing."""
-    if include is not None:
-        tissue = MultiPolygon(polygons_of([tissue.intersection(include)]))
-    if exclude is not None:
-        tissue = MultiPolygon(polygons_of([tissue.difference(exclude)]))
-    return tissue
 
 
 def polygons_of(geometries: Iterable[shapely.Geometry]) -> list[Polygon]:

@@ -11,7 +11,22 @@ from wsi_pipeline.stages.slides.settings import SlideSettings
 
 @dataclass(frozen=True)
 class SlideSurvey:
-    """`fallback_mpp` is set only where the fallback was used. `empty` says why there is no tissue, if so."""
+    """What one look at a slide finds. Positions and sizes are in level-0 pixels.
+
+    Attributes:
+        fallback_mpp: The resolution that was assumed, if the file states none.
+        slide_mpp: The microns a pixel of level 0.
+        size: The width and height of level 0.
+        bounds: The x, y, width and height of the scanned area.
+        reader: The library that opened the file.
+        preview_extent: The x, y, width and height of what the preview shows.
+        tissue_mm2: The area inside the outlines.
+        artefact_fraction: Of all that is not glass, the share dropped as ink or other marks.
+        empty: Why there is no tissue, if there is none.
+        warnings: Reasons for a person to look at the slide.
+        geojson: The outlines' file.
+        preview: A JPEG of the slide with its outlines.
+    """
 
     fallback_mpp: float | None
     slide_mpp: float
@@ -29,13 +44,21 @@ class SlideSurvey:
 
 def survey_slide(
     path: Location,
-    told: SlideSettings,
+    slide_settings: SlideSettings,
     settings: SegmentSettings,
     threads: int,
     alive: Callable[[], None],
 ) -> SlideSurvey:
-    """Open a slide, and find its tissue."""
-    # Here, so that the process which only hands this function to a reader loads no slide library.
+    """Open a slide, and find its tissue.
+
+    Args:
+        path: The slide's file or address.
+        slide_settings: What the user says about its resolution.
+        settings: How tissue is found.
+        threads: How many threads may work at once.
+        alive: Called as reading goes on, to show that it has not stalled.
+    """
+    # Imported here, so that the process which only hands this function to a reader loads no slide library.
     import cv2
 
     from wsi_pipeline.stages.segment.geojson import tissue_geojson
@@ -48,7 +71,7 @@ def survey_slide(
 
     cv2.setNumThreads(threads)
     with open_slide(path) as slide:
-        resolution = resolve_mpp(slide.mpp, slide.objective, told)
+        resolution = resolve_mpp(slide.mpp, slide.objective, slide_settings)
         check_size(*slide.bounds[2:], resolution.mpp)
         origin = slide.bounds[:2]
         overview = read_overview(slide, resolution.mpp, settings.overview_mpp, threads, alive)

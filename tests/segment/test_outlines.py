@@ -4,7 +4,7 @@ import pytest
 import shapely
 from shapely import MultiPolygon, box
 
-from wsi_pipeline.stages.segment.outlines import apply_regions, trace
+from wsi_pipeline.stages.segment.outlines import trace
 from wsi_pipeline.stages.segment.preview import draw_preview
 
 
@@ -29,25 +29,6 @@ def test_an_island_in_a_hole():
 
 def test_an_empty_mask():
     assert trace(np.zeros((4, 4), bool), (1, 1)) == MultiPolygon()
-
-
-@pytest.mark.parametrize(
-    ("include", "exclude", "area"),
-    [
-        (None, None, 100),
-        ([box(5, 0, 30, 30)], None, 50),
-        (None, [box(2, 2, 4, 4)], 96),
-        ([box(5, 0, 30, 30)], [box(0, 0, 30, 2)], 40),
-        ([box(10, 0, 20, 10)], None, 0),
-        ([], None, 0),
-        (None, [], 100),
-    ],
-)
-def test_regions(include, exclude, area):
-    regions = [None if pieces is None else MultiPolygon(pieces) for pieces in (include, exclude)]
-    kept = apply_regions(MultiPolygon([box(0, 0, 10, 10)]), *regions)
-    assert isinstance(kept, MultiPolygon)
-    assert kept.area == area
 
 
 def decode(jpeg):

@@ -8,7 +8,7 @@ from support import corrupt
 
 import wsi_pipeline
 from wsi_pipeline.stages.common.errors import SlideError
-from wsi_pipeline.stages.segment.geojson import read_regions
+from wsi_pipeline.stages.segment.geojson import read_outlines
 from wsi_pipeline.stages.slides.formats.codecs import shrink
 from wsi_pipeline.stages.slides.formats.opening import open_slide
 from wsi_pipeline.stages.slides.formats.openslide_reader import OpenSlideReader
@@ -207,7 +207,7 @@ def test_a_slide_with_bounds_has_level_0_tiles_and_outlines_that_count_from_the_
     wsi_pipeline.tile(tmp_path / "a.scn", out=tmp_path)
     coords = np.load(next(tmp_path.glob("tiles/*/a.npy"))).tolist()
     assert coords == [[2048, 1024], [2560, 1024], [2048, 1536], [2560, 1536]]
-    assert read_regions(next(tmp_path.glob("tissue/*/a.geojson"))).centroid.coords[0] == pytest.approx(
+    assert read_outlines(next(tmp_path.glob("tissue/*/a.geojson")).read_bytes()).centroid.coords[0] == pytest.approx(
         (550, 450), abs=20
     )
     with open_slide(tmp_path / "a.scn") as slide:
