@@ -35,7 +35,7 @@ from wsi_pipeline.stages.slides.slide import DamagedPixels
 WRONG_COLOURS = "an earlier release read it in the wrong colours"
 FIRST_IMAGE = "its earlier results covered only the first image of its file"
 PADDING_TIFFFILE = (2026, 11, 12)  # From this release on, tifffile pads a cut-off tile with black.
-GREY_LEVELS_APART = 1.5
+GREY_LEVELS_APART = 0.5  # on average; where the decoding has not changed, only rounding differs
 
 
 def why_misread(

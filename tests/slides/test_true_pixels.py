@@ -29,7 +29,7 @@ from wsi_pipeline.stages.slides.reading.tiles import open_tiles
 from wsi_pipeline.stages.slides.slide import DamagedPixels
 from wsi_pipeline.upgrade.misread import why_misread
 
-PIXELS = tissue_pixels(512, 384)
+PIXELS = tissue_pixels(512, 384, dark=0.8)  # With haematoxylin, red and blue differ.
 
 
 def misread(path, fallback_mpp=None, made=0):
@@ -268,7 +268,8 @@ def without_unit(path, dots):
 
 
 def imagej(path, unit, per_unit):
-    tifffile.imwrite(path, PIXELS, imagej=True, resolution=(per_unit, per_unit), metadata={"unit": unit})
+    tags = {"resolution": (per_unit, per_unit), "resolutionunit": "NONE", "metadata": None}
+    tifffile.imwrite(path, PIXELS, description=f"ImageJ=1.54f\nunit={unit}\n", **tags)
 
 
 RESOLUTIONS = {
