@@ -1,4 +1,4 @@
-"""After any sequence of commands, accidents and edits, a result equals a fresh folder's, or is refused with a reason.
+"""After any sequence of commands, accidents and edits, a result equals a fresh folder's, or is refused for its cause.
 
 WSI_PIPELINE_SEQUENCES sets the number of sequences, for a long run.
 """
@@ -6,6 +6,7 @@ WSI_PIPELINE_SEQUENCES sets the number of sequences, for a long run.
 import json
 import os
 import random
+import re
 import shutil
 import tempfile
 from collections import Counter
@@ -15,12 +16,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import shapely
-from faults import run_and_kill
 from fixtures import tissue_pixels, write_svs
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
-from measuring import PIPELINE
+from kills import PIPELINE, run_and_kill
 from support import rot, rows, write_bag
 
 import wsi_pipeline
@@ -33,12 +33,18 @@ OPTIONAL = st.sampled_from(IDS[6:])  # The others keep the cohort large enough.
 CUTS = {0: (-9, -9, -1, -1), 1: (0, 0, 128, 384), 2: (256, 0, 512, 384)}
 HARMS = {"delete": lambda path, _: path.unlink(), "rot": rot}
 HARMS["cut short"] = lambda path, at: os.truncate(path, int(at * (path.stat().st_size - 1)))
+PARTS = ["tissue/**/*", "tiles/**/*", "checkpoints/**/*", "jobs/[lp]*.json", "features/*/set.json"]
+PARTS += 2 * ["features/**/*", "runs/**/*"]
 tally = Counter()
 
 
 def put_slide(folder, slide, version, cut):
     number = IDS.index(slide)
     write_svs(folder / f"slides/{slide}.svs", tissue_pixels(512, 384, 10 * number + version, 0.6 * (number % 2)))
+    put_region(folder, slide, cut)
+
+
+def put_region(folder, slide, cut):
     (folder / "regions").mkdir(exist_ok=True)
     (folder / f"regions/{slide}.geojson").write_text(json.dumps(shapely.box(*CUTS[cut]).__geo_interface__))
 
@@ -48,11 +54,27 @@ def put_bag(folder, slide, version):
     write_bag(folder / f"bags/{slide}.h5", {"empty": values[:0], "broken": values * np.nan}.get(version, values))
 
 
+def complaint_about(path):
+    """Return the pattern of a refusal that is about this damaged file, whose path is inside the output folder."""
+    harm = "(damaged|is gone|no readable)"
+    file = re.escape(path.name)
+    if store := re.search(r"(s\d)\.(zarr|stores)", path.as_posix()):
+        return rf"\b{store[1]}\b.*{harm}|{harm}.*\b{store[1]}\b"
+    if path.name == "run.json":
+        return rf"{file}.*{harm}|has no run called '{path.parent.name}'"
+    return rf"{file}.*{harm}|{harm}.*{file}"
+
+
+# A job that is killed after a slide or a setting has changed may leave too few slides with current features.
+AFTER_A_KILL = "No slide has usable features|too few|has no run called 'abmil'"
+
+
 class Oracle:
     """Makes each result once, in a folder in which nothing else ever happened."""
 
     def __init__(self, root, tiny):
-        self.root, self.labels = root, root / "labels.csv"
+        self.root = root
+        self.labels = root / "labels.csv"
         self.labels.write_text("\n".join(["slide_id,case_id,label", *(f"{s},p{s},{i % 2}" for i, s in enumerate(IDS))]))
         # With one tile a batch, features are equal to the last bit whichever tiles are encoded together.
         self.encoder = {"extractor": tiny[1], "weights": tiny[3], "tile_size": 128, "batch_size": 1}
@@ -95,11 +117,19 @@ def assert_same(run, fresh, *names):
 class User(RuleBasedStateMachine):
     def __init__(self, oracle):
         super().__init__()
-        self.oracle, self.home = oracle, oracle.folder()
-        self.out, self.min_tissue, self.epochs = self.home / "out", 0.2, 1
-        self.slides, self.bags, self.imported = dict.fromkeys(IDS, (0, 0)), dict.fromkeys(IDS, 0), {}
+        self.oracle = oracle
+        self.home = oracle.folder()
+        self.out = self.home / "out"
+        self.min_tissue = 0.2
+        self.epochs = 1
+        self.slides = dict.fromkeys(IDS, (0, 0))  # each one's version and cut
+        self.bags = dict.fromkeys(IDS, 0)
+        self.imported = {}
         self.given = {slide: set() for slide in IDS}  # the versions that the folder may take for the latest
-        self.harms, self.notes_lost, self.last_set, self.fresh = 0, False, None, {}
+        self.causes = []  # for each accident so far, the pattern of a refusal that is about it
+        self.notes_lost = False
+        self.last_set = None
+        self.fresh = {}  # for each of our runs, the fresh run that it must equal
         for slide in IDS:
             put_slide(self.home, slide, 0, 0)
             put_bag(self.home, slide, 0)
@@ -108,14 +138,17 @@ class User(RuleBasedStateMachine):
         shutil.rmtree(self.home)
 
     def attempt(self, command, *arguments, **flags):
-        """Return the result, or None if the command refused. Only an accident gives it cause to."""
+        """Return the result, or None if the command refused. It may do so only for an accident that it names."""
         try:
             result = command(*arguments, out=self.out, **flags)
         except wsi_pipeline.PipelineError as error:
-            assert self.harms and len(str(error)) > 30, error
+            self.assert_fair(str(error))
             result = None
         tally[command.__name__ + " refused" * (result is None)] += 1
         return result
+
+    def assert_fair(self, refusal):
+        assert any(re.search(cause, refusal) for cause in self.causes), (refusal, self.causes)
 
     def flags(self):
         return self.oracle.upstream(self.home, self.min_tissue) | self.oracle.training(self.epochs)
@@ -127,8 +160,9 @@ class User(RuleBasedStateMachine):
     @rule()
     def run(self):
         """Each refusal has found one damaged file, which the next attempt rebuilds."""
-        attempts = (self.attempt(wsi_pipeline.run, self.home / "slides", **self.flags()) for _ in range(self.harms + 1))
-        result = next(filter(None, attempts))
+        for _ in range(len(self.causes) + 1):
+            if result := self.attempt(wsi_pipeline.run, self.home / "slides", **self.flags()):
+                break
         self.given |= {slide: {version} for slide, (version, _) in self.slides.items()}
         self.fresh["abmil"] = self.oracle.from_slides(tuple(sorted(self.slides.items())), self.min_tissue, self.epochs)
         self.last_set = result.features[0]
@@ -147,19 +181,19 @@ class User(RuleBasedStateMachine):
 
     @rule(min_tissue=st.sampled_from([0.2, 0.6]), epochs=st.integers(1, 2))
     def change_a_setting(self, min_tissue, epochs):
-        self.min_tissue, self.epochs = min_tissue, epochs
+        self.min_tissue = min_tissue
+        self.epochs = epochs
 
     @rule(seed=st.integers(0, 999), harm=st.sampled_from(list(HARMS)), at=st.floats(0, 1))
     def damage_a_file(self, seed, harm, at):
         rng = random.Random(seed)
-        part = rng.choice(
-            ["tissue", "tiles", "features", "features", "runs", "runs", "jobs/latest.json", "checkpoints"]
-        )
-        if found := sorted(
-            p for p in (self.out / part, *self.out.glob(f"{part}/**/*")) if p.is_file() and p.stat().st_size
-        ):
-            HARMS[harm](rng.choice(found), at)
-            self.harms, self.notes_lost = self.harms + 1, self.notes_lost or part.startswith("jobs")
+        part = rng.choice(PARTS)
+        files = sorted(path for path in self.out.glob(part) if path.is_file() and path.stat().st_size)
+        if files:
+            file = rng.choice(files)
+            HARMS[harm](file, at)
+            self.causes.append(complaint_about(file.relative_to(self.out)))
+            self.notes_lost |= file.name in ("set.json", "latest.json")
 
     @rule(seed=st.integers(0, 999))
     def kill_a_run(self, seed):
@@ -168,15 +202,21 @@ class User(RuleBasedStateMachine):
             stage = run_and_kill([*PIPELINE, "run", self.home / "slides", *words], self.out, random.Random(seed))
             tally[f"killed in {stage}" if stage else "finished before its kill"] += 1
         except AssertionError as error:
-            assert self.harms and "damaged" in str(error), error
+            self.assert_fair(str(error))
         for slide, (version, _) in self.slides.items():
             self.given[slide].add(version)
-        self.harms += 1
+        self.causes.append(AFTER_A_KILL)
         self.fresh.pop("abmil", None)
 
-    @rule()
-    def train_on_stored_features(self):
+    @rule(cut=st.sampled_from([None, *CUTS]))
+    def train_on_stored_features(self, cut):
+        """With a `cut`, `--exclude` replaces every slide's mask for this training."""
         flags = self.oracle.training(self.epochs) | {"features": self.last_set.name, "name": "stored"}
+        if cut is not None:
+            elsewhere = self.oracle.folder()
+            for slide in IDS:
+                put_region(elsewhere, slide, cut)
+            flags["exclude"] = elsewhere / "regions"
         self.fresh.pop("stored", None)
         if result := self.attempt(wsi_pipeline.train, **flags):
             slides = []
@@ -187,7 +227,7 @@ class User(RuleBasedStateMachine):
                 used = store["source"], regions["exclude"]
                 (state,) = [(v, c) for v in (0, 1) for c in CUTS if self.oracle.source(slide, v, c) == used]
                 assert state[0] in self.given[slide] or self.notes_lost
-                slides.append((slide, state))
+                slides.append((slide, state if cut is None else (state[0], cut)))
             self.fresh["stored"] = self.oracle.from_slides(
                 tuple(slides), store["settings"]["tile"]["min_tissue"], self.epochs
             )
@@ -223,18 +263,21 @@ class User(RuleBasedStateMachine):
     def explain(self, seed):
         name, fresh = random.Random(seed).choice(sorted(self.fresh.items()))
         slide = rows(fresh / "predictions.csv")[seed % 2]["slide_id"]
-        if (result := self.attempt(wsi_pipeline.explain, slide, name=name)) and not (result.failed and self.harms):
+        result = self.attempt(wsi_pipeline.explain, slide, name=name)
+        if result and result.failed:
+            self.assert_fair(result.failed[slide])
+        elif result:
             wsi_pipeline.explain(slide, out=fresh.parents[1])
             assert_same(result.runs[0], fresh, f"attention/{slide}.csv")
 
-    @precondition(lambda self: self.harms)
+    @precondition(lambda self: self.causes)
     @rule()
     def clean(self):
         self.attempt(wsi_pipeline.clean, yes=True)
 
 
 @pytest.mark.usefixtures("inline", "here", "uncharted")
-def test_any_sequence_gives_a_fresh_folders_results_or_a_reason(tmp_path, tiny):
+def test_any_sequence_gives_a_fresh_folders_results_or_names_the_cause(tmp_path, tiny):
     oracle, sequences = Oracle(tmp_path, tiny), int(os.environ.get("WSI_PIPELINE_SEQUENCES", 4))
     chosen = {"derandomize": True, "database": None, "deadline": None, "suppress_health_check": list(HealthCheck)}
     size = {"max_examples": sequences, "stateful_step_count": 20, "phases": [Phase.generate]}
