@@ -41,4 +41,5 @@ def import_features(
     with open_job(chosen, "import") as job:
         importer = Importer(job.folder, options, files)
         states = importer.run()
-    return Result(job.folder.root, slides=states, features=[importer.path])
+        job.count("Bags", importer.counts, announce=False)
+    return Result(job.folder.root, slides=states, features=[importer.path], counts=job.counts)

@@ -14,6 +14,7 @@ from wsi_pipeline.features.steps.imported import ImportStep, bag_keys
 from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.runner.console import ProgressDisplay, say, shown, warn
 from wsi_pipeline.runner.folder import OutputFolder
+from wsi_pipeline.runner.job import Counts
 from wsi_pipeline.runner.records import digest
 from wsi_pipeline.runner.step import ensure, withdraw
 from wsi_pipeline.runner.workers.hardware import usable_memory
@@ -62,7 +63,8 @@ class Importer:
         self._identity_changed = False
         self._displaced: list[str] = []
         self.path = folder.feature_set(self._feature_set)
-        self.written = 0
+        self.counts = Counts()
+        self._written = 0
 
     def run(self) -> list[SlideState]:
         """Store each slide's file, say what happened, and return the slides' states."""
@@ -86,8 +88,9 @@ class Importer:
         _warn_of(empty, "files hold no tiles, and are left out")
         _warn_of(self._displaced, "bags of an earlier import are replaced or withdrawn")
         _warn_of(sorted(set(stored_slides(self.path)) - set(done)), "bags of an earlier import stay in the set")
-        cached = len(done) - self.written
-        say(f"Bags: {self.written} imported, {cached} cached, {len(failed)} failed, in {shown(self.path)}")
+        cached = len(done) - self._written
+        self.counts = Counts(computed=self._written, cached=cached, failed=len(failed))
+        say(f"Bags: {self._written} imported, {cached} cached, {len(failed)} failed, in {shown(self.path)}")
         return states
 
     def _import_file(self, slide: str, file: Path) -> SlideState:
@@ -146,7 +149,7 @@ class Importer:
         step = ImportStep(self._folder, self._feature_set, bag.id, source, identity)
         earlier = step.place.read_record(Store)
         if ensure(step, bag, fingerprint).fresh:
-            self.written += 1
+            self._written += 1
         if earlier and not step.accepts(earlier):
             self._displaced.append(bag.id)
 

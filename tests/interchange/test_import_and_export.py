@@ -38,6 +38,7 @@ def test_no_bad_file_stops_the_others():
     os.mkfifo("bags/pipe.h5")
     result = wsi_pipeline.import_features("bags", "f")
     assert set(result.failed) == {"huge", "group", "far", "x" * 252, "na\\xefve", "link", "pipe"}
+    assert result.counts["bags"] == (3, 0, 7)
     assert "too large for the memory" in result.failed["huge"]
     assert sorted(path.stem for path in result.features[0].glob("*.zarr")) == ["caf\\xe9", "s00", "s01"]
 

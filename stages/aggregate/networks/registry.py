@@ -21,4 +21,5 @@ def build_network(settings: NetworkSettings, in_dim: int, outputs: int, make_hea
         return Network(*class_and_options(settings.code, settings), in_dim, outputs, make_head, settings.zscore)
     if settings.aggregator not in ARCHITECTURES:
         raise UsageError(f"{settings.aggregator} is no built-in network, and a name alone loads no code.")
-    return Network(built_in_class(settings.aggregator), settings.options(), in_dim, outputs, make_head, settings.zscore)
+    options = {name: getattr(settings, name) for name in ARCHITECTURES[settings.aggregator].options}
+    return Network(built_in_class(settings.aggregator), options, in_dim, outputs, make_head, settings.zscore)
