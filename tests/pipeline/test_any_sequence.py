@@ -30,7 +30,7 @@ from wsi_pipeline.stages.tile.regions.folder import RegionFolder
 
 IDS = [f"s{index}" for index in range(8)]
 OPTIONAL = st.sampled_from(IDS[6:])  # The others keep the cohort large enough.
-CUTS = {0: (-9, -9, -1, -1), 1: (0, 0, 128, 384), 2: (256, 0, 512, 384)}
+CUTS = {0: (0, 0, 2, 2), 1: (0, 0, 128, 384), 2: (256, 0, 512, 384)}  # The first lies on glass.
 HARMS = {"delete": lambda path, _: path.unlink(), "rot": rot}
 HARMS["cut short"] = lambda path, at: os.truncate(path, int(at * (path.stat().st_size - 1)))
 PARTS = ["tissue/**/*", "tiles/**/*", "checkpoints/**/*", "jobs/[lp]*.json", "features/*/set.json"]

@@ -1,5 +1,6 @@
 """What a release stored opens whole, gives the same predictions, and is not computed again."""
 
+import base64
 import errno
 import json
 import os
@@ -104,7 +105,7 @@ def test_its_folds_are_still_cached_but_not_their_damage(inherited, capsys):
 
 
 def test_a_checkpoint_still_resumes(inherited, capsys):
-    wsi_pipeline.train(name="stopped", epochs=40, settings={"train.min_epochs": 40}, **TRAINING)
+    wsi_pipeline.train(name="stopped", epochs=15, settings={"train.min_epochs": 15}, **TRAINING)
     assert "fold 0: resuming after epoch" in capsys.readouterr().err
 
 
@@ -112,7 +113,8 @@ def test_its_runs_open_in_every_command(inherited):
     assert {state.status for state in wsi_pipeline.status()} == {"done"}
     assert_predicts_as_it_did(Path(MODEL).parent, "wsi-out")
     assert not wsi_pipeline.explain("s01", name="deltamil", slide_folder="slides").failed
-    assert "data:image/png" in wsi_pipeline.report(name="deltamil").read_text()  # the chart that its explain drew
+    chart = base64.b64encode(Path("wsi-out/runs/deltamil/retention.png").read_bytes()).decode()
+    assert chart in wsi_pipeline.report(name="deltamil").read_text()
     assert wsi_pipeline.report(name="predicted").is_file()
     with serve("wsi-out", "slides") as address:
         assert len(ask(address, "/api/cohort?run=deltamil").json["slides"]) == 6

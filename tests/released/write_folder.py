@@ -5,6 +5,7 @@ The test kills it during its last training, for the sake of a checkpoint.
 
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
@@ -14,13 +15,14 @@ training = {"target": "label", "folds": 2}
 encoder = {"extractor": sys.argv[1], "weights": sys.argv[2], "tile_size": 256}
 
 wsi_pipeline.run("slides", labels="labels.csv", epochs=2, **training, **encoder)
-wsi_pipeline.explain("s00", name="deltamil")
+wsi_pipeline.explain("s00", name="deltamil", retention=True)
 wsi_pipeline.predict("slides/s00.svs", model="wsi-out/runs/deltamil/model", name="predicted")
 
 wsi_pipeline.import_features("bags", "f", out="imported")
 # A high rate takes the weights that start at zero far enough for their paths to matter.
 quickly = {"epochs": 1, "settings": {"train.learning_rate": 0.01}}
-wsi_pipeline.compare(aggregators=["all"], labels="bags.csv", out="imported", **training, **quickly)
+with patch("matplotlib.figure.Figure.savefig"):  # Drawing every model's charts would take longer than all the rest.
+    wsi_pipeline.compare(aggregators=["all"], labels="bags.csv", out="imported", **training, **quickly)
 
 if hasattr(wsi_pipeline, "load_model"):  # A large bag takes other paths through a network than those small ones.
     features = np.random.default_rng(0).normal(size=(300, 16)).astype(np.float32)
@@ -30,4 +32,4 @@ if hasattr(wsi_pipeline, "load_model"):  # A large bag takes other paths through
         p_dark = wsi_pipeline.load_model(model).predict(features, coords)["p_dark"]
         np.savez(f"large/{model.parent.name}.npz", features=features, coords=coords, p_dark=p_dark)
 
-wsi_pipeline.train(labels="labels.csv", name="stopped", epochs=40, settings={"train.min_epochs": 40}, **training)
+wsi_pipeline.train(labels="labels.csv", name="stopped", epochs=15, settings={"train.min_epochs": 15}, **training)
