@@ -1,6 +1,6 @@
 """How a model is trained."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -8,6 +8,7 @@ from wsi_pipeline.stages.common.settings import Flag, StageSettings
 
 LARGE_BAG_TILES = 100
 LARGE_BAG_MIXER_GAIN = 0.5
+LARGE_BAG_AIDS = ("await_fit", "witnesses", "mixer_gain", "bfloat16")
 
 
 class TrainSettings(StageSettings):
@@ -99,11 +100,6 @@ class TrainSettings(StageSettings):
         }
         return self.model_copy(update={name: value for name, value in usual.items() if getattr(self, name) is None})
 
-    def network_version(self, has_classes: bool) -> int:
-        """Return the version of the parts of a network's training that these settings use. It enters the key.
-
-        Version 2 scales clipping by the class weights, and chooses no epoch by a Cox loss that is always zero.
-        """
-        if has_classes:
-            return 2 if self.balance == "loss" and self.clip_norm else 1
-        return 2 if self.survival_loss == "cox" else 1
+    def content(self) -> dict[str, Any]:
+        """Return the settings that change the result. An aid for large bags that is off changes nothing."""
+        return {name: value for name, value in super().content().items() if value or name not in LARGE_BAG_AIDS}

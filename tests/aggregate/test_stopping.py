@@ -35,11 +35,3 @@ def test_a_stated_choice_wins_over_the_size_of_the_bags():
     assert TrainSettings(await_fit=True).for_bags(1).await_fit
     assert not TrainSettings(await_fit=False).for_bags(2000).await_fit
     assert not TrainSettings(patience=20).for_bags(2000).await_fit
-
-
-def test_a_new_version_of_training_is_in_the_key_only_where_it_changes_the_model():
-    assert TrainSettings().network_version(has_classes=True) == 2
-    assert TrainSettings(survival_loss="cox").network_version(has_classes=False) == 2
-    for unchanged in (TrainSettings(balance="sampling"), TrainSettings(clip_norm=None, survival_loss="cox")):
-        assert unchanged.network_version(has_classes=True) == 1
-    assert TrainSettings().network_version(has_classes=False) == 1

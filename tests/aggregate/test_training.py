@@ -21,6 +21,7 @@ from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.extract.store import SlideFeatures
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 from wsi_pipeline.stages.tasks.survival.loss import Cox, DiscreteSurvival, fit_objective
+from wsi_pipeline.upgrade.unsound_folds import was_trained_wrongly
 from wsi_pipeline.upgrade.weight_names import upgrade_weight_names
 
 SPLIT = Split("0", tuple(range(48)), tuple(range(48, 60)), tuple(range(60, 90)))
@@ -127,7 +128,11 @@ def test_clipping_leaves_a_rare_class_its_weight():
     rng, rare = np.random.default_rng(0), np.arange(260) % 5 == 0
     bags = [Bag(rng.normal(rng.normal(size=6) + np.eye(6)[0] * shift, 0.5, (4, 6)).astype("f2")) for shift in rare]
     samples = tuple(Sample(f"s{i}", (f"s{i}",), f"p{i}", "ab"[int(rare[i])]) for i in range(len(rare)))
-    model = finish(trainer(Cohort("classification", "slide", samples, ("a", "b")), bags))
+    cohort = Cohort("classification", "slide", samples, ("a", "b"))
+    assert was_trained_wrongly(TrainSettings(), cohort, [SPLIT])
+    assert not was_trained_wrongly(TrainSettings(accumulate=16), cohort, [SPLIT])
+    assert not was_trained_wrongly(TrainSettings(), planted("classification")[0], [SPLIT])
+    model = finish(trainer(cohort, bags))
     found, rare = model.predict(bags[60:])[:, 1], rare[60:]
     assert (found[rare].mean() + found[~rare].mean()) / 2 == pytest.approx(0.5, abs=0.12)
 
@@ -140,6 +145,8 @@ def test_a_cox_validation_loss_that_is_always_zero_chooses_no_epoch(last_has_eve
     cohort = replace(cohort, samples=(*cohort.samples[:48], *censored, last))
     fold = trainer(cohort, bags, "mean", survival_loss="cox", epochs=12)
     finish(fold)
+    assert was_trained_wrongly(fold.settings, cohort, [SPLIT])
+    assert not was_trained_wrongly(fold.settings, planted("survival")[0], [SPLIT])
     assert not fold.can_validate and fold.best_epoch == 12
     assert {epoch.validation_loss for epoch in fold.history} == {None}
 

@@ -25,6 +25,7 @@ from wsi_pipeline.stages.evaluate.combining import giveaways
 from wsi_pipeline.stages.evaluate.parts import CrossValidated, Outputs
 from wsi_pipeline.stages.evaluate.sites import SIGNIFICANT, site_dependence
 from wsi_pipeline.stages.tasks.catalogue import TASKS
+from wsi_pipeline.upgrade.unsound_folds import was_trained_wrongly
 
 
 @dataclass(frozen=True)
@@ -83,8 +84,8 @@ class Experiment:
         rows = [[sample.for_training() for sample in self.cohort.samples], [asdict(split) for split in self.splits]]
         network, train = self.settings.network, self.settings.train
         version = VERSIONS["train"]
-        if not network.is_linear:
-            version = max(version, train.network_version(has_classes=bool(self.cohort.classes)))
+        if not network.is_linear and was_trained_wrongly(train, self.cohort, self.splits):
+            version += 1
         return digest(version, data, rows, network.content(), train.content())
 
     @property
