@@ -14,7 +14,7 @@ class JobWatcher:
 
     def __init__(self, folder: OutputFolder) -> None:
         self._folder = folder
-        self._since = datetime.now(UTC)
+        self._since = datetime.now(UTC).replace(microsecond=0)  # Jobs note their start to the second.
         self._seen_running: set[str] = set()
 
     def describe(self) -> list[Json]:

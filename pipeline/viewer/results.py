@@ -182,6 +182,6 @@ def version_of(*paths: Path) -> str:
 
 
 def _modified(path: Path) -> int:
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError, NotADirectoryError):
         return path.stat().st_mtime_ns
     return 0

@@ -11,7 +11,6 @@ from contextlib import suppress
 
 import numpy as np
 import torch
-from scipy.stats import median_abs_deviation
 from torch import Tensor
 
 from wsi_pipeline.stages.aggregate.bags import Bag
@@ -23,7 +22,6 @@ FAINTEST = 0.25  # Not zero, since some aggregators use tiles that their attenti
 TILES_AT_ONCE = 256
 COPIES = 23  # A user's aggregator may need several tiles. Every one has been tried on this many.
 TOO_FEW_TILES = (RuntimeError, IndexError, ValueError, ZeroDivisionError, AssertionError)
-SCATTER_MULTIPLE = 4
 
 
 def tile_evidence(task: Task, models: Sequence[Model], bag: Bag, attention: np.ndarray) -> np.ndarray | None:
@@ -47,17 +45,6 @@ def fading(attention: np.ndarray) -> np.ndarray:
     """Return 1 for a tile of at least average attention, and less in proportion below that."""
     average = np.abs(attention).mean()
     return (attention / average).clip(FAINTEST, 1) if average else np.ones_like(attention)
-
-
-def strong_evidence(bags: Sequence[np.ndarray]) -> float:
-    """Return the evidence that deserves the deepest colour, given the tiles' evidence in some of a run's bags.
-
-    It is what the strongest tiles of the strongest bags reach. Where no bag has a finding, those are only the tail of
-    the ordinary scatter among a bag's tiles, so it is also at least a multiple of that scatter.
-    """
-    peak = np.quantile([evidence.max() for evidence in bags], 0.9)
-    scatter = np.median([median_abs_deviation(evidence, scale="normal") for evidence in bags])
-    return float(max(peak, SCATTER_MULTIPLE * scatter))
 
 
 @torch.no_grad()

@@ -12,7 +12,7 @@ from wsi_pipeline.stages.aggregate.bags import Bag
 from wsi_pipeline.stages.aggregate.grid import square_cells
 from wsi_pipeline.stages.aggregate.model import Model
 from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS, NetworkSettings
-from wsi_pipeline.stages.explain.evidence import fading, strong_evidence, tile_evidence
+from wsi_pipeline.stages.explain.evidence import fading, tile_evidence
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 from wsi_pipeline.stages.tasks.classification.loss import CrossEntropy
 
@@ -138,11 +138,3 @@ def test_the_picture_of_an_unfamiliar_slide_says_so(here, inline, uncharted, mon
     (run,) = wsi_pipeline.explain(name="new").runs
     assert "Unfamiliar" in (run / "attention/strange.png").read_text()
     assert "Unfamiliar" not in (run / "attention/usual.png").read_text()
-
-
-def test_the_deepest_colour_is_beyond_the_scatter_of_bags_with_no_finding():
-    bags = list(np.random.default_rng(0).normal(0, 5, size=(12, 300)))
-    assert np.max(bags) < strong_evidence(bags) < 25
-    for bag in bags[:6]:
-        bag[:20] = 60
-    assert strong_evidence(bags) == 60

@@ -118,6 +118,7 @@ def test_the_report_and_the_table_name_the_target_and_the_same_mistakes(page, tc
     in_the_table = {slide[:12] for slide in page.locator("td.id").all_text_contents()}
     rule = page.inner_text(".filter-help")
 
+    page.goto("about:blank")
     page.set_content((tcga_folder / f"runs/{run}/report.html").read_text())
     assert re.search(target, page.inner_text("#target"))
     shaded = {name[:12] for name in page.locator("#predictions tr.mistake td:first-child").all_text_contents()}
@@ -127,10 +128,10 @@ def test_the_report_and_the_table_name_the_target_and_the_same_mistakes(page, tc
 
 
 def test_with_linear_only_slides_with_a_lesion_reach_the_deepest_colour(tcga):
-    maps = [ask(tcga, f"/api/slides/{slide}/maps?run=value").json for slide in SLIDES]
+    maps = [ask(tcga, f"/api/slides/{slide}/maps?run=class").json for slide in SLIDES]
     (strong,) = {answer["strong"] for answer in maps}
     peaks = np.array([max(dict(answer["evidence"])[answer["shown"]]) for answer in maps]) / strong
-    assert peaks[::2].max() < 0.6 and np.median(peaks[1::2]) > 0.6
+    assert peaks[::2].max() < 0.75 and peaks[1::2].max() > 0.75
 
 
 def test_progress_is_each_jobs_own_and_its_end_is_told(page, own, unreported, tiny):

@@ -22,6 +22,7 @@ from wsi_pipeline.stages.explain.attention import SlideAttention, attend, split_
 SCORES_VERSION = 2  # Raise it when a change to the code alters the numbers.
 BAGS_FOR_SCALE = 12
 TILES_FOR_SCALE = 1024  # of each of those bags
+DEEPEST_IF_NEGATIVE = 0.5  # of the scale
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ class ColourScaleStep(DerivedStep[ColourScaleRecord]):
     """Finds the evidence that gets the deepest colour on all of a run's slides, from a fixed sample of its tiles.
 
     No one number suits every model: `linear`'s answers for single tiles scatter far more widely than a network's.
+    So the scale ends at the strongest tile, and a bag that is predicted negative stays within half of it.
     """
 
     run: ScoredRun
@@ -87,36 +89,34 @@ class ColourScaleStep(DerivedStep[ColourScaleRecord]):
         return super().accepts(record) and self.model in (None, record.model)
 
     def fill(self, partial: Path, models: RunModels) -> ColourScaleRecord:
-        from wsi_pipeline.stages.explain.evidence import strong_evidence
-
-        sampled = []
+        # The task's own value is the least, so that a model which has found nothing looks pale.
+        strong = self.run.task.presenting.strong_evidence(self.run.predictions) or 0
         for bag in self._bags():
             with suppress(Damaged):  # A damaged slide fails when it is opened, and need not stop the others.
-                evidence = self._sample_evidence(bag, models)
-                if evidence is not None:
-                    sampled.append(evidence)
-        # The task's own value is the least, so that a model which has found nothing looks pale.
-        least = self.run.task.presenting.strong_evidence(self.run.predictions) or 0
-        strong = max(least, strong_evidence(sampled) if sampled else 0)
-        return ColourScaleRecord(key=self.key, model=models.saved.key, strong=float(f"{strong or 1:.2g}"))
+                strong = max(strong, self._scale_needed(bag, models))
+        return ColourScaleRecord(key=self.key, model=models.saved.key, strong=strong or 1)
 
     def _bags(self) -> list[PredictedBag]:
         """Choose bags evenly, from the lowest prediction to the highest."""
         bags = sorted(predicted_bags(self.run).values(), key=lambda bag: np.ravel(bag.part.output[bag.row])[-1])
         return [bags[index] for index in _evenly(len(bags), BAGS_FOR_SCALE)]
 
-    def _sample_evidence(self, bag: PredictedBag, models: RunModels) -> np.ndarray | None:
-        """Return the evidence that a bag's map would show, for some of its tiles."""
+    def _scale_needed(self, bag: PredictedBag, models: RunModels) -> float:
+        """Return the least scale on which a sample of the bag's tiles is not coloured too deeply."""
         from wsi_pipeline.stages.explain.evidence import tile_evidence
 
+        presenting = self.run.task.presenting
         own_models = models.of(bag.part)
         whole = models.load_bag(bag.sample)
         tiles = whole.take(_evenly(len(whole.features), TILES_FOR_SCALE))
         evidence = tile_evidence(self.run.task, own_models, tiles, attend(own_models, tiles).weights)
         if evidence is None:
-            return None
-        names = self.run.task.presenting.evidence_names(self.run.record.classes)
-        return evidence[:, names.index(evidence_to_show(self.run, bag))]
+            return 0
+        column = presenting.evidence_names(self.run.record.classes).index(evidence_to_show(self.run, bag))
+        peak = float(evidence[:, column].max())
+        outputs = bag.part.output
+        is_positive = presenting.evidence(outputs[[bag.row]], outputs.mean(axis=0))[0, column] > 0
+        return peak if is_positive else peak / DEEPEST_IF_NEGATIVE
 
 
 def evidence_to_show(run: ScoredRun, bag: PredictedBag) -> str:
