@@ -9,11 +9,11 @@ from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.job import running_jobs
 from wsi_pipeline.settings.config import Config, Overrides, build_settings, given_values, read_configs
 from wsi_pipeline.settings.keyword_types import CleanFlags
-from wsi_pipeline.settings.keywords import shows_flags
+from wsi_pipeline.settings.keywords import takes_flags
 from wsi_pipeline.stages.common.errors import UsageError
 
 
-@shows_flags
+@takes_flags
 def clean(
     *, yes: bool = False, config: Config = None, settings: Overrides = None, **flags: Unpack[CleanFlags]
 ) -> list[Path]:

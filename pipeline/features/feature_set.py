@@ -4,8 +4,9 @@
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import median_low
 
 import numpy as np
 
@@ -75,8 +76,7 @@ class FeatureSet:
     def describe(self, slides: Sequence[str]) -> Features:
         """Return what a run records of the features of these slides. Refuse them if their tiles differ in width."""
         stores = [self.stores[slide] for slide in slides]
-        tiling = Tiling.of(map(_tile_side, stores))
-        self._refuse_other_widths(slides, tiling.microns)
+        self._refuse_other_widths(slides)
         # Stores differ only in settings outside the key. One that needed a fallback resolution says what it was.
         example = max(stores, key=lambda store: bool(store.fallback_mpp))
         extracted = example if isinstance(example, ExtractedStore) else None
@@ -85,32 +85,39 @@ class FeatureSet:
             identity=example.identity,
             settings=example.settings,
             width=example.width,
-            tiling=tiling,
+            tiling=Tiling.of(map(_tile_side, stores)),
             tissue_finder=extracted.tissue_finder if extracted else None,
             masks=sorted(self.mask_kinds.union(extracted.cut_by if extracted else ())),
         )
 
     def warnings(self, slides: Sequence[str]) -> list[str]:
-        """Return what only the user can judge about these slides: a cohort may come in batches, or lose a slide."""
+        """Return what only the user can judge about using these slides together."""
+        warnings = []
+        # A cohort may come in batches, each deleted to make room for the next, so a missing file withdraws nothing.
         earlier = [slide for slide in slides if slide in self.from_earlier_calls]
-        if not earlier:
-            return []
-        return [
-            f"{len(earlier)} slides that the latest `run` or `import` left out are used too: {listing(earlier)}. "
-            "--exclude-slides leaves out any that do not belong."
-        ]
-
-    def _refuse_other_widths(self, slides: Sequence[str], usual: float | None) -> None:
-        odd = []
-        for slide in slides:
-            side, mpp = _tile_side(self.stores[slide])
-            if usual and side and mpp and differ(usual, side * mpp):
-                odd.append(f"{slide} ({side * mpp:.0f} µm)")
+        if earlier:
+            warnings.append(
+                f"{len(earlier)} slides that the latest `run` or `import` left out are used too: {listing(earlier)}. "
+                "--exclude-slides leaves out any that do not belong."
+            )
+        sides = {slide: _tile_side(self.stores[slide]) for slide in slides}
+        usual, odd = _odd_widths({slide: side for slide, (side, mpp) in sides.items() if side and not mpp})
         if odd:
+            warnings.append(
+                f"Most tiles are {usual:.0f} pixels wide, but not those of {listing(list(odd))}. Their width in "
+                "microns is unknown, so that is right only if the scans' resolutions differ as much."
+            )
+        return warnings
+
+    def _refuse_other_widths(self, slides: Sequence[str]) -> None:
+        sides = {slide: _tile_side(self.stores[slide]) for slide in slides}
+        usual, odd = _odd_widths({slide: side * mpp for slide, (side, mpp) in sides.items() if side and mpp})
+        if odd:
+            named = listing([f"{slide} ({microns:.0f} µm)" for slide, microns in odd.items()])
             raise UsageError(
-                f"The tiles in {self.name} differ in width, so their features do not mean the same. The median is "
-                f"{usual:.0f} µm, unlike that of {listing(odd)}. Leave those out with --exclude-slides, or extract "
-                "them again at the same width. If they were imported with a wrong --slide-mpp, import them again."
+                f"Most tiles in {self.name} are {usual:.0f} µm wide, but not those of {named}, so their features mean "
+                "something else. Leave them out with --exclude-slides, or extract them again at the same width. "
+                "If they were imported with a wrong --slide-mpp, import them again with their own."
             )
 
 
@@ -287,6 +294,8 @@ def _usable_record(chosen: Candidate) -> SetRecord:
                 "Repeat the `run`, `extract` or `import` that made the set. Nothing is encoded again."
             )
         # Stores that were copied here by themselves, and that never had masks.
+        if chosen.has_older_outlines:
+            warn(f"{chosen.name} has no {path.name}, so slides that were replaced since it was made cannot be told.")
         slides = stored_slides(chosen.folder.feature_set(chosen.name))
         return SetRecord(slides={slide: Member(status="done") for slide in slides}, latest=slides)
     if any(member.status == "pending" for member in record.slides.values()):
@@ -322,6 +331,12 @@ def _tell_left_out(name: str, states: Iterable[SlideState]) -> None:
         by_reason = defaultdict(list, {"`wsi-pipeline status` says why": slides})
     for reason, slides in by_reason.items():
         warn(f"{len(slides)} left out of {name}: {reason.removesuffix('.')}: {listing(slides)}")
+
+
+def _odd_widths(widths: Mapping[str, float]) -> tuple[float, dict[str, float]]:
+    """Return the usual width of tiles, and the slides whose tiles are unlike it."""
+    usual = median_low(widths.values() or [0])
+    return usual, {slide: width for slide, width in widths.items() if differ(usual, width)}
 
 
 def _tile_side(store: Store) -> tuple[int | None, float | None]:

@@ -86,7 +86,7 @@ class Regions:
             bounds: The scanned area, which most programs count pixels from, if it is known.
             min_inside: The share of a tile that must lie inside --include regions.
         """
-        masks = {}
+        masks: dict[MaskKind, Mask] = {}
         for kind, folder in self.folders.items():
             if slide not in folder.files:
                 continue

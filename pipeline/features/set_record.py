@@ -121,7 +121,7 @@ def record_job(
     Args:
         folder: The output folder.
         keys: The job's keys.
-        given: The regions of all slides of the call. Each shard enters all, so one that never starts is missed.
+        given: The regions of all slides of the call. Each shard enters all, so that one that never starts shows.
         identified: The slides of this shard.
         for_prediction: Whether the slides are kept apart from the training sets, whose ids they may repeat.
     """
@@ -143,7 +143,7 @@ def record_job(
             record.keys = keys
             record.for_prediction = for_prediction
 
-    with folder.lock("notes", LATEST_JOB_FILE):
+    with folder.lock("notes"):
         latest = LatestJob(keys=keys)
         if not own_sets:
             before = read_latest_job(folder)

@@ -17,6 +17,8 @@ from wsi_pipeline.features.feature_set import FeatureSet, open_stores, tell_mask
 from wsi_pipeline.features.identity import KnownSlide, identify_all
 from wsi_pipeline.features.keys import Keys, Stage, find_weights, make_keys
 from wsi_pipeline.features.masks import NO_TILE_LEFT, RegionKeys, Regions, combined, with_files
+from wsi_pipeline.features.places import extractor_of
+from wsi_pipeline.features.set_choice import candidates
 from wsi_pipeline.features.set_record import (
     SetRecord,
     StoreMasks,
@@ -113,6 +115,7 @@ class SlideWork:
 
     def run(self, job: Job) -> None:
         """Compute whatever the slides lack, and say how it went."""
+        self._tell_of_older_outlines()
         replaced = record_job(self.folder, self.keys, self._region_keys, self.known, self._predicting)
         record_paths(self.folder, self.known)
         if replaced:
@@ -160,6 +163,19 @@ class SlideWork:
     @cached_property
     def _set_records(self) -> dict[str, SetRecord]:
         return all_set_records(self.folder)
+
+    def _tell_of_older_outlines(self) -> None:
+        """Explain why a job that begins a set works on slides that seem to be done."""
+        new = [extractor_of(name) for name in self.feature_sets if not self.folder.feature_set(name).exists()]
+        if not new or self._predicting:
+            return
+        stored = candidates(self.folder).values()
+        older = [found.name for found in stored if found.has_older_outlines and extractor_of(found.name) in new]
+        if older:
+            say(
+                f"An earlier tissue finder drew the outlines of {listing(older)}. Today's results go to a set of "
+                "their own, for which only tiles that are new are encoded."
+            )
 
     def _read_region_keys(self) -> tuple[dict[str, RegionKeys], dict[str, str]]:
         """Return the hashes of each slide's region files, and why those of some slides could not be read."""

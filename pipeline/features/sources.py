@@ -57,7 +57,7 @@ def slide_paths(folder: OutputFolder) -> dict[str, str]:
 
 def record_paths(folder: OutputFolder, slides: Iterable[KnownSlide]) -> None:
     seen = {slide.fingerprint: str(slide.file.path) for slide in slides if not slide.problem}
-    with folder.lock("notes", PATHS_FILE):
+    with folder.lock("notes"):
         paths = slide_paths(folder)
         if not seen.items() <= paths.items():
             write_record(folder.notes / PATHS_FILE, SlidePaths(paths=paths | seen))

@@ -10,6 +10,7 @@ from support import cli, rows, states, stores
 import wsi_pipeline
 
 pytestmark = pytest.mark.usefixtures("inline", "uncharted")
+TRAINED = {"labels": "labels.csv", "target": "label", "folds": 3, "epochs": 8}  # as `project` is
 
 
 def results(out="wsi-out"):
@@ -52,7 +53,7 @@ def test_another_aggregator_opens_no_slide(project, training_flags):
         "import openslide, tifffile, os\n"
         "openslide.OpenSlide.__init__ = tifffile.TiffFile.__init__ = lambda *a: os._exit(9)"
     )
-    env = os.environ | {"PYTHONPATH": str(project)}
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(project), os.environ.get("PYTHONPATH", "")])}
     assert "3 computed" in cli("run", "slides", *training_flags, "--aggregator", "mean", env=env).stderr
     cli("segment", "slides/s00.svs", "--out", "fresh", env=env, status=1)  # The trap does spring.
 
@@ -77,7 +78,8 @@ def test_a_replaced_slide_is_redone_and_a_damaged_store_rebuilt(project, tiny, t
     assert "changed" in plan and "damaged" in plan and "2 to compute, 10 cached" in plan
     assert results() == listed
 
-    assert "2 computed, 10 cached" in cli("extract", "slides", "--tile-size", 256, *tiny).stderr
+    result = wsi_pipeline.extract("slides", tile_size=256, extractor=tiny[1], weights=tiny[3])
+    assert result.counts["slides"] == (2, 10, 0)
     assert [name for name, store in stores("wsi-out").items() if store != before[name]] == ["s00"]
 
 
@@ -96,19 +98,19 @@ def test_features_are_not_trained_on_once_the_slides_resolution_is_corrected(pro
     assert "run it again: s00" in capsys.readouterr().err
 
 
-def test_training_again_keeps_the_earlier_run_and_can_return_to_it(project, training_flags):
+def test_training_again_keeps_the_earlier_run_and_can_return_to_it(project):
     shutil.rmtree("slides")
     first = Path("wsi-out/runs/deltamil/predictions.csv").read_text()
-    cli("train", *training_flags[:8], "--epochs", 1)
+    wsi_pipeline.train(**TRAINED | {"epochs": 1})
     (kept,) = Path("wsi-out/runs").glob("deltamil-*")
     assert (kept / "predictions.csv").read_text() == first != Path("wsi-out/runs/deltamil/predictions.csv").read_text()
-    assert "0 computed, 3 cached" in cli("train", *training_flags[:8]).stderr
+    assert wsi_pipeline.train(**TRAINED).counts["folds"] == (0, 3, 0)
     assert Path("wsi-out/runs/deltamil/predictions.csv").read_text() == first
     assert len(os.listdir("wsi-out/runs")) == 2
 
 
-def test_another_coverage_trains_nothing(project, training_flags):
-    assert "0 computed, 3 cached" in cli("train", *training_flags[:8], "--coverage", 0.5).stderr
+def test_another_coverage_trains_nothing(project):
+    assert wsi_pipeline.train(coverage=0.5, **TRAINED).counts["folds"] == (0, 3, 0)
     assert json.loads(Path("wsi-out/runs/deltamil/metrics.json").read_text())["confidence"]["coverage_asked"] == 0.5
 
 

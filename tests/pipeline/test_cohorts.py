@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,12 @@ from support import cli, full_disk, rot, rows, stores, write_bag, write_bags
 
 import wsi_pipeline
 from wsi_pipeline.features import importing
+from wsi_pipeline.features.identity import KnownSlide
+from wsi_pipeline.features.keys import Keys
+from wsi_pipeline.features.set_record import read_set_record, record_job
 from wsi_pipeline.reports.maps.files import AttentionStep
+from wsi_pipeline.runner.folder import OutputFolder
+from wsi_pipeline.stages.slides.find.finding import SlideFile
 
 pytestmark = pytest.mark.usefixtures("here", "inline", "uncharted")
 QUICK = {"labels": "bags.csv", "target": "label", "folds": 2, "epochs": 1, "aggregator": "abmil"}
@@ -62,8 +68,51 @@ def test_half_of_an_import_is_not_trained_on(trained, monkeypatch):
     monkeypatch.setattr(importing, "read_bag", lambda slide, *more: read(slide, *more) if slide < "s06" else 1 / 0)
     with pytest.raises(ZeroDivisionError):
         wsi_pipeline.import_features("bags", "f")
+    assert [state.status for state in wsi_pipeline.status()] == ["done"] * 6 + ["pending"] * 6
     with pytest.raises(wsi_pipeline.UsageError, match="has not finished"):
         wsi_pipeline.train(**QUICK)
+
+
+def test_a_lost_store_is_named_by_whatever_reads_its_set(trained, capsys):
+    shutil.rmtree(next(Path().glob("wsi-out/features/*/s03.zarr")))
+    (lost,) = [state for state in wsi_pipeline.status() if state.status != "done"]
+    assert (lost.id, lost.status) == ("s03", "failed") and "gone" in lost.message
+    wsi_pipeline.open_features()
+    assert "import it again: s03" in capsys.readouterr().err
+    assert wsi_pipeline.import_features("bags", "f").slides[3].status == "done"
+
+
+def test_tiles_of_another_width_are_refused_until_they_are_left_out():
+    write_bags("bags", 12, step=512)
+    for slide in ("s10", "s11"):
+        write_bag(f"bags/{slide}.h5", np.full((6, 32), int(slide[1:]), np.float32), step=256)
+    wsi_pipeline.import_features("bags", "f", slide_mpp=0.5)
+    with pytest.raises(
+        wsi_pipeline.UsageError, match=r"256 µm wide, but not those of s10 \(128 µm\).*--exclude-slides"
+    ):
+        wsi_pipeline.train(**QUICK)
+    Path("odd.csv").write_text("slide_id\ns10\ns11\n")
+    assert len(wsi_pipeline.train(exclude_slides="odd.csv", **QUICK).predictions) == 10
+
+
+def test_training_reads_its_sets_record_once(trained, monkeypatch):
+    read = Path.read_bytes
+    names = []
+    monkeypatch.setattr(Path, "read_bytes", lambda path: names.append(path.name) or read(path))
+    wsi_pipeline.train(**QUICK | {"seed": 1})
+    assert names.count("set.json") == 1
+
+
+def test_shards_that_write_at_once_lose_no_slide():
+    folder = OutputFolder(Path("wsi-out"))
+    folder.prepare()
+    keys = Keys(until="extract", tissue="a", tiles="b", feature_sets=("c",), failures="d", fallback_mpp=None)
+    slides = [KnownSlide(SlideFile(f"s{n}", Path(f"s{n}.svs")), 1, f"bytes {n}", f"source {n}") for n in range(32)]
+    given = {slide.id: {} for slide in slides}
+    with ThreadPoolExecutor(8) as jobs:
+        list(jobs.map(lambda shard: record_job(folder, keys, given, slides[shard::8], False), range(8)))
+    members = read_set_record(folder, "c").slides
+    assert {slide: member.source for slide, member in members.items()} == {slide.id: slide.source for slide in slides}
 
 
 def test_predict_leaves_the_training_set_alone(project):
@@ -117,11 +166,12 @@ def test_maps_follow_their_run_when_a_retraining_takes_its_name(trained, monkeyp
         ("report.html", 0),
     ],
 )
-def test_training_again_rebuilds_whatever_is_damaged_and_no_more(trained, capsys, file, folds):
+def test_training_again_rebuilds_whatever_is_damaged_and_no_more(trained, file, folds):
     sound = files(RUN)
     rot(RUN / file)
-    wsi_pipeline.train(**QUICK)
-    assert files(RUN) == sound and f"Folds: {folds} computed, {2 - folds} cached" in capsys.readouterr().err
+    assert wsi_pipeline.train(**QUICK).counts["folds"] == (folds, 2 - folds, 0)
+    shutil.rmtree(RUN / "edited", ignore_errors=True)  # A page that differs may have been edited, and is kept.
+    assert files(RUN) == sound
 
 
 def test_a_new_account_of_the_cohort_changes_the_report_and_not_the_run(trained):

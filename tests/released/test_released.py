@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import zarr
 from fixtures import tissue_pixels, write_small_cohort
 from slide_files import write_ome
 from support import cli, rot, rows, stores, wait_for, write_bag
@@ -76,8 +77,8 @@ def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in files}
 
 
-def encoded_by_the_last_job():
-    return json.loads(max(Path("wsi-out/jobs").glob("2*.json")).read_text())["slides"].get("encoded", 0)
+def encoded_by_the_last_job(out="wsi-out"):
+    return json.loads(max(Path(out, "jobs").glob("2*.json")).read_text())["slides"].get("encoded", 0)
 
 
 def assert_predicts_as_it_did(run, out, column="p_dark"):
@@ -96,6 +97,31 @@ def test_a_new_run_encodes_only_tiles_that_were_not_stored(inherited, encoder):
         bags = wsi_pipeline.open_features("wsi-out", result.features[0].name)
         new_tiles = sum(len(set(map(tuple, bags[slide].coords.tolist())) - before[slide]) for slide in before)
         assert encoded_by_the_last_job() <= new_tiles < sum(map(len, before.values())) / 4
+
+
+def test_train_takes_the_new_set_only_once_it_has_the_whole_cohort(inherited, encoder):
+    old = wsi_pipeline.open_features().name
+    (new,) = wsi_pipeline.extract("slides/s01.svs", **encoder).features
+    with pytest.raises(wsi_pipeline.UsageError, match=f"lacks 5 slides that {old} has"):
+        wsi_pipeline.open_features()
+    wsi_pipeline.extract("slides", **encoder)
+    assert wsi_pipeline.open_features().name == new.name != old
+    assert len(wsi_pipeline.open_features(features=old)) == 6
+
+
+def test_stores_that_regions_cut_stay_readable_and_lend_their_tiles(inherited, encoder):
+    def columns(**flags):
+        return sorted(set(wsi_pipeline.open_features("cut", **flags)["s00"].coords[:, 0].tolist()))
+
+    assert columns() == [512, 768]
+    ring = [[768, 0], [1024, 0], [1024, 768], [768, 768], [768, 0]]
+    Path("folds/s00.geojson").write_text(json.dumps({"type": "Polygon", "coordinates": [ring]}))
+    assert columns(exclude="folds") == [512]
+
+    held = {tuple(corner) for path in Path("cut").rglob("s00.zarr") for corner in zarr.open_array(path / "coords")[:]}
+    wsi_pipeline.extract(["slides/s00.svs", "slides/s01.svs"], exclude="folds", out="cut", **encoder)
+    assert columns() == [0, 256, 512]
+    assert encoded_by_the_last_job("cut") == 12 - len(held)
 
 
 def test_its_folds_are_still_cached_but_not_their_damage(inherited, capsys):

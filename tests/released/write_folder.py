@@ -3,6 +3,7 @@
 The test kills it during its last training, for the sake of a checkpoint.
 """
 
+import json
 import sys
 from pathlib import Path
 from unittest.mock import patch
@@ -17,6 +18,13 @@ encoder = {"extractor": sys.argv[1], "weights": sys.argv[2], "tile_size": 256}
 wsi_pipeline.run("slides", labels="labels.csv", epochs=2, **training, **encoder)
 wsi_pipeline.explain("s00", name="deltamil", retention=True)
 wsi_pipeline.predict("slides/s00.svs", model="wsi-out/runs/deltamil/model", name="predicted")
+
+# Regions that were edited leave two editions of a set in format 2.
+Path("folds").mkdir()
+for width in (256, 512):
+    ring = [[0, 0], [width, 0], [width, 768], [0, 768], [0, 0]]
+    Path("folds/s00.geojson").write_text(json.dumps({"type": "Polygon", "coordinates": [ring]}))
+    wsi_pipeline.extract(["slides/s00.svs", "slides/s01.svs"], exclude="folds", out="cut", **encoder)
 
 wsi_pipeline.import_features("bags", "f", out="imported")
 # A high rate takes the weights that start at zero far enough for their paths to matter.
