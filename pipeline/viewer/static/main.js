@@ -4,7 +4,7 @@ import { address, addressToShare, amend, go, linked } from "./address.js";
 import { ask } from "./api.js";
 import { cohortPage } from "./cohort/page.js";
 import { el, fill } from "./dom.js";
-import { loadReview, warnBeforeLosingChanges } from "./review.js";
+import { loadReview } from "./review.js";
 import { shared } from "./shared.js";
 import { slidePage } from "./slide/page.js";
 
@@ -115,5 +115,4 @@ runChoice.onchange = () => {
   go({ run: runChoice.value, for: null, tile: null });
   runChoice.blur();
 };
-warnBeforeLosingChanges();
 poll();

@@ -61,12 +61,6 @@ function failureBanner(change) {
   );
 }
 
-export function warnBeforeLosingChanges() {
-  addEventListener("beforeunload", (event) => {
-    if ([...unsaved.values()].some((change) => change.failure)) event.preventDefault();
-  });
-}
-
 export function howToApply() {
   const { review, cohort } = shared;
   if (review?.problem) return notice(review.problem, "bad");

@@ -25,7 +25,7 @@ const COLUMNS = [
     key: "warnings",
     title: "Warnings",
     text: (row) => [...flagsOf(row).map((flag) => flag.name), remarksOf(row)].join(" "),
-    order: (row) => -(flagsOf(row).length + row.warnings.length),
+    order: (row) => -(10 * row.warnings.length + flagsOf(row).length), // Warnings come before mere flags.
   },
 ];
 
