@@ -32,11 +32,12 @@ from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.stages.slides.reading.deepzoom import TILE
 from wsi_pipeline.viewer.pictures import QUALITY
 
-SLIDES, GRID = 10_000, (400, 250)
+SLIDES = 10_000
+GRID = (400, 250)
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 FIRST_VIEW = """() => {
-    const tiles = performance.getEntriesByType("resource").filter((each) => each.name.includes("_files/"));
-    const last = Math.max(...tiles.map((each) => each.responseEnd));
+    const tiles = performance.getEntriesByType("resource").filter((entry) => entry.name.includes("_files/"));
+    const last = Math.max(...tiles.map((entry) => entry.responseEnd));
     return tiles.length && performance.now() > last + 1500 && last - window.clicked;
 }"""
 FRAMES = """async (step) => {
@@ -65,7 +66,9 @@ def viewing(*flags: object) -> Iterator[tuple[SplitResult, psutil.Process]]:
 def tile_rates(slide: Path, address: SplitResult) -> tuple[float, float]:
     """Fetch a screenful at each of six magnifications, one tile at a time. The baseline pays for no HTTP."""
     theirs = DeepZoomGenerator(openslide.OpenSlide(slide), TILE, 0)
-    connection, seconds, tiles = HTTPConnection(address.netloc), np.zeros(2), 0
+    connection = HTTPConnection(address.netloc)
+    seconds = np.zeros(2)
+    tiles = 0
     for level in range(theirs.level_count - 6, theirs.level_count):
         columns, rows = theirs.level_tiles[level]
         for column, row in np.ndindex(min(8, columns), min(6, rows)):
@@ -75,7 +78,8 @@ def tile_rates(slide: Path, address: SplitResult) -> tuple[float, float]:
             assert connection.getresponse().read()[:2] == b"\xff\xd8"
             between = time.perf_counter()
             theirs.get_tile(level, (column, row)).save(io.BytesIO(), "JPEG", quality=QUALITY)
-            seconds, tiles = seconds + np.diff([began, between, time.perf_counter()]), tiles + 1
+            seconds += np.diff([began, between, time.perf_counter()])
+            tiles += 1
     return tiles / seconds[0], tiles / seconds[1]
 
 
@@ -91,7 +95,8 @@ def memory(page: Page, server: psutil.Process) -> str:
 
 def multiply(out: Path, slide: str) -> None:
     """Make a cohort of one slide's outlines under many names."""
-    (tissue,), names = out.glob("tissue/*"), [f"copy-{number:05}" for number in range(SLIDES - 1)]
+    (tissue,) = out.glob("tissue/*")
+    names = [f"copy-{number:05}" for number in range(SLIDES - 1)]
     for name in names:
         for suffix in (".geojson", ".jpg", ".json"):
             os.link(tissue / f"{slide}{suffix}", tissue / f"{name}{suffix}")
@@ -101,7 +106,8 @@ def multiply(out: Path, slide: str) -> None:
 
 
 def train_on_a_large_bag(folder: Path, slide: Path) -> None:
-    rng, side = np.random.default_rng(0), openslide.OpenSlide(slide).dimensions[0] // GRID[0]
+    rng = np.random.default_rng(0)
+    side = openslide.OpenSlide(slide).dimensions[0] // GRID[0]
     (folder / "bags").mkdir()
     names = [slide.stem, *(f"small-{number}" for number in range(7))]
     for number, name in enumerate(names):
@@ -117,7 +123,8 @@ def train_on_a_large_bag(folder: Path, slide: Path) -> None:
 
 
 def measure(page: Page, slide: Path, folder: Path) -> Iterator[tuple[str, str, str]]:
-    wsi_pipeline.segment(slide, out=(out := folder / "out"))
+    out = folder / "out"
+    wsi_pipeline.segment(slide, out=out)
     with viewing("--out", out) as (address, server):
         page.goto(address.geturl())
         page.locator(".slide-row").evaluate("row => { window.clicked = performance.now(); row.click(); }")
@@ -134,7 +141,7 @@ def measure(page: Page, slide: Path, folder: Path) -> Iterator[tuple[str, str, s
         page.wait_for_selector(".slide-row")
         yield f"Reading {SLIDES:,} slides' records, once", f"{time.perf_counter() - began:.1f} s", ""
         whole = frames(page, "scroll"), memory(page, server)
-        page.fill("input", "copy-09")
+        page.fill("input[type=search]", "copy-09")
         yield f"A frame while scrolling {SLIDES:,} rows; 1,000 rows", whole[0], frames(page, "scroll")
         yield "Memory with that table", whole[1], ""
     train_on_a_large_bag(folder, slide)

@@ -15,7 +15,7 @@ from wsi_pipeline.reports.maps.run_models import RunModels
 from wsi_pipeline.reports.maps.tile_scores import ColourScaleStep, TileScoresStep, evidence_to_show
 from wsi_pipeline.runner.records import Json
 from wsi_pipeline.runner.step import ensure, find
-from wsi_pipeline.runner.stored import Place, Stored, seal
+from wsi_pipeline.runner.stored import Damaged, Place, Stored, seal
 from wsi_pipeline.stages.common.errors import PipelineError, UsageError
 from wsi_pipeline.stages.common.user_code import blaming_user_code
 from wsi_pipeline.stages.segment.geojson import read_outlines
@@ -77,7 +77,7 @@ def model_layers(selection: Selection, name: str) -> Json:
     bag = selection.bags[name]
     try:
         model_key = models.saved.key
-    except UsageError:  # A user's aggregator is not at hand, but what it made earlier may be.
+    except (UsageError, Damaged):  # The model or a user's code is not at hand, but what it made earlier may be.
         model_key = None
     step = TileScoresStep.of(run, bag, model_key)
     with ExitStack() as scratch:

@@ -155,9 +155,9 @@ def test_maps_are_computed_once_and_are_those_that_explain_writes(own):
 def test_similar_tiles_are_the_nearest_however_the_search_is_cut_up(server, study, monkeypatch):
     monkeypatch.setattr("wsi_pipeline.viewer.similar.STRETCH", 0)
     found = [ask(server, f"/api/slides/s02/tiles/5/similar/{start}?run=deltamil").json for start in range(12)]
-    assert [each["searched"] for each in found] == list(range(1, 13))
+    assert [stretch["searched"] for stretch in found] == list(range(1, 13))
     bags = {name: bag.features for name, bag in wsi_pipeline.open_features(study / "wsi-out").items()}
-    unit = {name: each / np.linalg.norm(each, axis=1, keepdims=True) for name, each in bags.items()}
+    unit = {name: bag / np.linalg.norm(bag, axis=1, keepdims=True) for name, bag in bags.items()}
     for name, stretch in zip(sorted(bags), found, strict=True):
         cosines = np.sort(unit[name] @ unit["s02"][5])[::-1][name == "s02" :][:3]
         assert [hit["similarity"] for hit in stretch["tiles"]] == pytest.approx(cosines, abs=1e-6)
