@@ -19,13 +19,12 @@ if TYPE_CHECKING:
     from wsi_pipeline.commands.demo import demo
     from wsi_pipeline.commands.doctor import doctor
     from wsi_pipeline.commands.download import download
-    from wsi_pipeline.commands.embed import embed
     from wsi_pipeline.commands.explain import explain, report
     from wsi_pipeline.commands.export_features import export_features
     from wsi_pipeline.commands.import_features import import_features
     from wsi_pipeline.commands.load_model import load_model
     from wsi_pipeline.commands.open_features import open_features
-    from wsi_pipeline.commands.predict import predict
+    from wsi_pipeline.commands.predict import calibrate, embed, predict
     from wsi_pipeline.commands.result import Result
     from wsi_pipeline.commands.run import extract, run, segment, tile
     from wsi_pipeline.commands.status import status
@@ -37,6 +36,7 @@ __all__ = [
     "PipelineError",
     "Result",
     "UsageError",
+    "calibrate",
     "clean",
     "compare",
     "demo",
@@ -63,6 +63,7 @@ _HOMES = {
     **dict.fromkeys(("segment", "tile", "extract"), "commands.run"),
     **dict.fromkeys(("PipelineError", "UsageError"), "stages.common.errors"),
     "compare": "commands.train",
+    **dict.fromkeys(("calibrate", "embed"), "commands.predict"),
     "report": "commands.explain",
     "Result": "commands.result",
     "view": "viewer.server",

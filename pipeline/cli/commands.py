@@ -23,7 +23,7 @@ command = partial(app.command, cls=StrictCommand)
 
 SLIDES = Argument(metavar="SLIDES...", help="Files, folders, a quoted glob, or a table with a path column.")
 Slides = Annotated[list[str], SLIDES]
-MODEL = Option(metavar="FOLDER", help="A saved model, such as wsi-out/runs/deltamil/model.")
+MODEL = Option(metavar="FOLDER", help="A saved model, such as wsi-out/runs/deltamil/model, or hf:OWNER/NAME.")
 MovedSlides = Annotated[str | None, Option(metavar="FOLDER", help="Where the slides are now, if they have moved.")]
 
 
@@ -97,6 +97,13 @@ def compare(**flags: Any) -> None:
 def predict(model: Annotated[Path, MODEL], slides: Annotated[list[str] | None, SLIDES] = None, **flags: Any) -> None:
     """Apply a saved model to new slides, with the settings it was trained on, or to stored features."""
     _exit_with(wsi_pipeline.predict(slides or [], model=model, **flags))
+
+
+@command()
+@with_flags
+def calibrate(model: Annotated[Path, MODEL], slides: Annotated[list[str] | None, SLIDES] = None, **flags: Any) -> None:
+    """Refit a saved model's probabilities, sets and threshold on labelled local patients. Its network is unchanged."""
+    _exit_with(wsi_pipeline.calibrate(slides or [], model=model, **flags))
 
 
 @command()

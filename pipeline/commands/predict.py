@@ -1,36 +1,27 @@
-"""`predict`: a saved model on new slides or stored features."""
+"""`predict`, `calibrate` and `embed`: a saved model on new slides, or on stored features."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
-from functools import partial
-from pathlib import Path
 from typing import Unpack
 
-from wsi_pipeline.commands.new_bags import on_new_bags
-from wsi_pipeline.commands.result import Result
-from wsi_pipeline.features.feature_set import FeatureSet
-from wsi_pipeline.features.keys import VERSIONS
+from wsi_pipeline.commands.result import Result, announce
+from wsi_pipeline.features.slide_work import after_slides
 from wsi_pipeline.features.sources import Slides, listed
-from wsi_pipeline.features.steps.slide_state import SlideState
-from wsi_pipeline.models.prediction.prediction_run import PredictionStep
-from wsi_pipeline.models.run_step import account_of
-from wsi_pipeline.models.runs import ScoredRun
+from wsi_pipeline.models.prediction.calibration_run import Calibrate
+from wsi_pipeline.models.prediction.embedding import Embed
+from wsi_pipeline.models.prediction.model_features import settings_for
+from wsi_pipeline.models.prediction.new_bags import BagsCommand, Made
+from wsi_pipeline.models.prediction.prediction_run import Predict
 from wsi_pipeline.models.saved_model import SavedModel
+from wsi_pipeline.reports.pages.contact_sheet import write_contact_sheet
 from wsi_pipeline.reports.report import ensure_report
-from wsi_pipeline.runner.console import say, warn
-from wsi_pipeline.runner.job import Job
-from wsi_pipeline.runner.records import digest
-from wsi_pipeline.runner.step import ensure
-from wsi_pipeline.settings.config import Config, Overrides, PathLike, given_values, read_configs
-from wsi_pipeline.settings.keyword_types import PredictFlags
-from wsi_pipeline.settings.keywords import shows_flags
+from wsi_pipeline.runner.job import open_job
+from wsi_pipeline.settings.config import Config, Overrides, PathLike, Values, build_settings, given_values, read_configs
+from wsi_pipeline.settings.keyword_types import CalibrateFlags, EmbedFlags, PredictFlags
+from wsi_pipeline.settings.keywords import takes_flags
 from wsi_pipeline.settings.sections import Settings
-from wsi_pipeline.stages.cohort.samples import Cohort
-from wsi_pipeline.stages.common.errors import listing
-from wsi_pipeline.stages.evaluate.confidence.recognition import seen_by_id
 
 
-@shows_flags
+@takes_flags
 def predict(
     slides: Slides = (),
     *,
@@ -40,73 +31,106 @@ def predict(
     settings: Overrides = None,
     **flags: Unpack[PredictFlags],
 ) -> Result:
-    """Apply a saved model to slides, with the settings it was trained on, or to stored features."""
-    saved, given = SavedModel.open(Path(model)), given_values(settings, flags)
-    chosen = saved.settings_for(read_configs(config), given, from_slides=bool(slides := listed(slides)))
-    saved = saved.trusting(chosen.network.aggregator)
-    return on_new_bags(
-        "predict", slides, chosen, saved, partial(_predict, saved, chosen), partial(_cohort, saved, chosen), dry_run
-    )
+    """Apply a saved model to slides, with the settings it was trained on, or to stored features.
+
+    Args:
+        slides: Files, folders, a glob or a table of paths. Without any, stored features are used.
+        model: A model folder, the run that holds one, or hf:OWNER/NAME.
+        dry_run: Only say what would be computed from the slides, and why.
+        config: TOML files or recipes. What they say about a training cohort is not used.
+        settings: Any settings by name, as `--set` gives them.
+        flags: The command's flags, as keywords.
+    """
+    sources = listed(slides)
+    chosen, saved = _open_model(model, read_configs(config), given_values(settings, flags), sources)
+    return _on_new_bags(Predict(chosen, saved), sources, dry_run)
 
 
-def _cohort(model: SavedModel, settings: Settings, slides: list[str]) -> Cohort:
-    cohort = model.cohort(settings, slides)
-    # A model's own horizons may lie beyond a new cohort's follow-up, where they are only not scored.
-    asked = model.evidence(settings.evidence).model_copy(update={"horizons": settings.evidence.horizons})
-    model.task.scoring.check_evidence(asked, replace(cohort, classes=tuple(model.record.classes)))
-    return cohort
+@takes_flags
+def calibrate(
+    slides: Slides = (),
+    *,
+    model: PathLike,
+    config: Config = None,
+    settings: Overrides = None,
+    **flags: Unpack[CalibrateFlags],
+) -> Result:
+    """Refit a model's calibration, prediction sets, threshold and unfamiliarity on labelled local patients.
+
+    The network is unchanged. The new model is written to runs/NAME/model.
+
+    Args:
+        slides: Files, folders, a glob or a table of paths. Without any, stored features are used.
+        model: A model folder, the run that holds one, or hf:OWNER/NAME.
+        config: TOML files or recipes. What they say about a training cohort is not used.
+        settings: Any settings by name, as `--set` gives them.
+        flags: The command's flags, as keywords.
+    """
+    sources = listed(slides)
+    chosen, saved = _open_model(model, read_configs(config), given_values(settings, flags), sources)
+    return _on_new_bags(Calibrate(chosen, saved), sources)
 
 
-def _predict(
-    model: SavedModel, settings: Settings, job: Job, features: FeatureSet, states: Sequence[SlideState]
-) -> ScoredRun:
-    slides, evidence = list(features.stores), model.evidence(settings.evidence)
-    described = features.describe(slides)
-    model.check_features(described.identity, features.name)
-    cohort = _cohort(model, settings, slides)
-    warnings = [
-        *features.warnings(slides),
-        *cohort.notices(),
-        *model.doubts(described),
-    ]
-    for warning in warnings:
-        warn(warning)
-    trained_on, (by_id, unseen) = set(model.record.trained_on), _recognise(model, cohort, evidence.match_ids)
-    recognised = by_id | {slide for slide, store in features.stores.items() if store.fingerprint in trained_on}
-    bags = [
-        described.model_dump(exclude={"settings"}),
-        features.stamps(slides),
-        [asdict(each) for each in cohort.samples],
-    ]
-    judged = [cohort.level, cohort.patients_known, evidence.content(), sorted(recognised), unseen]
-    key, name = digest(VERSIONS["predict"], model.key, bags, judged), settings.name or "predict"
-    account = account_of(slides, states, cohort, warnings)
-    step = PredictionStep(job.folder, name, key, model, features, cohort, evidence, recognised, unseen)
-    run = ScoredRun(job.folder, ensure(step, account, job.engines))
-    say(f"Predictions: {len(cohort.samples)} {'computed' if run.stored.fresh else 'cached'}.")
+@takes_flags
+def embed(
+    slides: Slides = (),
+    *,
+    model: PathLike | None = None,
+    config: Config = None,
+    settings: Overrides = None,
+    **flags: Unpack[EmbedFlags],
+) -> Result:
+    """Write a vector for each bag: its embeddings in a model's folds side by side, or else its mean feature.
 
-    def flagged(column: str) -> list[str]:
-        return [each.id for each, flag in zip(cohort.samples, run.record.parts[0].columns[column], strict=True) if flag]
-
-    if seen := flagged("seen_in_training"):
-        note = f"{len(seen)} were in the model's training cohort, and count towards no score: {listing(seen)}"
-        if any(features.stores[slide].fingerprint not in trained_on for slide in by_id):
-            note += ". If these are other people under the same ids, add --set match_ids=false."
-        warn(note)
-        account = account.model_copy(update={"warnings": [*warnings, note]})
-    if strange := flagged("unfamiliar"):
-        warn(
-            f"{len(strange)} unfamiliar: unlike the training cohort, so do not trust the prediction: {listing(strange)}"
-        )
-    ensure_report(run, account)
-    return run
+    Args:
+        slides: Files, folders, a glob or a table of paths. Without any, stored features are used.
+        model: A model folder, the run that holds one, or hf:OWNER/NAME.
+        config: TOML files or recipes.
+        settings: Any settings by name, as `--set` gives them.
+        flags: The command's flags, as keywords.
+    """
+    sources = listed(slides)
+    configured = read_configs(config)
+    given = given_values(settings, flags)
+    if model is None:
+        # A config file's `name` is its training run's, and slides take the place of its `features`.
+        unused = ("name", "features") if sources else ("name",)
+        chosen = build_settings({name: value for name, value in configured.items() if name not in unused}, given)
+        return _on_new_bags(Embed(chosen, None), sources)
+    chosen, saved = _open_model(model, configured, given, sources)
+    return _on_new_bags(Embed(chosen, saved), sources)
 
 
-def _recognise(model: SavedModel, cohort: Cohort, match_ids: bool) -> tuple[set[str], str]:
-    """Return the slides that their ids tie to training, and what is then proven of the others."""
-    members, unproven = model.members() if match_ids else None, "new slides, whose patients may be in training: "
-    if not members:
-        return set(), unproven + ("this model holds no ids" if match_ids else "ids were not compared")
-    if not (members.patients_known and cohort.patients_known):
-        return seen_by_id(members, cohort), unproven + f"{'the' if members.patients_known else 'its'} table names none"
-    return seen_by_id(members, cohort), "patients that the model never saw"
+def _open_model(
+    location: PathLike, configured: Values, given: Values, sources: Sequence[PathLike]
+) -> tuple[Settings, SavedModel]:
+    model = SavedModel.open(location)
+    settings = settings_for(model, configured, given, from_slides=bool(sources))
+    return settings, model.trusting(settings.network.aggregator)
+
+
+def _on_new_bags(call: BagsCommand, sources: Sequence[PathLike], dry_run: bool = False) -> Result:
+    call.check(from_slides=bool(sources))
+    if not sources:
+        with open_job(call.settings, call.command) as job:
+            features = call.stored_features(job)
+            result = Result(job.folder.root, counts=job.counts)
+            _report(result, call.make(job, features, features.left_out))
+            return result
+    work = call.plan_slides(sources, download=not dry_run)
+    if dry_run:
+        work.dry_run()
+        return Result(work.folder.root, list(work.states.values()))
+    with open_job(call.settings, call.command) as job:
+        work.run(job)
+        write_contact_sheet(work.folder, work.keys, work.states)
+        result = Result.of_slides(work, job)
+        if work.done():
+            with after_slides(result.slides):
+                _report(result, call.make(job, work.feature_set(work.feature_sets[0]), result.slides))
+        return result
+
+
+def _report(result: Result, made: Made) -> None:
+    ensure_report(made.run, made.account)
+    announce(result, made.run)

@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 from wsi_pipeline.features.slide_work import SlideWork
 from wsi_pipeline.features.steps.slide_state import SlideState
-from wsi_pipeline.models.run_records import ComparisonRecord
+from wsi_pipeline.models.run_records import CalibrationRecord, ComparisonRecord
 from wsi_pipeline.models.runs import Run, ScoredRun
 from wsi_pipeline.models.training.running import Training
 from wsi_pipeline.reports.report import ensure_report
 from wsi_pipeline.reports.summary import print_summary
 from wsi_pipeline.runner.job import Counts, Job
 from wsi_pipeline.stages.common.errors import PipelineError, UsageError
-from wsi_pipeline.stages.evaluate.results import prediction_rows
+from wsi_pipeline.stages.evaluate.recalibration import calibration_metrics
+from wsi_pipeline.stages.evaluate.results import prediction_table
 
 if TYPE_CHECKING:
     import pandas
@@ -59,7 +60,7 @@ class Result:
         rows = []
         for run in self._predicted:
             name = {"run": run.name} if len(self._predicted) > 1 else {}
-            rows += [name | row for row in prediction_rows(run.task, run.predictions)]
+            rows += [name | row for row in prediction_table(run.task, run.predictions)]
         return pandas.DataFrame(rows)
 
     @property
@@ -75,6 +76,8 @@ def announce(result: Result, run: Run, members: Sequence[ScoredRun] = ()) -> Non
     if isinstance(run, ScoredRun):
         result._predicted.append(run)
         result.metrics = result.metrics or run.scores().metrics
+    elif isinstance(run.record, CalibrationRecord):
+        result.metrics = calibration_metrics(run.record.table)
     print_summary(run)
 
 

@@ -20,10 +20,8 @@ VERSIONS = {
     "tile": 1,
     "extract": 1,
     "train": 1,
-    "evaluate": 2,
-    "predict": 3,
+    "evaluate": 3,
     "explain": 2,
-    "embed": 1,
     "report": 2,
 }
 

@@ -1,4 +1,4 @@
-"""The records of a trained fold and of a saved model."""
+"""The records of a trained fold, of a saved model, and of the patients behind a model."""
 
 from typing import Any
 
@@ -6,10 +6,13 @@ from wsi_pipeline.features.records import Features
 from wsi_pipeline.runner.records import Fields, Json, Sealed
 from wsi_pipeline.stages.aggregate.stopping import Epoch
 from wsi_pipeline.stages.cohort.samples import Covariate, Level
+from wsi_pipeline.stages.evaluate.combining import Combiner
 from wsi_pipeline.stages.evaluate.confidence.recognition import Members
-from wsi_pipeline.stages.evaluate.predictions import Confidence
+from wsi_pipeline.stages.evaluate.parts import Calibrations
+from wsi_pipeline.stages.evaluate.predictions import Row
 
-SIGNATURES = "folds/signatures.npy"
+MEAN_FEATURES = "folds/signatures.npy"
+"""The file of a training run that has each bag's mean feature."""
 
 
 class Described(Fields):
@@ -24,30 +27,87 @@ class Described(Fields):
     covariates: list[Covariate] = []
 
     def described(self) -> Json:
+        """Return these fields alone, to make another record with."""
         return {name: getattr(self, name) for name in Described.model_fields}
 
 
 class SavedFold(Fields):
-    name: str
+    """One model of the ensemble: what rebuilds its network, and how that is combined with any covariates."""
+
     model: Json
-    confidence: Confidence
-    combiner: Json | None = None
+    combiner: Combiner | None = None
+
+
+class CohortFacts(Fields):
+    """A cohort in aggregate. Where patients are not known, each slide counts as one."""
+
+    patients: int
+    patients_known: bool
+    slides: int
+    sites: int
+    outcomes: str
+
+
+class TrainingFacts(Fields):
+    """What the model card says of the training."""
+
+    cohort: CohortFacts
+    folds: int
+    scored_on: str  # whom the scores are about
+    metrics: dict[str, Json]  # each with its `mean` and `ci95`
+    confidence: str  # how well the confidence held, in words
+
+
+class LocalFacts(Fields):
+    """What the model card says of a calibration on local patients."""
+
+    cohort: CohortFacts
+    table: list[Row]  # each measure before and after
+
+
+class Origin(Fields):
+    """The patients that a model was trained or calibrated on. It is patient data, and stays in the run.
+
+    Attributes:
+        members: Their ids, if those are known.
+        fingerprints: Those of their slides' files.
+        mean_features: The file, beside this record, that has their slides' mean features.
+        weights: Where the encoder's weights lay, if they were a local file.
+    """
+
+    members: Members | None
+    fingerprints: list[str]
+    mean_features: str
+    weights: list[str]
+
+
+class OriginRecord(Sealed, Origin):
+    """origin/origin.json in a run."""
 
 
 class ModelRecord(Sealed, Described):
-    """`trained_on` has the slides' fingerprints. A model of format 1 has no `members`."""
+    """model.json. It holds no row for any patient, no path, and no id of a slide, patient or site.
+
+    Attributes:
+        extras: The operating point or the horizons that it gives unless it is asked for others.
+        own_weights: Whether its encoder's weights came from a file that the user gave.
+        local: Set once `calibrate` has replaced its calibration.
+        origin: Set only by the upgrade of a model that was saved with its patients inside.
+    """
 
     stored_as = "model"
 
     folds: list[SavedFold]
-    trained_on: list[str]
-    members: Members | None = None
-    held_out: Json | None = None
+    calibrations: Calibrations
     extras: Json = {}
+    own_weights: bool = False
+    training: TrainingFacts | None = None
+    local: LocalFacts | None = None
+    origin: Origin | None = None
 
 
 class Learning(Fields):
-    """`candidates` has a row for each model that a fold of `auto` or of a search could use."""
+    """How a fold's training went. `candidates` has a row for each model that `auto` or a search could use."""
 
     candidates: list[Json] = []
     history: list[Epoch] = []
@@ -57,10 +117,10 @@ class Learning(Fields):
 
 
 class Fold(Sealed, Learning):
-    """In format 1, only its folder said which training it belongs to. A trial that diverged has no `model`."""
+    """One trained fold. A trial that diverged has no `model`."""
 
     stored_as = "fold"
 
-    model_key: str | None = None
+    model_key: str
     model: Json
     outputs: dict[str, list[Any]]

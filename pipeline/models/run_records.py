@@ -1,4 +1,4 @@
-"""The records of runs, and of the results that are derived from one."""
+"""The records of runs: run.json for each kind of run, and metrics.json."""
 
 from typing import Any, Literal, Self
 
@@ -34,6 +34,8 @@ class Account(Fields):
 
 
 class PartRecord(Learning):
+    """A `Part` as it is stored, with how its fold's training went and how many samples each part of that had."""
+
     name: str
     fold: int | None
     samples: list[Sample]
@@ -44,27 +46,31 @@ class PartRecord(Learning):
     columns: dict[str, list[Any]] = {}
     extras: Json = {}
     alone: dict[str, list[Any]] = {}
+    alone_confidence: dict[str, Confidence] = {}
     sizes: dict[str, int] = {}
 
     @classmethod
     def of(cls, part: Part, **more: Any) -> Self:
-        by_fold = None if part.fold_outputs is None else part.fold_outputs.tolist()
-        alone = {source: output.tolist() for source, output in part.alone.items()}
-        return cls(**vars(part) | {"output": part.output.tolist(), "fold_outputs": by_fold, "alone": alone} | more)
+        arrays = {
+            "output": part.output.tolist(),
+            "fold_outputs": None if part.fold_outputs is None else part.fold_outputs.tolist(),
+            "alone": {source: output.tolist() for source, output in part.alone.items()},
+        }
+        return cls(**vars(part) | arrays | more)
 
     def part(self) -> Part:
-        output, by_fold = np.array(self.output), None if self.fold_outputs is None else np.array(self.fold_outputs)
         return Part(
-            self.name,
-            self.fold,
-            self.samples,
-            output,
-            self.scored_rows,
-            self.confidence,
-            by_fold,
-            self.columns,
-            self.extras,
-            {s: np.array(v) for s, v in self.alone.items()},
+            name=self.name,
+            fold=self.fold,
+            samples=self.samples,
+            output=np.array(self.output),
+            scored_rows=self.scored_rows,
+            confidence=self.confidence,
+            fold_outputs=None if self.fold_outputs is None else np.array(self.fold_outputs),
+            columns=self.columns,
+            extras=self.extras,
+            alone={source: np.array(output) for source, output in self.alone.items()},
+            alone_confidence=self.alone_confidence,
         )
 
 
@@ -93,6 +99,7 @@ class ScoredRecord(RunRecord, Described):
     labelled: bool = True
     corrected: bool = False  # whether its intervals allow for cross-validation
     unseen: str = "held-out slides"  # whom the scores are about, to follow "on"
+    failures: list[Row] = []  # the table's rows for slides that have no prediction
 
     def predictions(self) -> Predictions:
         return Predictions(
@@ -103,6 +110,7 @@ class ScoredRecord(RunRecord, Described):
             labelled=self.labelled,
             coverage=self.settings["evidence"]["coverage"],
             covariates=self.covariates,
+            failures=self.failures,
         )
 
 
@@ -118,6 +126,15 @@ class PredictionRecord(ScoredRecord):
     """A saved model's predictions for new bags, in one part."""
 
     kind: Literal["predict"] = "predict"
+    model: str | None = None  # the checksum of the model's model.json, unless the run holds the model itself
+
+
+class CalibrationRecord(RunRecord, Described):
+    """A saved model, calibrated again on local patients. `table` has each measure before and after."""
+
+    kind: Literal["calibrate"] = "calibrate"
+    table: list[Row]
+    notes: list[str]  # whom it left out as the model's own patients, or that it could not check
 
 
 class ComparisonRecord(RunRecord, Described):
@@ -149,6 +166,7 @@ class ScreenRecord(RunRecord):
 RECORD_OF_KIND: dict[str, type[RunRecord]] = {
     "train": TrainingRecord,
     "predict": PredictionRecord,
+    "calibrate": CalibrationRecord,
     "compare": ComparisonRecord,
     "embed": EmbeddingRecord,
     "screen": ScreenRecord,
@@ -167,4 +185,6 @@ class Scores(Record):
 
 
 class Derived(Sealed):
+    """A result that is made from a run, and lies in its folder."""
+
     key: str

@@ -30,7 +30,9 @@ class RunStep(Step[RunRecord]):
 
     name: str
     key: str
-    kind, reuse, in_runs = RunRecord, "move", True
+    kind = RunRecord
+    reuse = "move"
+    in_runs = True
 
     @property
     def place(self) -> Place:
@@ -57,8 +59,9 @@ class RunStep(Step[RunRecord]):
 def account_of(
     with_features: Iterable[str], states: Sequence[SlideState], cohort: Cohort, warnings: Iterable[str]
 ) -> Account:
-    """`states` may also cover slides that have no features."""
-    usable, used = set(with_features), {slide for sample in cohort.samples for slide in sample.slides}
+    """Say what became of every slide. `states` may also cover slides that have no features."""
+    usable = set(with_features)
+    used = set(cohort.slides)
     lost = [state for state in states if state.id not in usable]
     flow = Flow(
         given=len(usable) + len(lost),
@@ -75,6 +78,7 @@ def account_of(
 
 
 def on_a_worker(task: Task, engines: Engines, title: str) -> Any:
+    """Run one task on a worker under a progress bar, and return its result."""
     with ProgressDisplay(title, 1) as display:
         ((_, result),) = engines.started().map([task], display.event)
     if isinstance(result, Crash):
@@ -82,9 +86,12 @@ def on_a_worker(task: Task, engines: Engines, title: str) -> Any:
     return result
 
 
-def write_tables(partial: Path, record: ScoredRecord) -> ScoredRecord:
-    task, predictions = TASKS[record.task], record.predictions()
+def write_tables(partial: Path, record: ScoredRecord) -> Scores:
+    """Write a run's tables and metrics.json, and return its scores."""
+    task = TASKS[record.task]
+    predictions = record.predictions()
     for name, rows in result_tables(task, predictions).items():
         write_atomic(partial / f"{name}.csv", write_csv(rows))
-    write_record(partial / "metrics.json", Scores(**all_scores(task, predictions)))
-    return record
+    scores = Scores(**all_scores(task, predictions))
+    write_record(partial / "metrics.json", scores)
+    return scores

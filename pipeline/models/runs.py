@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from wsi_pipeline.features.bags import BagSource
-from wsi_pipeline.models.model_records import ModelRecord
-from wsi_pipeline.models.run_records import ComparisonRecord, RunRecord, ScoredRecord, Scores
+from wsi_pipeline.models.kept_models import find_model
+from wsi_pipeline.models.run_records import ComparisonRecord, PredictionRecord, RunRecord, ScoredRecord, Scores
 from wsi_pipeline.models.saved_model import SavedModel
 from wsi_pipeline.runner.files import PARTIAL
 from wsi_pipeline.runner.folder import OutputFolder
-from wsi_pipeline.runner.records import digest
 from wsi_pipeline.runner.stored import Damaged, Place, Stored
+from wsi_pipeline.stages.common.digests import checksum, digest
 from wsi_pipeline.stages.common.errors import UsageError, listing
 from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.common.task.scoring import Scored
@@ -22,7 +22,10 @@ from wsi_pipeline.stages.common.user_code import UserCode
 from wsi_pipeline.stages.evaluate.predictions import Predictions
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 
-EMBEDDINGS, CANDIDATES, FINAL = "embeddings.npz", "candidates.csv", "final"
+EMBEDDINGS = "embeddings.npz"
+CANDIDATES = "candidates.csv"
+CALIBRATION = "calibration.csv"
+FINAL = "final"
 R = TypeVar("R", bound=RunRecord, covariant=True)
 Members = dict[str, list["ScoredRun"]]
 """A comparison's runs by model, one for each seed."""
@@ -46,9 +49,11 @@ class Run(Generic[R]):
         """Where the run lies now."""
         if not self._seen_as or self._seen_as != _inode(self.stored.place):
             for place in (self.stored.place, *run_places(self.folder)):
-                seen_as, found = _inode(place), place.read_record(RunRecord)
+                seen_as = _inode(place)
+                found = place.read_record(RunRecord)
                 if found and (found.key, found.files) == (self.record.key, self.record.files):
-                    self.stored, self._seen_as = replace(self.stored, place=place), seen_as
+                    self.stored = replace(self.stored, place=place)
+                    self._seen_as = seen_as
                     break
             else:
                 raise Damaged(f"{self.stored.place.root} was removed or damaged just now. Run the command again.")
@@ -73,7 +78,7 @@ class Run(Generic[R]):
 
 
 class ScoredRun(Run[ScoredRecord]):
-    """A run that holds predictions, and has the model that made them."""
+    """A run that holds predictions, and can find the model that made them."""
 
     @cached_property
     def predictions(self) -> Predictions:
@@ -90,11 +95,28 @@ class ScoredRun(Run[ScoredRecord]):
         return scores
 
     def model(self) -> SavedModel:
-        place = Place(self.path / "model", "model.json")
-        record = ModelRecord.parse(self.stored.read("model/model.json"), place.file(place.record))
-        if not record:
-            raise Damaged(f"{place.root} is damaged. Repeat the command that made it, to rebuild it.")
-        return SavedModel(Stored(place, record)).trusting(self.aggregator, by_hash=True)
+        """Return the very model that made its predictions, ready to run."""
+        return self.saved_model().trusting(self.aggregator, by_hash=True)
+
+    def saved_model(self) -> SavedModel:
+        """Return that model without any code of a user's."""
+        if isinstance(self.record, PredictionRecord) and self.record.model:
+            model = find_model(self.folder, self.record.model)
+            if not model:
+                raise Damaged(
+                    f"The model that made {self.name} is no longer in {self.folder.root}. "
+                    "Repeat the `predict` command, with --model naming a copy of it."
+                )
+            return model
+        return own_model(self)
+
+
+def own_model(run: Run[RunRecord]) -> SavedModel:
+    """Return the model in a run's own folder."""
+    model = SavedModel.at(run.path / "model")
+    if not model or model.checksum != checksum(run.stored.read("model/model.json")):
+        raise Damaged(f"{run.path / 'model'} is damaged. Repeat the command that made it, to rebuild it.")
+    return model
 
 
 class ComparisonRun(Run[ComparisonRecord]):
@@ -130,6 +152,7 @@ def run_at(path: Path) -> Place:
 
 
 def run_places(folder: OutputFolder) -> Iterator[Place]:
+    """Yield the place of every run."""
     return (run_at(path.parent) for path in sorted(folder.runs.glob("*/run.json")) if path.parent.suffix != PARTIAL)
 
 
@@ -139,6 +162,7 @@ def kept_name(name: str, key: str) -> str:
 
 
 def kept_places(folder: OutputFolder, name: str, key: str) -> list[Place]:
+    """Return where a run may lie that has lost its name to another."""
     return [place for place in run_places(folder) if place.root.name.startswith(kept_name(name, key))]
 
 
@@ -149,7 +173,7 @@ def folds_by_model(members: Members) -> dict[str, list[Scored]]:
 def open_run(folder: OutputFolder, name: str | None, aggregator: str | UserCode | None = None) -> Run[RunRecord]:
     """Open the named run, or else the only one, or else the default aggregator's."""
     names = [place.root.name for place in run_places(folder)]
-    predicting = [each for each in names if not (folder.runs / each / EMBEDDINGS).exists()] or names
+    predicting = [run for run in names if not _holds_no_predictions(folder.runs / run)] or names
     name = name or (predicting[0] if len(predicting) == 1 else "deltamil")
     if stored := run_at(folder.run(name)).open(RunRecord):
         return run_of(folder, stored, aggregator)
@@ -157,6 +181,10 @@ def open_run(folder: OutputFolder, name: str | None, aggregator: str | UserCode 
         raise Damaged(f"{folder.run(name) / 'run.json'} is damaged. Repeat the command that made it, to rebuild it.")
     choices = f"Choose one with --name: {listing(names, 30)}" if names else "Train or predict first, or check --out."
     raise UsageError(f"{folder.runs} has no run called {name!r}. {choices}")
+
+
+def _holds_no_predictions(run: Path) -> bool:
+    return (run / EMBEDDINGS).exists() or (run / CALIBRATION).exists()
 
 
 def _inode(place: Place) -> tuple[int, int] | None:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from wsi_pipeline.models.run_records import Flow
 from wsi_pipeline.models.runs import ComparisonRun, ScoredRun
+from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.common.task.presenting import Mistake
 from wsi_pipeline.stages.evaluate.predictions import Row
 from wsi_pipeline.stages.evaluate.results import prediction_rows
@@ -38,7 +39,7 @@ def list_mistakes(run: ScoredRun) -> list[Mistake]:
     """Return the scored predictions that the task's rule calls mistakes, the worst first."""
     mistakes: list[Mistake] = []
     for part in run.predictions.parts:
-        mistakes += run.task.presenting.plain_mistakes(part, run.predictions.classes)
+        mistakes += run.task.presenting.mistakes(part, run.predictions.classes)
     return sorted(mistakes, key=lambda mistake: -mistake.size)
 
 
@@ -54,10 +55,9 @@ def slides_left_out(flow: Flow) -> dict[str, list[str]]:
 
 
 def mistake_rule(run: ScoredRun) -> str:
-    return "A mistake is a prediction that is plainly wrong."
+    return run.task.presenting.mistake_rule
 
 
 def describe_target(run: ScoredRun | ComparisonRun) -> str:
     """Say what a run predicts, to follow "predicts"."""
-    labels = run.record.settings["labels"]
-    return str(labels["target"] or labels["time"])
+    return run.task.presenting.describe_target(LabelSettings(**run.record.settings["labels"]), run.record.classes)

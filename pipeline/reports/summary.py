@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 
+from wsi_pipeline.models.card import before_and_after
 from wsi_pipeline.models.derived import derived_place
-from wsi_pipeline.models.run_records import ComparisonRecord, Derived, ScreenRecord
-from wsi_pipeline.models.runs import CANDIDATES, EMBEDDINGS, FINAL, Run, ScoredRun
+from wsi_pipeline.models.run_records import CalibrationRecord, ComparisonRecord, Derived, ScreenRecord
+from wsi_pipeline.models.runs import CALIBRATION, CANDIDATES, EMBEDDINGS, FINAL, Run, ScoredRun
 from wsi_pipeline.runner.console import say, shown, table
 from wsi_pipeline.stages.evaluate.choosing import used_text
 from wsi_pipeline.stages.evaluate.comparison import comparison_cells
 from wsi_pipeline.stages.evaluate.predictions import Row
+from wsi_pipeline.stages.evaluate.results import left_out_note
 
-LISTED = ("comparison.csv", "screen.csv", EMBEDDINGS, "predictions.csv", "effects.csv", CANDIDATES)
+LISTED = ("comparison.csv", "screen.csv", CALIBRATION, EMBEDDINGS, "predictions.csv", "effects.csv", CANDIDATES)
 
 
 def print_summary(run: Run) -> None:
@@ -26,10 +28,14 @@ def print_summary(run: Run) -> None:
         print(table(["target", "patients", f"{run.task.scoring.headline} (95% CI)", "p", "q", ""], rows))
     elif isinstance(run, ScoredRun):
         _say_scores(run)
-        if "model/model.json" in record.files:
-            files.append("model")
-        if derived_place(run, FINAL).read_record(Derived):
-            files.append(FINAL)
+    elif isinstance(record, CalibrationRecord):
+        head, *rows = before_and_after(record.table)
+        say(f"{run.name}, on the local patients. The figures after calibration are cross-validated.")
+        say(table(head, rows))
+    if "model/model.json" in record.files:
+        files.append("model")
+    if derived_place(run, FINAL).read_record(Derived):
+        files.append(FINAL)
     say("Results:" + "".join(f"\n  {shown(run.path / name)}" for name in (*files, "report.html")))
 
 
@@ -40,6 +46,8 @@ def _say_scores(run: ScoredRun) -> None:
         say(f"{run.name}, on {run.record.unseen}:")
     for name, metric in scores["metrics"].items():
         say(f"  {name:<18} {_estimate(metric['mean'], metric['ci95'])}")
+    if left_out := left_out_note(scores["metrics"]):
+        say(f"  {left_out}")
     for source, metrics in scores.get("parts", {}).items():
         alone = metrics[headline]
         gain = scores["gain"][f"over_{source}"][headline]

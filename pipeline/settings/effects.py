@@ -32,7 +32,7 @@ SETTINGS_READ: dict[str, tuple[str, ...]] = {
     "compare": (*CHOOSING_A_SET, *MODELLING, "compare."),
     "predict": (*SLIDE_WORK, "evidence."),
     "calibrate": (*SLIDE_WORK, "evidence."),
-    "embed": SLIDE_WORK,
+    "embed": (*SLIDE_WORK, "evidence.same_tile_width"),
     "export_features": CHOOSING_A_SET,
     "clean": CHOOSING_A_SET,
     "doctor": ("extract.",),

@@ -19,6 +19,7 @@ COMMAND_FLAGS: dict[str, tuple[str, ...]] = {
     "train": ("Stored features", "extractor", *TRAINING),
     "compare": ("Comparison", "Stored features", "extractor", *TRAINING),
     "predict": (*NEW_BAGS, "Review", "Confidence"),
+    "calibrate": (*NEW_BAGS, "Review", "coverage", "positive", "sensitivity", "specificity", "horizons"),
     "embed": NEW_BAGS,
     "explain": ("Run", "aggregator"),
     "report": ("Run", "aggregator"),

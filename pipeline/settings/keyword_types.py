@@ -262,6 +262,53 @@ class PredictFlags(TypedDict, total=False):
     device: str | None
 
 
+class CalibrateFlags(TypedDict, total=False):
+    slide_mpp: float | None
+    fallback_mpp: float | None
+    tile_size: int | None
+    mpp: float | None
+    extractor: str | Sequence[str] | None
+    weights: PathLike | Sequence[PathLike] | None
+    read: Literal["exact", "fast"] | None
+    stain: Literal["macenko"] | None
+    colour: Literal["icc"] | None
+    precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] | None
+    features: str | None
+    labels: PathLike | Sequence[PathLike] | None
+    target: str | Sequence[str] | None
+    task: str | None
+    time: str | None
+    event: str | None
+    censored: str | None
+    slide_column: str | Sequence[str] | None
+    patient_column: str | Sequence[str] | None
+    patient_pattern: str | None
+    site_column: str | None
+    level: Literal["slide", "patient"] | None
+    order: str | Sequence[str] | None
+    ignore: str | Sequence[str] | None
+    recode: str | Sequence[str] | None
+    where: str | Sequence[str] | None
+    exclude_slides: PathLike | None
+    include: PathLike | None
+    exclude: PathLike | None
+    include_classes: str | Sequence[str] | None
+    exclude_classes: str | Sequence[str] | None
+    name: str | None
+    aggregator: str | type | None
+    workers: int | None
+    scheduler: str | None
+    shard: str | None
+    review: bool | None
+    coverage: float | None
+    positive: str | None
+    sensitivity: float | None
+    specificity: float | None
+    horizons: str | Sequence[float] | None
+    out: PathLike | None
+    device: str | None
+
+
 class EmbedFlags(TypedDict, total=False):
     slide_mpp: float | None
     fallback_mpp: float | None

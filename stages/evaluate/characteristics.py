@@ -12,31 +12,47 @@ from wsi_pipeline.stages.evaluate.predictions import Predictions, Row
 
 
 def characteristics(task: Task, predictions: Predictions) -> list[Row]:
-    """Count patients. One whose slides differ in outcome counts under each."""
-    samples = list({sample.id: sample for part in predictions.parts for sample in part.samples}.values())
-    patients, slides = one_each(samples), sum(len(sample.slides) for sample in samples)
-    rows = [_row("Patients", "", len(patients))] * predictions.patients_known + [_row("Slides", "", slides)]
-    truths = {
-        (each.patient, *task.presenting.truth_columns(each).values()): task.presenting.truth_columns(each)
-        for each in samples
-    }
+    """Describe the patients who were scored or, if nobody was, all who were predicted.
+
+    A patient whose slides differ in outcome counts under each.
+    """
+    scored = [part.samples[row] for part in predictions.parts for row in part.scored_rows]
+    described = scored or [sample for part in predictions.parts for sample in part.samples]
+    samples = list({sample.id: sample for sample in described}.values())
+    patients = one_each(samples)
+
+    rows = [_row("Patients", "", len(patients))] if predictions.patients_known else []
+    rows.append(_row("Slides", "", sum(len(sample.slides) for sample in samples)))
+    outcomes = {}
+    for sample in samples:
+        outcome = task.presenting.truth_columns(sample)
+        outcomes[sample.patient, *outcome.values()] = outcome
     for name in task.presenting.truth_columns(samples[0]):
-        rows += _summary(name, [truth[name] for truth in truths.values()])
-    for number, each in enumerate(predictions.covariates):
-        values = [sample.covariates[number] for sample in patients]
-        rows += _summary(each.name, [int(v) if isinstance(v, float) and each.kind == "step" else v for v in values])
-    return rows + _summary("site", [s.site for s in patients]) + _summary("subgroup", [s.group for s in patients])
+        rows += _summary(name, [outcome[name] for outcome in outcomes.values()])
+    for place, covariate in enumerate(predictions.covariates):
+        values: list[Any] = [patient.covariates[place] for patient in patients]
+        if covariate.kind == "step":
+            values = [None if value is None else int(value) for value in values]
+        rows += _summary(covariate.name, values)
+    rows += _summary("site", [patient.site for patient in patients])
+    rows += _summary("subgroup", [patient.group for patient in patients])
+    return rows
 
 
 def _summary(name: str, values: Sequence[Any]) -> list[Row]:
-    if not (known := [value for value in values if value is not None]):
+    """Give a measurement's median and quartiles, and count anything else by its levels."""
+    known = [value for value in values if value is not None]
+    if not known:
         return []
-    counts, rows = [("missing", len(values) - len(known))] * (len(known) < len(values)), []
+    rows = []
+    counts = []
     if isinstance(known[0], float):
         low, middle, high = np.percentile(known, [25, 50, 75])
         rows.append(_row(name, "median (IQR)", f"{middle:.4g} ({low:.4g} to {high:.4g})"))
     else:
-        counts = sorted(Counter(known).items()) + counts
+        counts = sorted(Counter(known).items())
+    if len(known) < len(values):
+        counts.append(("missing", len(values) - len(known)))
     return rows + [_row(name, level, f"{count} ({count / len(values):.0%})") for level, count in counts]
 
 

@@ -6,44 +6,52 @@ import numpy as np
 
 from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.common.task.scoring import Scored
+from wsi_pipeline.stages.evaluate.combining import OutputScale
 from wsi_pipeline.stages.evaluate.parts import Outputs, output_scale
 from wsi_pipeline.stages.evaluate.predictions import Row
 from wsi_pipeline.stages.evaluate.scores.metrics import resampled
 
-CLEARLY_BEHIND, SURE, DRAWS = 0.05, 0.95, 200
+CLEARLY_BEHIND = 0.05
+SURE = 0.95
+DRAWS = 200
 
 
 def best_candidate(scores: Sequence[float | None], losses: Sequence[float | None]) -> int:
-    """Settings change what a loss means, so it only breaks the ties that a few patients' scores often have."""
+    """Return the place of the best validation score.
+
+    Settings change what a loss means, so it only breaks the ties that a few patients' scores often have.
+    """
     ranks = [(score is None, -(score or 0), loss or 0) for score, loss in zip(scores, losses, strict=True)]
     return ranks.index(min(ranks))
 
 
 def worth_averaging(task: Task, candidates: Sequence[Scored]) -> list[int]:
-    """Keep all but those that are clearly behind the best, and surely so when the patients are resampled.
+    """Return the places of all but those that are clearly behind the best, and surely so when patients are resampled.
 
     Weights that are fitted to a small validation part do worse than none. Yet a model that has missed a small lesion
     would only add noise to those that found it.
     """
-    scores = np.stack([resampled(task.scoring, [each], 0, DRAWS)[task.scoring.headline][0] for each in candidates])
-    gaps = scores[np.nan_to_num(scores[:, 0], nan=-np.inf).argmax()] - scores
-    behind = (gaps[:, 0] > CLEARLY_BEHIND) & ((gaps[:, 1:] <= 0).mean(1) <= 1 - SURE)
-    return np.flatnonzero(~behind).tolist()
+    headline = task.scoring.headline
+    scores = np.stack([resampled(task.scoring, [rows], 0, DRAWS)[headline][0] for rows in candidates])
+    best = np.nan_to_num(scores[:, 0], nan=-np.inf).argmax()
+    gaps = scores[best] - scores
+    clearly_behind = gaps[:, 0] > CLEARLY_BEHIND
+    surely_behind = (gaps[:, 1:] <= 0).mean(1) <= 1 - SURE
+    return np.flatnonzero(~(clearly_behind & surely_behind)).tolist()
 
 
-def averaged(task: Task, members: Sequence[Outputs]) -> tuple[Outputs, list[tuple[float, float]]]:
-    """Return the mean of the parts that all members have, and the mean and scale that were taken off each."""
-    moves = [output_scale(task, member) for member in members]
-
-    def mean(part: str) -> list[float]:
-        moved = [(np.array(each[part]) - centre) / scale for each, (centre, scale) in zip(members, moves, strict=True)]
-        return np.mean(moved, axis=0).tolist()
-
-    return {part: mean(part) for part in ("test", "validation", "train")}, moves
+def averaged(task: Task, members: Sequence[Outputs]) -> tuple[Outputs, list[OutputScale]]:
+    """Return the members' mean outputs, and the scale that was taken off each member's first."""
+    scales = [output_scale(task, member) for member in members]
+    means = {}
+    for part in ("test", "validation", "train"):
+        standard = [scale.take_off(np.array(member[part])) for member, scale in zip(members, scales, strict=True)]
+        means[part] = np.mean(standard, axis=0).tolist()
+    return means, scales
 
 
 def usual_members(folds: Sequence[Sequence[Row]]) -> list[int]:
-    """Return those that at least half of the folds used, or else those that most did."""
+    """Return the candidates that at least half of the folds used, or else those that most did."""
     shares = np.mean([[row["used"] for row in rows] for rows in folds], axis=0)
     return np.flatnonzero(shares >= min(0.5, shares.max())).tolist()
 
@@ -57,9 +65,11 @@ def best_overall(folds: Sequence[Sequence[Row]]) -> int:
 
 def used_text(candidates: Sequence[Row]) -> str:
     """Name the members of an average, or the settings of the best trial."""
+    return ", ".join(_candidate_name(row) for row in candidates if row["used"])
 
-    def named(row: Row) -> str:
-        values = ", ".join(f"{name} = {value}" for name, value in row.items() if "." in name)
-        return f"{row['aggregator']} ({values})".removesuffix(" ()") if "aggregator" in row else values
 
-    return ", ".join(named(row) for row in candidates if row["used"])
+def _candidate_name(row: Row) -> str:
+    settings = ", ".join(f"{name} = {value}" for name, value in row.items() if "." in name)
+    if "aggregator" not in row:
+        return settings
+    return f"{row['aggregator']} ({settings})" if settings else row["aggregator"]

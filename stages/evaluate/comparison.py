@@ -4,42 +4,61 @@ from collections.abc import Mapping, Sequence
 
 from wsi_pipeline.stages.common.task.scoring import Scored, Scorer
 from wsi_pipeline.stages.evaluate.predictions import Row
-from wsi_pipeline.stages.evaluate.scores.intervals import adjusted, paired_difference, summarise
+from wsi_pipeline.stages.evaluate.scores.intervals import adjusted, interval_cells, paired_difference, summarise
 
 
-def comparison_rows(task: Scorer, folds: Mapping[str, Sequence[Scored]], inflation: float) -> list[Row]:
-    """The first model is the reference. It is fixed before any score is seen, which keeps the intervals valid."""
-    reference, rows = next(iter(folds)), list[Row]()
+def comparison_rows(scorer: Scorer, folds: Mapping[str, Sequence[Scored]], inflation: float) -> list[Row]:
+    """Return a row for each model and metric, given each model's `folds`.
+
+    The first model is the reference. It is fixed before any score is seen, which keeps the intervals valid.
+    """
+    reference = next(iter(folds))
+    rows: list[Row] = []
     for model, scored in folds.items():
-        differences = (
-            {} if model == reference else paired_difference(task, scored, folds[reference], inflation=inflation)
-        )
-        for metric, summary in summarise(task, scored, inflation=inflation).items():
-            paired = differences.get(metric, {})
-            row: Row = {"model": model, "metric": metric, "mean": summary["mean"], "std": summary["std"]}
-            row |= dict(zip(("ci_low", "ci_high"), summary["ci95"] or (None, None), strict=True))
-            row |= {"reference": reference, "difference": paired.get("mean")}
-            row |= dict(
-                zip(("difference_ci_low", "difference_ci_high"), paired.get("ci95") or (None, None), strict=True)
+        differences = {}
+        if model != reference:
+            differences = paired_difference(scorer, scored, folds[reference], inflation=inflation)
+        for metric, summary in summarise(scorer, scored, inflation=inflation).items():
+            difference = differences.get(metric, {})
+            rows.append(
+                {
+                    "model": model,
+                    "metric": metric,
+                    "mean": summary["mean"],
+                    "std": summary["std"],
+                    **interval_cells(summary["ci95"]),
+                    "reference": reference,
+                    "difference": difference.get("mean"),
+                    **interval_cells(difference.get("ci95"), prefix="difference_"),
+                    "p": difference.get("p"),
+                }
             )
-            rows.append(row | {"p": paired.get("p")})
-    for name in {row["metric"] for row in rows}:
-        own = [row for row in rows if row["metric"] == name]
-        for row, p in zip(own, adjusted([row["p"] for row in own], "holm"), strict=True):
+    for metric in {row["metric"] for row in rows}:
+        of_metric = [row for row in rows if row["metric"] == metric]
+        for row, p in zip(of_metric, adjusted([row["p"] for row in of_metric], "holm"), strict=True):
             row["p_adjusted"] = p
     return rows
 
 
 def comparison_cells(row: Row) -> list[str]:
-    def with_interval(value: str, prefix: str, sign: str) -> str:
-        low, high = row[f"{prefix}ci_low"], row[f"{prefix}ci_high"]
-        interval = "" if low is None else f" ({low:{sign}.3f} to {high:{sign}.3f})"
-        return "" if row[value] is None else f"{row[value]:{sign}.3f}{interval}"
-
-    p = row.get("p_adjusted", row["p"])  # Format 1 did not adjust them.
+    """Return a row as text: the model, its score, its difference from the reference, and the adjusted p."""
     return [
         row["model"],
-        with_interval("mean", "", "") or "undefined",
-        with_interval("difference", "difference_", "+"),
-        "" if p is None else f"{p:.3f}" if p >= 0.001 else "< 0.001",
+        _with_interval(row["mean"], row["ci_low"], row["ci_high"], ".3f") or "undefined",
+        _with_interval(row["difference"], row["difference_ci_low"], row["difference_ci_high"], "+.3f"),
+        _p_text(row["p_adjusted"]),
     ]
+
+
+def _with_interval(value: float | None, low: float | None, high: float | None, form: str) -> str:
+    if value is None:
+        return ""
+    if low is None:
+        return f"{value:{form}}"
+    return f"{value:{form}} ({low:{form}} to {high:{form}})"
+
+
+def _p_text(p: float | None) -> str:
+    if p is None:
+        return ""
+    return f"{p:.3f}" if p >= 0.001 else "< 0.001"

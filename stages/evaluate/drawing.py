@@ -20,29 +20,39 @@ class Chart(Figure):
     rows: list[dict[str, Any]] | None = None
 
     def numbers(self) -> list[dict[str, Any]]:
+        """Return the rows of the table that goes with the chart."""
         if self.rows is not None:
             return self.rows
-        lines = [line for line in self.axes[0].get_lines() if line in self.series]
-        points = ((self.series[line], x, y) for line in lines for x, y in np.asarray(line.get_xydata()).tolist())
-        return [{"series": name, "x": x, "y": y if np.isfinite(y) else None} for name, x, y in points]
+        rows = []
+        for line in self.axes[0].get_lines():
+            if line in self.series:
+                for x, y in np.asarray(line.get_xydata()).tolist():
+                    rows.append({"series": self.series[line], "x": x, "y": y if np.isfinite(y) else None})
+        return rows
 
 
 def picture(figure: Figure, format: str = "png", dpi: int = 130) -> bytes:
-    """An SVG keeps its words as text, and has no date or random id, so that it is the same each time."""
-    buffer, metadata = io.BytesIO(), {"metadata": {"Date": None, "Creator": None}} if format == "svg" else {}
+    """Return a figure's file. An SVG keeps its words as text, and has no date or random id, so it never changes."""
+    buffer = io.BytesIO()
+    options: dict[str, Any] = {"metadata": {"Date": None, "Creator": None}} if format == "svg" else {}
     with (
         warnings.catch_warnings(action="ignore", category=UserWarning),  # A glyph that the font lacks is no fault.
         matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "wsi-pipeline"}),
     ):
-        figure.savefig(buffer, format=format, dpi=dpi, **metadata)  # type: ignore[arg-type]
+        figure.savefig(buffer, format=format, dpi=dpi, **options)
     return buffer.getvalue()
 
 
 def new_axes(name: str, title: str, x: str, y: str, diagonal: bool = False) -> Axes:
+    """Start a chart whose files are called `name`, with the axis labels `x` and `y`."""
     chart = Chart(figsize=(4.6, 3.8), layout="constrained")
-    chart.name, chart.series, axes = name, {}, chart.subplots()
+    chart.name = name
+    chart.series = {}
+    axes = chart.subplots()
     axes.set(xlabel=x, ylabel=y)
-    axes.set_title(title, fontsize=11)
+    axes.xaxis.label.set_parse_math(False)
+    axes.yaxis.label.set_parse_math(False)
+    axes.set_title(title, fontsize=11, parse_math=False)
     axes.set_prop_cycle(color=COLOURS)
     axes.spines[["top", "right"]].set_visible(False)
     if diagonal:
@@ -51,8 +61,10 @@ def new_axes(name: str, title: str, x: str, y: str, diagonal: bool = False) -> A
 
 
 def with_legend(axes: Axes, lines: dict, corner: str) -> Chart:
+    """Finish a chart, naming its `lines`."""
     figure_of(axes).series = {line: name for name, line in lines.items()}
     if lines:
+        # Names are set afterwards, since a legend drops one that begins with an underscore.
         legend = axes.legend(lines.values(), ["line"] * len(lines), loc=corner, fontsize=8, frameon=False)  # type: ignore[call-overload]
         for text, name in zip(legend.get_texts(), lines, strict=True):
             text.set(text=short(name), parse_math=False)
@@ -65,4 +77,5 @@ def figure_of(axes: Axes) -> Chart:
 
 
 def short(name: str, most: int = 36) -> str:
+    """Cut a name to `most` characters."""
     return name if len(name) <= most else name[: most - 1] + "…"

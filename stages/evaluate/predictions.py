@@ -7,21 +7,33 @@ from typing import Any
 import numpy as np
 
 from wsi_pipeline.stages.cohort.samples import Covariate, Level, Sample
-from wsi_pipeline.stages.common.task.scoring import Scored, Scorer
+from wsi_pipeline.stages.common.task.scoring import Scored, ScoringPart
 from wsi_pipeline.stages.evaluate.scores.intervals import inflation_of
 
 Row = dict[str, Any]
+Calibration = list[dict[str, Any]]
+"""What a task fitted on held-out patients. It fits in JSON, holds no patient's row, and only the task reads it."""
 Confidence = list[dict[str, Any]]
-"""What a task fitted to say how sure its predictions are. It fits in JSON, and only the task reads it."""
+"""A calibration at one coverage, which says how sure a part's predictions are."""
+
+SLIDES = "slides"
+COVARIATES = "covariates"
 
 
 @dataclass(frozen=True)
 class Part:
-    """The samples that one fold's model predicted. `fold` is None where the whole ensemble did.
+    """The samples that one fold's model predicted, or that a saved model's whole ensemble did.
 
-    The ensemble's part has each model's output in `fold_outputs`. `columns` go into the table as they are. `extras`
-    are the task's own, such as a threshold. With covariates, `output` is the `combiner`'s, and `alone` has those of
-    the slides and of the covariates.
+    Attributes:
+        name: The fold's name.
+        fold: The fold's number, or None for the ensemble.
+        output: A row for each sample. With covariates, it is that of the slides and the covariates together.
+        scored_rows: The rows that count towards scores.
+        fold_outputs: For the ensemble, the output of each of its models.
+        columns: Further columns of the table, with a value for each sample.
+        extras: What the task was asked for beyond its confidence: an operating point, or horizons.
+        alone: With covariates, the outputs of the `SLIDES` alone and of the `COVARIATES` alone.
+        alone_confidence: The confidence of those, where it has a say in their predictions.
     """
 
     name: str
@@ -29,20 +41,34 @@ class Part:
     samples: Sequence[Sample]
     output: np.ndarray
     scored_rows: list[int]
-    confidence: Confidence
+    confidence: Confidence = field(default_factory=list)
     fold_outputs: np.ndarray | None = None
     columns: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     extras: Mapping[str, Any] = field(default_factory=dict)
     alone: Mapping[str, np.ndarray] = field(default_factory=dict)
-    combiner: dict[str, Any] | None = None
+    alone_confidence: Mapping[str, Confidence] = field(default_factory=dict)
 
-    def scored(self, task: Scorer, classes: Sequence[str]) -> Scored:
-        return task.scored(classes, [self.samples[row] for row in self.scored_rows], self.output[self.scored_rows])
+    def scored(self, scoring: ScoringPart, classes: Sequence[str]) -> Scored:
+        """Return the scored rows with their truth, and with the predictions that the table reports."""
+        samples = [self.samples[row] for row in self.scored_rows]
+        return scoring.calibrated(scoring.scored(classes, samples, self.output[self.scored_rows]), self.confidence)
+
+    def of_source(self, source: str) -> "Part":
+        """Return the part of the `SLIDES` or the `COVARIATES` alone. With no covariates, that is this part."""
+        if source not in self.alone:
+            return self
+        return replace(self, output=self.alone[source], confidence=self.alone_confidence.get(source, []))
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """A part for each fold, or the ensemble's one. `coverage` is what the parts' confidence was fitted for."""
+    """A part for each fold, or the ensemble's one.
+
+    Attributes:
+        labelled: Whether any sample has an outcome.
+        coverage: What the parts' confidence was fitted for.
+        failures: Rows for the slides that have no prediction, each with the reason.
+    """
 
     parts: Sequence[Part]
     classes: Sequence[str]
@@ -51,24 +77,30 @@ class Predictions:
     labelled: bool
     coverage: float
     covariates: Sequence[Covariate] = ()
+    failures: Sequence[Row] = ()
 
     @property
     def inflation(self) -> float:
-        return inflation_of(len(self.parts))
-
-    def alone(self, source: str) -> "Predictions":
-        """Return those of the "slides" or the "covariates" alone, for scoring."""
-        return replace(self, parts=[replace(part, output=part.alone.get(source, part.output)) for part in self.parts])
+        """What variances are multiplied by, to allow for cross-validation."""
+        return inflation_of(sum(part.fold is not None for part in self.parts))
 
     @property
     def scored_parts(self) -> list[Part]:
         return [part for part in self.parts if part.scored_rows]
 
-    def scored(self, task: Scorer) -> list[Scored]:
-        return [part.scored(task, self.classes) for part in self.scored_parts]
+    def alone(self, source: str) -> "Predictions":
+        """Return the predictions of the `SLIDES` or the `COVARIATES` alone, for scoring."""
+        return replace(self, parts=[part.of_source(source) for part in self.parts])
+
+    def scored(self, scoring: ScoringPart) -> list[Scored]:
+        return [part.scored(scoring, self.classes) for part in self.scored_parts]
 
     def names(self, part: Part, sample: Sample) -> Row:
         """Return the columns that say whose row this is."""
-        slide = {"slide_id": sample.id} if self.level == "slide" else {}
-        patient = {"case_id": sample.patient} if self.patients_known or not slide else {}
-        return slide | patient | {"fold": None if part.fold is None else part.name}
+        row: Row = {}
+        if self.level == "slide":
+            row["slide_id"] = sample.id
+        if self.level == "patient" or self.patients_known:
+            row["case_id"] = sample.patient
+        row["fold"] = None if part.fold is None else part.name
+        return row

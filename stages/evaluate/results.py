@@ -1,59 +1,87 @@
-"""Predictions as tables and scores."""
+"""Predictions as the tables and the scores that a run keeps."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.evaluate.effects import effect_rows, slide_scores
-from wsi_pipeline.stages.evaluate.predictions import Predictions, Row
-from wsi_pipeline.stages.evaluate.scores.intervals import inflation_of, paired_difference, summarise
+from wsi_pipeline.stages.evaluate.predictions import COVARIATES, SLIDES, Part, Predictions, Row
+from wsi_pipeline.stages.evaluate.scores.intervals import above_chance, inflation_of, paired_difference, summarise
+
+GROUP_DRAWS = 200
 
 
 def result_tables(task: Task, predictions: Predictions) -> dict[str, list[Row]]:
-    effects = effect_rows(task, predictions) if predictions.covariates else []
-    tables = {"predictions": prediction_rows(task, predictions)} | task.presenting.extra_tables(predictions)
-    return tables | ({"effects": effects} if effects else {})
+    """Return a run's tables by name."""
+    tables = {"predictions": prediction_table(task, predictions)} | task.presenting.extra_tables(predictions)
+    if predictions.covariates and predictions.scored_parts:
+        tables["effects"] = effect_rows(task, predictions)
+    return tables
+
+
+def prediction_table(task: Task, predictions: Predictions) -> list[Row]:
+    """Return the rows of predictions.csv: the predictions, and then the slides that have none."""
+    return [*prediction_rows(task, predictions), *predictions.failures]
 
 
 def prediction_rows(task: Task, predictions: Predictions) -> list[Row]:
     """Return a row for each prediction, in order of id and then of fold."""
     rows = []
     for part in predictions.parts:
-        outputs = task.presenting.output_columns(part, predictions.classes)
-        for source, output in part.alone.items():
-            for row, raw in zip(outputs, task.presenting.raw_columns(output, predictions.classes), strict=True):
-                row |= {f"{source}_{name}": value for name, value in raw.items()}
-        for contrast, scores in slide_scores(task, part, predictions.classes).items() if part.alone else ():
-            for row, score in zip(outputs, scores.tolist(), strict=True):
-                row[f"slides_score_{contrast}".rstrip("_")] = score
+        outputs = _output_columns(task, part, predictions.classes)
         for index, sample in enumerate(part.samples):
-            truth = task.presenting.truth_columns(sample) if predictions.labelled else {}
-            row = predictions.names(part, sample) | truth | outputs[index]
-            row |= {"site": sample.site} if sample.site else {}
-            row |= {"subgroup": sample.group} if sample.group else {}
-            row |= {
-                f"covariate_{each.name}": v for each, v in zip(predictions.covariates, sample.covariates, strict=True)
-            }
+            row = predictions.names(part, sample)
+            if predictions.labelled:
+                row |= task.presenting.truth_columns(sample)
+            row |= outputs[index]
+            if sample.site:
+                row["site"] = sample.site
+            if sample.group:
+                row["subgroup"] = sample.group
+            for covariate, value in zip(predictions.covariates, sample.covariates, strict=True):
+                row[f"covariate_{covariate.name}"] = value
             if predictions.covariates and part.fold is None:
                 row["covariate_note"] = sample.covariate_note
-            rows.append((sample.id, row | {name: values[index] for name, values in part.columns.items()}))
+            row |= {name: values[index] for name, values in part.columns.items()}
+            rows.append((sample.id, row))
     return [row for _, row in sorted(rows, key=lambda pair: pair[0])]
 
 
+def _output_columns(task: Task, part: Part, classes: Sequence[str]) -> list[Row]:
+    """With covariates, each source's own output follows the combined one."""
+    rows = task.presenting.output_columns(part, classes)
+    for source, output in part.alone.items():
+        for row, own in zip(rows, task.presenting.raw_columns(output, classes), strict=True):
+            row |= {f"{source}_{name}": value for name, value in own.items()}
+    if part.alone:
+        for contrast, scores in slide_scores(task, part, classes).items():
+            column = f"slides_score_{contrast}" if contrast else "slides_score"
+            for row, score in zip(rows, scores.tolist(), strict=True):
+                row[column] = score
+    return rows
+
+
 def all_scores(task: Task, predictions: Predictions) -> dict[str, Any]:
-    """Return the metrics over folds, how well the confidence held, and the metrics by site."""
-    if not (parts := predictions.scored_parts):
+    """Return the content of metrics.json: the metrics over folds, how well the confidence held, and groups' metrics."""
+    parts = predictions.scored_parts
+    if not parts:
         return {"task": task.name, "metrics": {}}
-    folds, inflation = predictions.scored(task.scoring), predictions.inflation
-    metrics = summarise(task.scoring, folds, inflation=inflation) | task.scoring.extra_metrics(predictions)
+    scoring = task.scoring
+    folds = predictions.scored(scoring)
+    inflation = predictions.inflation
+    metrics = summarise(scoring, folds, inflation=inflation) | scoring.extra_metrics(predictions)
+    if scoring.tested != scoring.headline:
+        metrics[scoring.tested]["p"] = above_chance(scoring, folds, inflation)
     scores: dict[str, Any] = {"task": task.name, "folds": [part.name for part in parts], "metrics": metrics}
     if predictions.covariates:
-        alone = {source: predictions.alone(source).scored(task.scoring) for source in ("slides", "covariates")}
-        scores["parts"] = {source: summarise(task.scoring, each, inflation=inflation) for source, each in alone.items()}
-        scores["gain"] = {
-            f"over_{s}": paired_difference(task.scoring, folds, each, inflation=inflation) for s, each in alone.items()
-        }
-    if confidence := task.scoring.confidence_scores(predictions):
+        scores["parts"] = {}
+        scores["gain"] = {}
+        for source in (SLIDES, COVARIATES):
+            alone = predictions.alone(source).scored(scoring)
+            scores["parts"][source] = summarise(scoring, alone, inflation=inflation)
+            scores["gain"][f"over_{source}"] = paired_difference(scoring, folds, alone, inflation=inflation)
+    if confidence := scoring.confidence_scores(predictions):
         scores["confidence"] = confidence
     for section, field in (("sites", "site"), ("subgroups", "group")):
         names = {getattr(part.samples[row], field) for part in parts for row in part.scored_rows} - {None}
@@ -62,11 +90,22 @@ def all_scores(task: Task, predictions: Predictions) -> dict[str, Any]:
     return scores
 
 
+def left_out_note(metrics: dict[str, Any]) -> str:
+    """Say how many patients some metrics leave out, if they leave out any."""
+    counts = [
+        f"{name} {metric['patients_left_out']}" for name, metric in metrics.items() if "patients_left_out" in metric
+    ]
+    if not counts:
+        return ""
+    return f"Patients who count towards no mean, since the score is undefined in their fold: {', '.join(counts)}."
+
+
 def _group_scores(task: Task, predictions: Predictions, field: str, name: str) -> dict[str, Any]:
     folds = []
     for part in predictions.parts:
-        if rows := [row for row in part.scored_rows if getattr(part.samples[row], field) == name]:
+        rows = [row for row in part.scored_rows if getattr(part.samples[row], field) == name]
+        if rows:
             folds.append(replace(part, scored_rows=rows).scored(task.scoring, predictions.classes))
-    scores = summarise(task.scoring, folds, draws=200, inflation=inflation_of(len(folds)))
+    scores = summarise(task.scoring, folds, draws=GROUP_DRAWS, inflation=inflation_of(len(folds)))
     patients = {patient for fold in folds for patient in fold.patients}
     return {"patients": len(patients)} | {metric: scores[metric] for metric in task.scoring.site_metrics}

@@ -1,44 +1,52 @@
 """Many targets in one table, corrected for their number."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
-from wsi_pipeline.stages.cohort.samples import Cohort, one_each
+from wsi_pipeline.stages.cohort.samples import Cohort
 from wsi_pipeline.stages.common.task import Task
-from wsi_pipeline.stages.evaluate.predictions import Predictions, Row
-from wsi_pipeline.stages.evaluate.scores.intervals import above_chance, adjusted, paired_difference, summarise
+from wsi_pipeline.stages.evaluate.predictions import COVARIATES, Predictions, Row
+from wsi_pipeline.stages.evaluate.scores.intervals import (
+    above_chance,
+    adjusted,
+    interval_cells,
+    paired_difference,
+    summarise,
+)
 
 FEWEST_CASES = 5
 COLUMNS = ("target", "patients", "slides", "counts", "metric", "score", "ci_low", "ci_high", "p", "q", "note")
 
 
 def cohort_cells(task: Task, cohort: Cohort) -> Row:
-    slides = sum(len(sample.slides) for sample in cohort.samples)
+    """Return the cells that describe one target's cohort."""
     return {
-        "patients": len(one_each(cohort.samples)),
-        "slides": slides,
+        "patients": len({sample.patient for sample in cohort.samples}),
+        "slides": sum(len(sample.slides) for sample in cohort.samples),
         "counts": task.outcome.describe_outcomes(cohort),
     }
 
 
 def score_cells(task: Task, predictions: Predictions) -> Row:
-    """The test is one-sided: against chance or, with covariates, against those alone."""
-    folds, inflation, metric = predictions.scored(task.scoring), predictions.inflation, task.scoring.headline
-    score = summarise(task.scoring, folds, inflation=inflation)[metric]
-    cells = {
-        "metric": metric,
-        "score": score["mean"],
-        **dict(zip(("ci_low", "ci_high"), score["ci95"] or (), strict=False)),
-    }
+    """Return one target's score and its one-sided test: against chance or, with covariates, against those alone."""
+    scoring = task.scoring
+    folds = predictions.scored(scoring)
+    metrics = summarise(scoring, folds, inflation=predictions.inflation)
+    headline = metrics[scoring.headline]
+    cells: Row = {"metric": scoring.headline, "score": headline["mean"], **interval_cells(headline["ci95"])}
+    if scoring.tested != scoring.headline:
+        cells[scoring.tested] = metrics[scoring.tested]["mean"]
     if not predictions.covariates:
-        return cells | {"p": above_chance(task.scoring, folds, inflation)}
-    gain = paired_difference(
-        task.scoring, folds, predictions.alone("covariates").scored(task.scoring), inflation=inflation
-    )[metric]
-    p = gain["p"] and (gain["p"] / 2 if gain["mean"] > 0 else 1 - gain["p"] / 2)
+        return cells | {"p": above_chance(scoring, folds, predictions.inflation)}
+
+    clinical = predictions.alone(COVARIATES).scored(scoring)
+    gain = paired_difference(scoring, folds, clinical, inflation=predictions.inflation)[scoring.headline]
+    p = None
+    if gain["p"] is not None:
+        p = gain["p"] / 2 if gain["mean"] > 0 else 1 - gain["p"] / 2
     return cells | {"p": p, "gain_over_covariates": gain["mean"]}
 
 
 def screen_rows(cells: Mapping[str, Row]) -> list[Row]:
-    """Add Benjamini and Hochberg's q over the targets that were tested."""
-    rows: Sequence[Row] = [dict.fromkeys(COLUMNS) | {"target": target} | found for target, found in cells.items()]
+    """Return a row for each target's `cells`, with Benjamini and Hochberg's q over the targets that were tested."""
+    rows: list[Row] = [dict.fromkeys(COLUMNS) | {"target": target} | found for target, found in cells.items()]
     return [row | {"q": q} for row, q in zip(rows, adjusted([row["p"] for row in rows], "fdr_bh"), strict=True)]

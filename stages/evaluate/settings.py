@@ -8,10 +8,15 @@ from wsi_pipeline.stages.common.settings import CommaSeparated, Flag, StageSetti
 
 
 class EvidenceSettings(StageSettings):
-    outside_key = frozenset({"match_ids"})  # Only `predict` reads it, and its key covers what was recognised.
+    """How sure predictions should be, which further scores to give, and what `predict` checks."""
+
+    outside_key = frozenset({"match_ids", "same_tile_width"})  # They steer checks, whose findings keys cover.
 
     match_ids: bool = Field(
         True, description="Have `predict` take a slide or patient with a training id to be that very one."
+    )
+    same_tile_width: bool = Field(
+        False, description="Vouch that imported tiles are as wide in microns as the model's, though not in pixels."
     )
     coverage: Annotated[float, Flag("Confidence", "X")] = Field(
         0.9, gt=0, lt=1, description="The share of patients whose prediction set should hold their true class."

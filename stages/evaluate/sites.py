@@ -7,7 +7,8 @@ import numpy as np
 from wsi_pipeline.stages.cohort.samples import Sample
 from wsi_pipeline.stages.common.task import Task
 
-SHUFFLES, SIGNIFICANT = 999, 0.01
+SHUFFLES = 999
+SIGNIFICANT = 0.01
 
 
 def site_dependence(task: Task, samples: Sequence[Sample]) -> float | None:
@@ -28,5 +29,7 @@ def shuffle_test(targets: np.ndarray, sites: np.ndarray) -> float:
     def explained(assignment: np.ndarray) -> float:
         return float(sum((np.bincount(assignment, row) ** 2 / np.bincount(assignment)).sum() for row in targets))
 
-    rng, observed = np.random.default_rng(0), explained(sites)
-    return (1 + sum(explained(rng.permutation(sites)) >= observed - 1e-9 for _ in range(SHUFFLES))) / (SHUFFLES + 1)
+    random = np.random.default_rng(0)
+    observed = explained(sites)
+    as_extreme = sum(explained(random.permutation(sites)) >= observed - 1e-9 for _ in range(SHUFFLES))
+    return (1 + as_extreme) / (SHUFFLES + 1)

@@ -16,7 +16,7 @@ import shapely
 
 from wsi_pipeline.stages.aggregate.bags import Bag
 from wsi_pipeline.stages.cohort.samples import Sample
-from wsi_pipeline.stages.common.task.scoring import Scorer
+from wsi_pipeline.stages.common.task.scoring import ScoringPart
 from wsi_pipeline.stages.evaluate.predictions import Part, Predictions, Row
 from wsi_pipeline.stages.evaluate.scores.intervals import summarise
 from wsi_pipeline.stages.explain.attention import SlideAttention, attend
@@ -30,7 +30,7 @@ SHARES = (0.01, 0.05, 0.1, 0.25, 0.5, 1.0)
 
 
 def retention_rows(
-    scoring: Scorer,
+    scoring: ScoringPart,
     predictions: Predictions,
     models_of: "Callable[[Part], Sequence[Model]]",
     bag_of: Callable[[Sample], Bag],

@@ -4,15 +4,16 @@ import numpy as np
 import pytest
 import torch
 from scipy.optimize import check_grad
+from scipy.stats import norm, pearsonr
 from sklearn.linear_model import LogisticRegression
 
 from wsi_pipeline.stages.aggregate import ridge
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
-from wsi_pipeline.stages.cohort.samples import Cohort, Covariate, Sample, Split
+from wsi_pipeline.stages.cohort.samples import Covariate, Sample
 from wsi_pipeline.stages.common.task.scoring import Scored
-from wsi_pipeline.stages.evaluate.parts import CrossValidated
-from wsi_pipeline.stages.evaluate.scores.intervals import adjusted, inflation_of, summarise
-from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
+from wsi_pipeline.stages.evaluate.effects import effect_rows
+from wsi_pipeline.stages.evaluate.predictions import Part, Predictions
+from wsi_pipeline.stages.evaluate.scores.intervals import above_chance, adjusted, inflation_of, summarise
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 
 CLASSES, CROSS_VALIDATED = TASKS["classification"], inflation_of(5)
@@ -86,7 +87,7 @@ def test_a_tasks_linear_model_has_its_networks_loss_and_the_right_gradient(task)
 def test_the_ridge_fit_is_scikit_learns(monkeypatch):
     samples, rows = samples_of(60), np.random.default_rng(0).normal(size=(60, 80))
     monkeypatch.setattr(ridge, "PENALTIES", np.array([0.01]))
-    family = CLASSES.fit_family(["a", "b", "c"], samples, False)
+    family = CLASSES.objective.fit_family(["a", "b", "c"], samples, False)
     ours = ridge.fit_ridge(CLASSES, family, rows, samples)
     theirs = LogisticRegression(C=1 / (0.01 * rows.var(0).sum() * 60), tol=1e-8).fit(
         rows, [each.label for each in samples]
@@ -94,26 +95,49 @@ def test_the_ridge_fit_is_scikit_learns(monkeypatch):
     np.testing.assert_allclose(family.predict(rows @ ours.weights + ours.bias), theirs.predict_proba(rows), atol=1e-3)
 
 
-def test_nothing_is_fitted_on_a_folds_own_outcomes_or_on_overfitted_scores():
-    samples, rng = samples_of(90), np.random.default_rng(0)
-    cohort = Cohort("classification", "slide", tuple(samples), ("a", "b", "c"), covariates=(Covariate("x", "number"),))
-    thirds = [tuple(range(start, start + 30)) for start in (0, 30, 60)]
-    splits = [Split(f"{k}", thirds[k - 1] + thirds[k - 2][:20], thirds[k - 2][20:], thirds[k]) for k in range(3)]
-    outputs = [
-        {
-            "test": rng.dirichlet([9] * 3, 30),
-            "validation": rng.dirichlet([9] * 3, 10),
-            "train": np.eye(3)[np.array(s.train) % 3],
-        }
-        for s in splits
+@pytest.mark.parametrize("auc", [0.65, 0.8, 0.95])
+def test_intervals_of_four_positives_in_thirty_cover(auc):
+    rng, truth, hits = np.random.default_rng(0), (np.arange(30) < 4).astype(int), 0
+    for _ in range(100):
+        score = rng.normal(size=30) + truth * norm.ppf(auc) * 2**0.5
+        fold = Scored(np.arange(30), truth, np.c_[-score, score])
+        low, high = summarise(CLASSES.scoring, [fold], draws=100)["auc"]["ci95"]
+        hits += low <= auc <= high
+    assert hits >= 92
+
+
+def test_the_patients_of_a_fold_that_lacks_a_class_are_counted():
+    output = np.random.default_rng(0).dirichlet([1, 1], 10)
+    folds = [Scored(np.arange(10), np.arange(10) % 2, output), Scored(np.arange(10, 17), np.zeros(7), output[:7])]
+    scores = summarise(CLASSES.scoring, folds, draws=10)
+    assert scores["auc"]["patients_left_out"] == 7 and "patients_left_out" not in scores["accuracy"]
+
+
+def test_a_correlation_is_found_where_r2_is_not():
+    rng, scoring, folds = np.random.default_rng(0), TASKS["regression"].scoring, []
+    for fold in range(5):
+        output = rng.normal(size=60)
+        folds.append(Scored(np.arange(60) + 60 * fold, 0.3 * output + 0.95 * rng.normal(size=60), 0.6 * output))
+    scores = summarise(scoring, folds, inflation=CROSS_VALIDATED)
+    assert scores["pearson_r"]["folds"] == pytest.approx([pearsonr(fold.truth, fold.output)[0] for fold in folds])
+    assert scores["r2"]["ci95"][0] < 0 < scores["pearson_r"]["ci95"][0]
+    assert above_chance(scoring, folds, CROSS_VALIDATED) < 0.01
+
+
+@pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
+def test_a_covariate_that_repeats_another_is_named_and_blanks_nothing_else(task):
+    samples, rng = samples_of(90), np.random.default_rng(1)
+    ages = rng.uniform(30, 80, 90)
+    samples = [
+        replace(sample, covariates=(float(round(age)), float(round(365.25 * age)), 1.0))
+        for sample, age in zip(samples, ages, strict=True)
     ]
-    evidence = EvidenceSettings(positive="b", sensitivity=0.8)
-    first = CrossValidated(CLASSES, cohort, splits, outputs, evidence).parts()[0]
-    assert first.output.max() < 0.6
-    changed = [replace(each, label="c") for each in samples[:30]] + samples[30:]
-    changed[1] = replace(changed[1], covariates=(99.0,))
-    second = CrossValidated(CLASSES, replace(cohort, samples=tuple(changed)), splits, outputs, evidence).parts()[0]
-    assert np.array_equal(first.output[2:], second.output[2:]) and first.extras == second.extras
+    output = rng.dirichlet([1] * 3, 90) if task.scoring.output_ndim == 2 else rng.normal(size=90)
+    part = Part("0", 0, samples, output, list(range(90)))
+    covariates = [Covariate(name, "number") for name in ("years", "days", "constant")]
+    rows = effect_rows(task, Predictions([part], "abc", "slide", True, True, 0.9, covariates))[:4]
+    assert [row["p"] is not None for row in rows] == [True, True, False, False]
+    assert "collinear with years" in rows[2]["note"] and "same for every patient" in rows[3]["note"]
 
 
 @pytest.mark.parametrize("misses", [0, 1])

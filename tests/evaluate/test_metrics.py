@@ -8,8 +8,9 @@ from sklearn import metrics as reference
 
 from wsi_pipeline.stages.common.task.scoring import Scored, score
 from wsi_pipeline.stages.evaluate.scores.intervals import paired_difference, summarise
+from wsi_pipeline.stages.evaluate.scores.metrics import resampled
 from wsi_pipeline.stages.tasks.catalogue import TASKS
-from wsi_pipeline.stages.tasks.survival import metrics
+from wsi_pipeline.stages.tasks.survival import scoring
 
 
 def random_fold(task, seed=0, rows=80, classes=2, signal=1.0):
@@ -34,7 +35,11 @@ def expected(task, fold):
         return {"c_index": concordance_index(fold.truth, -fold.output, fold.events)}
     if task == "regression":
         pair = fold.truth, fold.output
-        return {"r2": reference.r2_score(*pair), "mae": reference.mean_absolute_error(*pair)}
+        return {
+            "r2": reference.r2_score(*pair),
+            "mae": reference.mean_absolute_error(*pair),
+            "pearson_r": np.corrcoef(*pair)[0, 1],
+        }
     calls, ranked = fold.output.argmax(axis=1), fold.output[:, 1] if fold.output.shape[1] == 2 else fold.output
     first = {"auc": reference.roc_auc_score(fold.truth, ranked, multi_class="ovr")}
     if task == "ordinal":
@@ -50,7 +55,7 @@ def expected(task, fold):
 
 @pytest.mark.parametrize("task", TASKS)
 def test_scores_match_scikit_learn_and_lifelines(task, monkeypatch):
-    monkeypatch.setattr(metrics, "EVENTS_PER_BLOCK", 16)
+    monkeypatch.setattr(scoring, "EVENTS_PER_BLOCK", 16)
     for seed in range(6):
         fold = random_fold(task, seed, classes=2 + seed % 3)
         assert score(TASKS[task].scoring, fold) == pytest.approx(expected(task, fold))
@@ -60,9 +65,7 @@ def test_scores_match_scikit_learn_and_lifelines(task, monkeypatch):
 def test_weights_equal_an_actual_resample(task):
     fold = random_fold(task, classes=3)
     resample = take(fold, np.random.default_rng(5).integers(80, size=80))
-    drawn = {
-        name: values["ci95"][0] for name, values in summarise(TASKS[task].scoring, [fold], seed=5, draws=1).items()
-    }
+    drawn = {name: values[0, 1] for name, values in resampled(TASKS[task].scoring, [fold], seed=5, draws=1).items()}
     assert drawn == pytest.approx(expected(task, resample))
 
 

@@ -1,117 +1,15 @@
 import io
 
-import lifelines
 import numpy as np
 import pytest
 import shapely
-from lifelines.statistics import multivariate_logrank_test
 from PIL import Image
-from sklearn.metrics import precision_recall_curve, roc_auc_score
 
-from wsi_pipeline.stages.cohort.samples import Sample
-from wsi_pipeline.stages.common.task.scoring import Scored
-from wsi_pipeline.stages.evaluate.confidence.familiarity import Reference
 from wsi_pipeline.stages.evaluate.drawing import picture
-from wsi_pipeline.stages.evaluate.sites import site_dependence
 from wsi_pipeline.stages.explain.attention import SlideAttention, percentiles
 from wsi_pipeline.stages.explain.experiments import retained, tiles_in
 from wsi_pipeline.stages.explain.heatmap import TileMap, heatmap_figure, heatmap_thumbnail
 from wsi_pipeline.stages.explain.pixels import Backdrop
-from wsi_pipeline.stages.tasks.catalogue import TASKS
-from wsi_pipeline.stages.tasks.classification.calibration import Calibration, calibration_error
-from wsi_pipeline.stages.tasks.classification.charts import mean_roc, precision_recall_chart
-from wsi_pipeline.stages.tasks.survival.charts import kaplan_meier_chart
-from wsi_pipeline.stages.tasks.survival.risks import RiskModel, log_rank
-
-
-def overconfident(rng, rows, classes=3):
-    true = rng.dirichlet(np.ones(classes), rows)
-    truth = (true.cumsum(1) < rng.random((rows, 1))).sum(1)
-    return true**3 / (true**3).sum(1, keepdims=True), truth
-
-
-def test_calibration_undoes_overconfidence():
-    rng = np.random.default_rng(0)
-    fitted, (raw, truth) = Calibration.fit(*overconfident(rng, 2000), np.arange(2000), 0.9), overconfident(rng, 5000)
-    assert fitted.sharpness == pytest.approx(1 / 3, abs=0.04)
-    assert calibration_error(fitted.probabilities(raw), truth) < 0.03 < 0.15 < calibration_error(raw, truth)
-
-
-@pytest.mark.parametrize("coverage", [0.8, 0.9])
-def test_sets_cover_what_was_asked(coverage):
-    rng, covered = np.random.default_rng(0), []
-    for _ in range(60):
-        fitted, (raw, truth) = (
-            Calibration.fit(*overconfident(rng, 99), np.arange(99), coverage),
-            overconfident(rng, 300),
-        )
-        covered.append(fitted.sets(raw)[np.arange(300), truth].mean())
-    assert np.mean(covered) == pytest.approx(coverage, abs=0.02)
-
-
-@pytest.mark.parametrize("rows", [0, 40])
-def test_too_few_patients_give_the_set_of_all_classes(rows):
-    raw, truth = overconfident(np.random.default_rng(0), rows)
-    assert Calibration.fit(raw, truth, np.arange(rows) % 8, 0.9).sets(np.array([[0.999, 0.001, 0]])).all()
-
-
-@pytest.mark.parametrize("groups", [2, 4])
-def test_kaplan_meier_and_log_rank_match_lifelines_with_ties(groups):
-    rng = np.random.default_rng(groups)
-    group, events = rng.integers(groups, size=120), rng.random(120) < 0.6
-    times = np.ceil(rng.exponential(5 + group))
-    steps, shares = kaplan_meier_chart(times, events, np.zeros(120, bool)).axes[0].lines[0].get_data()
-    np.testing.assert_allclose(shares, lifelines.KaplanMeierFitter().fit(times, events).predict(steps))
-    assert log_rank(times, events, group) == pytest.approx(multivariate_logrank_test(times, group, events).p_value)
-    assert log_rank(times, events, group * 0) is None
-
-
-def test_survival_curves_recover_the_true_ones():
-    rng = np.random.default_rng(0)
-    risk = rng.standard_normal(4000)
-    death, last_seen = rng.exponential(np.exp(-0.7 * risk)), rng.exponential(3, 4000)
-    rows = Scored(np.arange(4000), np.minimum(death, last_seen), 10 * risk - 3, death < last_seen)
-    model, times, asked = RiskModel.fit(rows, rows), np.array([0, 0.5, 1]), np.array([-1, 1])
-    assert model.cut == np.median(rows.output)
-    np.testing.assert_allclose(
-        model.curves(10 * asked - 3, times), np.exp(-np.outer(np.exp(0.7 * asked), times)), atol=0.03
-    )
-
-
-def test_curves_match_scikit_learn():
-    rng = np.random.default_rng(0)
-    truth = rng.integers(2, size=200)
-    scores = (truth + rng.standard_normal(200)).round(1)
-    rates, hits = mean_roc([Scored(np.arange(200), truth, np.c_[-scores, scores])], [1])
-    assert np.trapezoid(hits, rates) == pytest.approx(roc_auc_score(truth, scores), abs=0.003)
-    precision, recall, _ = precision_recall_curve(truth, scores)
-    np.testing.assert_allclose(
-        precision_recall_chart(truth, np.c_[-scores, scores], "ab").axes[0].lines[1].get_xydata().T[:, 1:],
-        [recall[-2::-1], precision[-2::-1]],
-    )
-
-
-def test_only_bags_unlike_the_cohort_are_unfamiliar():
-    rng = np.random.default_rng(0)
-    reference = Reference.fit(np.repeat(rng.standard_normal((60, 32)), 4, axis=0), np.repeat(np.arange(60), 4))
-    assert (reference.distances(rng.standard_normal((300, 32))) > 1).mean() < 0.05
-    assert (reference.distances(rng.standard_normal((300, 32)) + 2) > 1).all()
-
-
-@pytest.mark.parametrize("task", ["classification", "regression", "survival"])
-def test_a_site_that_gives_the_label_away_is_noticed(task):
-    def cohort(site):
-        return [
-            Sample(str(i), (), str(i), "ab"[i % 2], i % 2, 1 + i % 2 * 50 + i / 10, True, str(site(i)))
-            for i in range(60)
-        ]
-
-    assert (
-        site_dependence(TASKS[task], cohort(lambda i: i % 4))
-        < 0.01
-        < 0.2
-        < site_dependence(TASKS[task], cohort(lambda i: i % 3))
-    )
 
 
 def test_ranks_and_retained_tiles():

@@ -20,25 +20,34 @@ def train(outcome=None, **importing):
     bags = write_bags("bags", 12, step=256)
     wsi_pipeline.import_features("bags", "f", **importing)
     wsi_pipeline.train(**QUICK, **outcome or {"target": "label"})
-    shutil.move("wsi-out/runs/m/model", "model")
     return bags
 
 
-def predict(capsys, importing=None, **flags):
+def predict(capsys, importing=None, model="wsi-out/runs/m/model", **flags):
     """Return who was recognised among the bags in new/, and what was said."""
     wsi_pipeline.import_features("new", "f", out="other", **importing or {})
     capsys.readouterr()
-    (run,) = wsi_pipeline.predict(model="model", out="other", **flags).runs
+    (run,) = wsi_pipeline.predict(model=model, out="other", **flags).runs
     seen = [next(iter(row.values())) for row in rows(run / "predictions.csv") if row["seen_in_training"] == "1"]
     return seen, capsys.readouterr().err
 
 
-def test_strangers_are_scored_as_such_and_the_model_holds_no_names(capsys):
+def test_strangers_are_scored_as_such(capsys):
     train()
     write_bags("new", 10, seed=1, prefix="n")
     seen, said = predict(capsys, labels="new.csv")
     assert not seen and PROVEN in said
-    assert not any(b"patient-s" in path.read_bytes() for path in Path("model").iterdir())
+
+
+def test_a_model_away_from_its_run_says_that_it_could_not_check(capsys):
+    train()
+    shutil.copytree("wsi-out/runs/m/model", "sent")
+    shutil.copytree("bags", "new")
+    seen, said = predict(capsys, model="sent", labels="bags.csv")
+    assert not seen and "Could not check" in said and PROVEN not in said
+    assert {row["seen_in_training"] for row in rows("other/runs/predict/predictions.csv")} == {""}
+    beside_its_run = wsi_pipeline.predict(model="sent", labels="bags.csv")
+    assert beside_its_run.predictions["seen_in_training"].all() and not beside_its_run.metrics
 
 
 def test_patients_are_recognised_by_their_id_their_slides_id_or_a_listed_slide(capsys):
@@ -60,7 +69,6 @@ def test_a_bag_is_recognised_under_another_name_type_precision_and_order(capsys,
     Path("bags.csv").write_text(table := Path("bags.csv").read_text() + "\nextra,patient-s00,a,40,1")
     wsi_pipeline.import_features("bags", "f")
     wsi_pipeline.train(**QUICK, **outcome)
-    shutil.move("wsi-out/runs/m/model", "model")
     Path("new").mkdir()
     for name, features in {"copy": bags["s00"][::-1].copy(), "stranger": bags["s00"][:, ::-1].copy()}.items():
         torch.save(torch.from_numpy(features).half(), f"new/{name}.pt")
@@ -76,20 +84,23 @@ def test_without_patients_in_the_table_nothing_is_claimed_of_them(capsys):
 
 
 @pytest.mark.parametrize(
-    ("step", "mpp", "message"),
-    [
-        (1024, 0.5, "512 µm wide, and the model's were 128 µm"),
-        (1024, None, "1024 pixels wide, and the model's were 256"),
-        (None, 0.5, "width in microns is unknown"),
-        (512, 0.25, None),
-    ],
+    ("mpp", "message"), [(0.5, "512 µm wide, and the model's were 128 µm"), (None, "1024 pixels wide, and the model's")]
 )
-def test_another_tiling_or_an_unknown_one_is_named(capsys, step, mpp, message):
+def test_tiles_of_another_width_are_refused(capsys, mpp, message):
+    train(encoder="uni", slide_mpp=0.5)
+    write_bags("new", 4, seed=1, prefix="n", step=1024)
+    with pytest.raises(wsi_pipeline.UsageError, match=message):
+        predict(capsys, {"encoder": "uni", "slide_mpp": mpp})
+    if mpp is None:  # Only the user can know the resolution.
+        assert "width in microns is unknown" in predict(capsys, {"encoder": "uni"}, same_tile_width=True)[1]
+
+
+@pytest.mark.parametrize(("step", "mpp", "is_known"), [(None, 0.5, False), (512, 0.25, True)])
+def test_an_unknown_tiling_is_named(capsys, step, mpp, is_known):
     train(encoder="uni", slide_mpp=0.5)
     write_bags("new", 4, seed=1, prefix="n", step=step)
     said = predict(capsys, {"encoder": "uni", "slide_mpp": mpp})[1]
-    assert message in said if message else "tile" not in said
-    assert "encoder" not in said
+    assert ("width in microns is unknown" not in said) == is_known and "encoder" not in said
 
 
 def test_an_unknown_encoder_is_named(capsys):

@@ -1,6 +1,7 @@
 """A vector for each bag, as embeddings.npz."""
 
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,54 +9,89 @@ import numpy as np
 
 from wsi_pipeline.features.bags import BagSource
 from wsi_pipeline.features.feature_set import FeatureSet
+from wsi_pipeline.features.steps.slide_state import SlideState
+from wsi_pipeline.models.cohorts import reading_context
+from wsi_pipeline.models.prediction.new_bags import BagsCommand, Made, NewBags
 from wsi_pipeline.models.run_records import Account, EmbeddingRecord, RunRecord
-from wsi_pipeline.models.run_step import RunStep, on_a_worker
-from wsi_pipeline.models.runs import EMBEDDINGS
+from wsi_pipeline.models.run_step import RunStep, account_of, on_a_worker
+from wsi_pipeline.models.runs import EMBEDDINGS, run_of
 from wsi_pipeline.models.saved_model import SavedModel
+from wsi_pipeline.runner.files import write_atomic
+from wsi_pipeline.runner.job import Job
+from wsi_pipeline.runner.step import ensure
 from wsi_pipeline.runner.workers.choice import Engines
 from wsi_pipeline.runner.workers.worker import Worker, use_threads
+from wsi_pipeline.stages.cohort.new_slides import cohort_without_model
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample
-from wsi_pipeline.stages.evaluate.confidence.familiarity import signature
+from wsi_pipeline.stages.common.digests import digest
+from wsi_pipeline.stages.evaluate.confidence.familiarity import mean_feature
+from wsi_pipeline.stages.tasks.catalogue import task_for
+
+VERSION = 1
+"""Part of the key of every run of embeddings. Raise it when the same call would give other vectors."""
 
 
 @dataclass(frozen=True)
 class EmbeddingTask:
+    """On a worker, returns each bag's embeddings in a model's folds, or with no model its mean feature."""
+
     model: SavedModel | None
     source: BagSource
     samples: tuple[Sample, ...]
 
     def __call__(self, worker: Worker) -> np.ndarray:
-        model, rows, total = self.model, [], len(self.samples)
-        folds = model and worker.keep(model.key, lambda: model.load_ensemble(worker.device))
+        model = self.model
+        networks = worker.keep(model.key, lambda: model.load_ensemble(worker.device)) if model else []
+        vectors = []
+        total = len(self.samples)
         for bag in self.source.bags(self.samples, 0).stream(range(total)):
-            if folds:  # Their spaces are not aligned, so a mean of them would mean nothing.
+            if networks:  # The folds' spaces are not aligned, so a mean of them would mean nothing.
                 use_threads(len(bag.features), worker.cores)
-                rows.append(np.concatenate([fold.embed(bag) for fold in folds]))
+                vectors.append(np.concatenate([network.embed(bag) for network in networks]))
             else:
-                rows.append(signature(bag.features))
-            worker.progress("embed", len(rows), total, f"{len(rows)}/{total} bags")
-        return np.stack(rows)
+                vectors.append(mean_feature(bag.features))
+            worker.progress("embed", len(vectors), total, f"{len(vectors)}/{total} bags")
+        return np.stack(vectors)
 
 
 @dataclass(frozen=True)
 class EmbeddingStep(RunStep):
     model: SavedModel | None
-    features: FeatureSet
-    cohort: Cohort
+    bags: NewBags
 
     def fill(self, partial: Path, account: Account, engines: Engines) -> RunRecord:
-        cohort, slides = self.cohort, list(self.features.stores)
-        source = BagSource(self.folder, self.features.name, self.features.stamps(slides))
-        vectors = on_a_worker(EmbeddingTask(self.model, source, cohort.samples), engines, "Embeddings")
-        np.savez(content := io.BytesIO(), ids=np.array([sample.id for sample in cohort.samples]), embeddings=vectors)
-        (partial / EMBEDDINGS).write_bytes(content.getvalue())
+        cohort = self.bags.cohort
+        vectors = on_a_worker(EmbeddingTask(self.model, self.bags.source, cohort.samples), engines, "Embeddings")
+        content = io.BytesIO()
+        np.savez(content, ids=np.array([sample.id for sample in cohort.samples]), embeddings=vectors)
+        write_atomic(partial / EMBEDDINGS, content.getvalue())
         return self.record(
             EmbeddingRecord,
             account,
             task=cohort.task,
             level=cohort.level,
-            features=self.features.describe(slides),
+            features=self.bags.described,
             settings=self.model.record.settings if self.model else {},
-            stamps=dict(source.stamps),
+            stamps=dict(self.bags.source.stamps),
             samples=list(cohort.samples),
         )
+
+
+@dataclass(frozen=True)
+class Embed(BagsCommand):
+    command = "embed"
+    default_name = "embed"
+
+    def read_cohort(self, slides: list[str]) -> Cohort:
+        if self.model:
+            return self.model.cohort(self.settings, slides, with_covariates=False)
+        return cohort_without_model(self.settings.labels, slides, task_for, reading_context(self.settings))
+
+    def make(self, job: Job, features: FeatureSet, states: Sequence[SlideState]) -> Made:
+        bags = self.open_bags(features)
+        key = digest(VERSION, "embed", self.model and self.model.key, bags.key())
+        step = EmbeddingStep(job.folder, name=self.name, key=key, model=self.model, bags=bags)
+        account = account_of(features.stores, states, bags.cohort, bags.warnings)
+        run = run_of(job.folder, ensure(step, account, job.engines))
+        self.count(job, "Embeddings", len(bags.cohort.samples), run.stored.fresh)
+        return Made(run, account)

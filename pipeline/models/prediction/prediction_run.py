@@ -1,80 +1,157 @@
-"""A saved model's predictions for new bags. Those of its training patients count towards no score."""
+"""A saved model's predictions for new bags. Those of its own patients count towards no score."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
-import numpy as np
-
-from wsi_pipeline.features.bags import BagSource
 from wsi_pipeline.features.feature_set import FeatureSet
+from wsi_pipeline.features.steps.slide_state import SlideState
+from wsi_pipeline.models.kept_models import keep_model
+from wsi_pipeline.models.prediction.inference import Inference, InferenceTask
+from wsi_pipeline.models.prediction.new_bags import BagsCommand, Made, NewBags
+from wsi_pipeline.models.prediction.overlap import Overlap, seen_column
 from wsi_pipeline.models.run_records import Account, PartRecord, PredictionRecord, RunRecord
-from wsi_pipeline.models.run_step import RunStep, on_a_worker, write_tables
+from wsi_pipeline.models.run_step import RunStep, account_of, on_a_worker, write_tables
+from wsi_pipeline.models.runs import ScoredRun
 from wsi_pipeline.models.saved_model import SavedModel
+from wsi_pipeline.runner.console import say, warn
+from wsi_pipeline.runner.job import Job
 from wsi_pipeline.runner.job_records import versions
+from wsi_pipeline.runner.step import ensure
 from wsi_pipeline.runner.workers.choice import Engines
-from wsi_pipeline.runner.workers.worker import Worker, use_threads
-from wsi_pipeline.stages.cohort.samples import Cohort, Sample
-from wsi_pipeline.stages.evaluate.confidence.familiarity import signature
-from wsi_pipeline.stages.evaluate.confidence.recognition import seen_by_content, seen_samples
+from wsi_pipeline.stages.cohort.samples import Cohort
+from wsi_pipeline.stages.common.digests import digest
+from wsi_pipeline.stages.common.errors import listing
+from wsi_pipeline.stages.evaluate.predictions import Row
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 
-
-class Inference(NamedTuple):
-    outputs: np.ndarray  # [folds, samples, ...]
-    distances: np.ndarray  # of each sample from the training cohort
-    copies: set[str]  # slides that are training slides by their content
+VERSION = 4
+"""Part of every prediction's key. Raise it when the same call would give another table."""
+FAILURE = "failure"
 
 
 @dataclass(frozen=True)
-class InferenceTask:
-    model: SavedModel
-    source: BagSource
-    samples: tuple[Sample, ...]
+class Failures:
+    """Why slides have no prediction. At the level of patients, one whose other slides remain has a `note` instead."""
 
-    def __call__(self, worker: Worker) -> Inference:
-        models = worker.keep(self.model.key, lambda: self.model.load_ensemble(worker.device))
-        outputs, of_bags, of_slides, total = [], [], dict[str, np.ndarray](), len(self.samples)
-        for done, bag in enumerate(self.source.bags(self.samples, 0).stream(range(total)), 1):
-            use_threads(len(bag.features), worker.cores)
-            outputs.append([model.predict([bag])[0] for model in models])
-            of_bags.append(signature(bag.features))
-            slides = self.samples[done - 1].slides
-            cuts = np.cumsum([self.source.tiles(slide) for slide in slides[:-1]], dtype=int)
-            of_slides |= dict(zip(slides, map(signature, np.split(bag.features, cuts)), strict=True))
-            worker.progress("predict", done, total, f"{done}/{total} bags")
-        alike = seen_by_content(self.model.slide_signatures(), np.stack(list(of_slides.values())))
-        copies = {slide for slide, is_copy in zip(of_slides, alike, strict=True) if is_copy}
-        return Inference(np.array(outputs).swapaxes(0, 1), self.model.reference().distances(np.stack(of_bags)), copies)
+    rows: list[Row]
+    notes: dict[str, str]  # by the sample's id
 
 
 @dataclass(frozen=True)
 class PredictionStep(RunStep):
-    """`recognised` are the slides that ids or fingerprints tie to training. `unseen` describes all the others."""
-
     model: SavedModel
-    features: FeatureSet
-    cohort: Cohort
+    bags: NewBags
     evidence: EvidenceSettings
-    recognised: set[str]
-    unseen: str
+    overlap: Overlap
+    failures: Failures
 
     def fill(self, partial: Path, account: Account, engines: Engines) -> RunRecord:
-        model, samples, slides = self.model.record, self.cohort.samples, list(self.features.stores)
-        self.model.stored.copy_to(partial / "model")  # `explain` needs the very model.
-        source = BagSource(self.folder, self.features.name, self.features.stamps(slides))
-        found: Inference = on_a_worker(InferenceTask(self.model, source, samples), engines, "Predictions")
-        task, seen = self.model.task, seen_samples(samples, self.recognised | found.copies)
-        settings = model.settings | {"evidence": self.evidence.model_dump(mode="json")}
-        own = {"level": self.cohort.level, "features": self.features.describe(slides), "settings": settings}
+        model = self.model
+        cohort = self.bags.cohort
+        task = InferenceTask(model, self.bags.source, cohort.samples)
+        inference: Inference = on_a_worker(task, engines, "Predictions")
+        seen = self.overlap.seen(cohort.samples, inference.slide_means)
+        columns: dict[str, Sequence[object]] = {"seen_in_training": seen_column(self.overlap.origins, seen)}
+        if self.failures.rows or self.failures.notes:
+            columns[FAILURE] = [self.failures.notes.get(sample.id) for sample in cohort.samples]
+        part = replace(model.uncalibrated_part(cohort.samples, inference.outputs, seen), columns=columns)
+        own = {
+            "level": cohort.level,
+            "features": self.bags.described,
+            "settings": model.record.settings | {"evidence": self.evidence.model_dump(mode="json")},
+            "versions": versions(),
+        }
         record = self.record(
             PredictionRecord,
             account,
-            **model.described() | own | {"versions": versions()},
-            labelled=any(map(task.outcome.is_labelled, samples)),
-            patients_known=self.cohort.patients_known,
-            unseen=self.unseen,
-            stamps=dict(source.stamps),
-            parts=[PartRecord.of(self.model.part(samples, found.outputs, found.distances, seen, self.evidence))],
+            **model.record.described() | own,
+            model=model.checksum,
+            labelled=any(map(model.task.outcome.is_labelled, cohort.samples)),
+            patients_known=cohort.patients_known,
+            unseen=self.overlap.unseen,
+            stamps=dict(self.bags.source.stamps),
+            parts=[PartRecord.of(model.calibrated(part, inference.bag_means, self.evidence))],
+            failures=self.failures.rows,
         )
-        return write_tables(partial, record)
+        write_tables(partial, record)
+        return record
+
+
+@dataclass(frozen=True)
+class Predict(BagsCommand):
+    model: SavedModel
+    command = "predict"
+    default_name = "predict"
+
+    def read_cohort(self, slides: list[str]) -> Cohort:
+        self.model.check_evidence(self.model.evidence(self.settings.evidence))
+        return self.model.cohort(self.settings, slides)
+
+    def make(self, job: Job, features: FeatureSet, states: Sequence[SlideState]) -> Made:
+        evidence = self.model.evidence(self.settings.evidence)
+        bags = self.open_bags(features)
+        cohort = bags.cohort
+        overlap = Overlap.find(self.model.origins(job.folder.root), cohort, features, evidence.match_ids)
+        failures = self._failures(bags, states)
+        key = digest(VERSION, self.model.key, bags.key(), evidence.content(), overlap.key(), vars(failures))
+        step = PredictionStep(
+            job.folder,
+            name=self.name,
+            key=key,
+            model=self.model,
+            bags=bags,
+            evidence=evidence,
+            overlap=overlap,
+            failures=failures,
+        )
+        account = account_of(features.stores, states, cohort, bags.warnings)
+        keep_model(job.folder, self.model)
+        run = ScoredRun(job.folder, ensure(step, account, job.engines))
+        self.count(job, "Predictions", len(cohort.samples), run.stored.fresh)
+
+        (part,) = run.record.parts
+        notes = overlap.notes(_marked(part, "seen_in_training"), fate="count towards no score")
+        for note in notes:
+            warn(note)
+        if unfamiliar := _marked(part, "unfamiliar"):
+            advice = "unlike the model's cohort, so do not trust the prediction"
+            warn(f"{len(unfamiliar)} unfamiliar: {advice}: {listing(unfamiliar)}")
+        if part.scored_rows and (self.settings.evidence.sensitivity or self.settings.evidence.specificity):
+            say("The threshold comes from the model's own patients. To set it on these, use `wsi-pipeline calibrate`.")
+        return Made(run, account.model_copy(update={"warnings": [*bags.warnings, *notes]}))
+
+    def _failures(self, bags: NewBags, states: Sequence[SlideState]) -> Failures:
+        """The tables are asked about the slides that have no bag too, since they may leave those out anyway."""
+        reasons = {state.id: _reason(state) for state in states if state.id not in bags.features.stores}
+        failures = Failures([], {})
+        if not reasons:
+            return failures
+        everyone = self.model.cohort(self.settings, [*bags.features.stores, *reasons], with_covariates=False)
+        predicted = {sample.id for sample in bags.cohort.samples}
+        for sample in everyone.samples:
+            failed = [slide for slide in sample.slides if slide in reasons]
+            if not failed:
+                continue
+            if bags.cohort.level == "slide":
+                patient = {"case_id": sample.patient} if bags.cohort.patients_known and everyone.patients_known else {}
+                failures.rows.extend({"slide_id": slide, **patient, FAILURE: reasons[slide]} for slide in failed)
+                continue
+            why = "; ".join(f"{slide}: {reasons[slide]}" for slide in failed)
+            if sample.id in predicted:
+                failures.notes[sample.id] = f"predicted without {why}"
+            else:
+                failures.rows.append({"case_id": sample.patient, FAILURE: why})
+        return failures
+
+
+def _reason(state: SlideState) -> str:
+    if state.status == "failed":
+        return state.message
+    if state.status == "no_tissue":
+        return f"no tissue: {state.message}" if state.message else "no tissue"
+    return "its features are not finished"
+
+
+def _marked(part: PartRecord, column: str) -> list[str]:
+    return [sample.id for sample, mark in zip(part.samples, part.columns[column], strict=True) if mark]

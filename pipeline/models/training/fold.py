@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from wsi_pipeline.features.bags import BagSource
-from wsi_pipeline.models.model_records import SIGNATURES, Fold, Learning
+from wsi_pipeline.models.model_records import MEAN_FEATURES, Fold, Learning
 from wsi_pipeline.models.runs import run_places
 from wsi_pipeline.models.training.experiment import Experiment
 from wsi_pipeline.runner.checkpoints import read_checkpoint, write_checkpoint
 from wsi_pipeline.runner.files import write_array, write_atomic
+from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.records import digest
 from wsi_pipeline.runner.step import Step, ensure, find_anywhere
 from wsi_pipeline.runner.stored import Damaged, Place, Stored
@@ -22,7 +23,7 @@ from wsi_pipeline.runner.workers.worker import TILES_WORTH_THREADS, Worker, use_
 from wsi_pipeline.stages.aggregate.stopping import has_fitted
 from wsi_pipeline.stages.common.errors import Diverged
 from wsi_pipeline.stages.common.gpu_errors import is_out_of_memory
-from wsi_pipeline.stages.evaluate.confidence.familiarity import signature
+from wsi_pipeline.stages.evaluate.confidence.familiarity import mean_feature
 from wsi_pipeline.stages.evaluate.parts import fold_outputs
 
 if TYPE_CHECKING:
@@ -34,6 +35,15 @@ NO_COMPARABLE_PAIR = (
     "Raise split.validation_share, or use survival_loss=discrete."
 )
 NEVER_FITTED = "A low score does not rule out a signal in a few tiles: compare other aggregators, or raise --epochs."
+
+
+def runs_with_model(folder: OutputFolder, model_key: str) -> Iterator[Place]:
+    """Yield the training runs whose folds have this key. Looking for its text spares parsing their predictions."""
+    text = f'"model_key": "{model_key}"'.encode()
+    for run in run_places(folder):
+        with suppress(FileNotFoundError):
+            if text in run.file(run.record).read_bytes():
+                yield run
 
 
 @dataclass(frozen=True)
@@ -76,7 +86,7 @@ class FoldStep(Step[Fold]):
         return "fold", self.experiment.model_key, str(self.fold)
 
     def accepts(self, record: Fold) -> bool:
-        return record.model_key in (None, self.experiment.model_key) and (bool(record.model) or self.experiment.trial)
+        return record.model_key == self.experiment.model_key and (bool(record.model) or self.experiment.trial)
 
     def left(self) -> "list[FoldStep]":
         """Return the training that it still takes."""
@@ -99,11 +109,8 @@ class FoldStep(Step[Fold]):
             return fold.record
 
     def copies(self) -> Iterator[Place]:
-        key = f'"model_key": "{self.experiment.model_key}"'.encode()
-        for run in run_places(self.folder):
-            with suppress(FileNotFoundError):  # Looking for the text spares parsing every run's predictions.
-                if key in run.file(run.record).read_bytes():
-                    yield Place(run.root, self.place.record)
+        for run in runs_with_model(self.folder, self.experiment.model_key):
+            yield Place(run.root, self.place.record)
 
     def __call__(self, worker: Worker) -> str | OutOfMemory:
         try:
@@ -148,7 +155,7 @@ class FoldStep(Step[Fold]):
             learnt = Learning(history=trainer.history, best_epoch=trainer.best_epoch, device=worker.device)
         if self.fold == 0:  # They are the same for every fold, and here the bags are at hand.
             everyone = bags.stream(range(len(samples)))
-            write_array(partial / SIGNATURES, np.stack([signature(bag.features) for bag in everyone]))
+            write_array(partial / MEAN_FEATURES, np.stack([mean_feature(bag.features) for bag in everyone]))
         state = {name: tensor.cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
         write_atomic(partial / self.weights, safetensors.torch.save(state))
         outputs = fold_outputs(experiment.task, model, split, bags) | inner

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import safetensors.numpy
 
-from wsi_pipeline.models.model_records import SIGNATURES, Fold
+from wsi_pipeline.models.model_records import MEAN_FEATURES, Fold
 from wsi_pipeline.models.training.experiment import Experiment
 from wsi_pipeline.models.training.fold import FoldStep
 from wsi_pipeline.runner.files import write_atomic
@@ -57,7 +57,7 @@ class MergedFold(FoldStep):
                 prefix = f"{number}/" if experiment.averages else ""
                 weights |= {prefix + name: v for name, v in safetensors.numpy.load(stored.read(self.weights)).items()}
                 if self.fold == 0 and number == 0:
-                    write_atomic(partial / SIGNATURES, stored.read(SIGNATURES))
+                    write_atomic(partial / MEAN_FEATURES, stored.read(MEAN_FEATURES))
         write_atomic(partial / self.weights, safetensors.numpy.save(weights))
         own = {"model_key": experiment.model_key, "candidates": [self._row(each, each in used) for each in found]}
         if not experiment.averages:

@@ -7,14 +7,15 @@ from typing import NamedTuple
 from wsi_pipeline.features.feature_set import FeatureSet
 from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.models.run_records import Account, RunRecord, TrainingRecord
-from wsi_pipeline.models.run_step import account_of
+from wsi_pipeline.models.run_step import account_of, on_a_worker
 from wsi_pipeline.models.runs import FINAL, Run, ScoredRun
 from wsi_pipeline.models.training.experiment import Experiment
-from wsi_pipeline.models.training.final import FinalStep, on_all_patients
+from wsi_pipeline.models.training.final import FinalModel, FinalStep, ReuseFinalTask, finished_final, on_all_patients
 from wsi_pipeline.models.training.fold import FoldStep, OutOfMemory
+from wsi_pipeline.models.training.inner import inner_experiments
 from wsi_pipeline.models.training.merged_fold import fold_steps
 from wsi_pipeline.models.training.training_run import TrainingStep
-from wsi_pipeline.runner.console import ProgressDisplay, warn
+from wsi_pipeline.runner.console import ProgressDisplay, say, warn
 from wsi_pipeline.runner.files import remove
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.job import Counts, Job
@@ -61,11 +62,16 @@ def train_all(
         _warn_of_changes(step)
     cached = {step.name: adopt(step) for step in steps}
     unfinished = [experiment for experiment in experiments if not cached[experiment.name]]
+    inner = {experiment.name: list(inner_experiments(experiment).values()) for experiment in unfinished}
     training = Training(failures=_train_folds(job, experiments, unfinished, features, "Folds"))
+    if all_inner := [experiment for of_one in inner.values() for experiment in of_one]:
+        say("The validation patients are too few to set the threshold on, so each fold gets inner folds.")
+        training.failures |= _train_folds(job, all_inner, all_inner, features, "Inner folds")
 
     for step in steps:
         experiment = step.experiment
-        has_failed = any(model.model_key in training.failures for model in experiment.trained)
+        needed = [model for part in (experiment, *inner.get(step.name, ())) for model in part.trained]
+        has_failed = any(model.model_key in training.failures for model in needed)
         if has_failed and not cached[step.name]:
             continue
         account = account_of(features.stores, states, experiment.cohort, experiment.warnings)
@@ -112,6 +118,11 @@ def _fit_final(job: Job, run: ScoredRun, experiment: Experiment, features: Featu
     step = FinalStep(job.folder, run, FINAL, "")
     if adopt(step):
         return {}
+    if finished := finished_final(job.folder, experiment):
+        reused = on_a_worker(ReuseFinalTask(job.folder, experiment, finished), job.engines, "Final model")
+        ensure(step, experiment, reused, job.engines)
+        job.count("Final model", Counts(computed=0, cached=1, failed=0))
+        return {}
     candidates = experiment.trained
     if folds_left(job.folder, candidates):  # `clean` may have removed their folds, which know the best epochs.
         failures = _train_folds(job, candidates, candidates, features, "Folds")
@@ -120,7 +131,7 @@ def _fit_final(job: Job, run: ScoredRun, experiment: Experiment, features: Featu
     final = on_all_patients(job.folder, experiment)
     failures = _train_folds(job, [final], [final], features, "Final model")
     if not failures:
-        ensure(step, experiment, final)
+        ensure(step, experiment, FinalModel.trained(job.folder, final), job.engines)
         _drop_checkpoints(job.folder, [final, *final.trained])
     return failures
 

@@ -1,105 +1,130 @@
-"""A training run: its folds as one saved model, their held-out predictions, and the scores."""
+"""A training run: its folds' held-out predictions and their scores, and the folds as one saved model."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from wsi_pipeline.features.bags import BagSource
 from wsi_pipeline.features.feature_set import FeatureSet
-from wsi_pipeline.models.model_records import SIGNATURES, Described, Learning, ModelRecord, SavedFold
-from wsi_pipeline.models.run_records import Account, PartRecord, RunRecord, TrainingRecord
+from wsi_pipeline.models.model_folder import (
+    cohort_facts,
+    encoder_weights,
+    saved_fold,
+    shareable,
+    write_model,
+    write_origin,
+)
+from wsi_pipeline.models.model_records import MEAN_FEATURES, Fold, Learning, ModelRecord, TrainingFacts
+from wsi_pipeline.models.run_records import Account, PartRecord, RunRecord, Scores, TrainingRecord
 from wsi_pipeline.models.run_step import RunStep, write_tables
 from wsi_pipeline.models.runs import CANDIDATES
-from wsi_pipeline.models.saved_model import REFERENCE_FILE, SLIDES_FILE
 from wsi_pipeline.models.training.experiment import Experiment
-from wsi_pipeline.models.training.fold import FoldStep
+from wsi_pipeline.models.training.inner import inner_experiments, inner_outputs
 from wsi_pipeline.models.training.merged_fold import fold_steps
 from wsi_pipeline.runner.files import write_atomic
-from wsi_pipeline.runner.job_records import versions
-from wsi_pipeline.runner.stored import seal
+from wsi_pipeline.stages.cohort.samples import Split
+from wsi_pipeline.stages.cohort.splits.folds import shared_patients
 from wsi_pipeline.stages.common.tables import write_csv
-from wsi_pipeline.stages.evaluate.confidence.familiarity import Reference, signature
-from wsi_pipeline.stages.evaluate.confidence.recognition import Members
+from wsi_pipeline.stages.evaluate.confidence.familiarity import Reference, mean_feature
+from wsi_pipeline.stages.evaluate.parts import OUTPUT, Outputs
+from wsi_pipeline.stages.evaluate.predictions import Part
+from wsi_pipeline.stages.evaluate.results import left_out_note
+from wsi_pipeline.stages.evaluate.scores.metrics import patients_of
 
 
 @dataclass(frozen=True)
 class TrainingStep(RunStep):
-    experiment: Experiment
+    """It is made once the experiment's folds are trained."""
 
-    @property
-    def folds(self) -> list[FoldStep]:
-        return fold_steps(self.folder, self.experiment)
+    experiment: Experiment
 
     def accepts(self, record: RunRecord) -> bool:
         """Imported bags can come back under another encoder's name, which their model must then carry."""
         return super().accepts(record) and record.features.identity == self.experiment.features.identity
 
     def fill(self, partial: Path, features: FeatureSet, account: Account) -> RunRecord:
-        experiment, cohort, settings = self.experiment, self.experiment.cohort, self.experiment.settings
-        task, folds = experiment.task, [step.copy_to(partial) for step in self.folds]
-        held_out = experiment.cross_validated([fold.outputs for fold in folds]).parts()
-        parts = [
-            PartRecord.of(
-                found,
-                sizes={part: len(getattr(split, part)) for part in ("train", "validation", "test")},
-                **{name: getattr(fold, name) for name in Learning.model_fields},
-            )
-            for found, split, fold in zip(held_out, experiment.splits, folds, strict=True)
-        ]
-        described = Described(
+        experiment = self.experiment
+        cohort = experiment.cohort
+        task = experiment.task
+        folds = [step.copy_to(partial) for step in fold_steps(self.folder, experiment)]
+        cross_validated = experiment.cross_validated(self._outputs(folds))
+        fitted = cross_validated.fit_folds()
+        parts = cross_validated.parts(fitted)
+
+        record = self._record(account, parts, folds)
+        scores = write_tables(partial, record)
+        if candidates := [{"fold": part.name} | row for part in record.parts for row in part.candidates]:
+            write_atomic(partial / CANDIDATES, write_csv(candidates))
+
+        calibrations = cross_validated.calibrate_ensemble(fitted, parts)
+        model = ModelRecord(
+            **shareable(record),
+            folds=[saved_fold(task, fold.model, own.combiner) for fold, own in zip(folds, fitted, strict=True)],
+            calibrations=calibrations,
+            extras=task.scoring.extras_at(calibrations[OUTPUT], cohort.classes, experiment.settings.evidence),
+            own_weights=bool(encoder_weights(experiment.features)),
+            training=self._facts(record, scores),
+        )
+        of_bags = np.load(partial / MEAN_FEATURES)
+        write_model(partial / "model", model, Reference.fit(of_bags, patients_of(cohort.samples)))
+        write_origin(partial, features, cohort.samples, cohort.patients_known, self._slide_means(of_bags))
+        return record
+
+    def _outputs(self, folds: list[Fold]) -> list[Outputs]:
+        outputs: list[Outputs] = [fold.outputs for fold in folds]
+        for fold, inner in inner_experiments(self.experiment).items():
+            outputs[fold] = {**outputs[fold], "inner": inner_outputs(self.folder, inner, self.experiment.splits[fold])}
+        return outputs
+
+    def _record(self, account: Account, parts: list[Part], folds: list[Fold]) -> TrainingRecord:
+        experiment = self.experiment
+        cohort = experiment.cohort
+        unseen = "held-out slides, whose patients may be in training"
+        if cohort.patients_known and not shared_patients(cohort, experiment.splits):
+            unseen = "patients that the model never saw"
+        return self.record(
+            TrainingRecord,
+            account,
             task=cohort.task,
             level=cohort.level,
             classes=list(cohort.classes),
             features=experiment.features,
-            settings=settings.recorded(),
-            versions=versions(),
+            settings=experiment.settings.recorded(),
             covariates=list(cohort.covariates),
-        )
-        apart = cohort.patients_known and not settings.split.allow_patient_overlap
-        record = self.record(
-            TrainingRecord,
-            account,
-            **dict(described),
             model_key=experiment.model_key,
             patients_known=cohort.patients_known,
-            unseen="patients that the model never saw"
-            if apart
-            else "held-out slides, whose patients may be in training",
+            unseen=unseen,
             stamps=experiment.stamps,
             samples=list(cohort.samples),
-            parts=parts,
+            parts=list(map(_part_record, parts, experiment.splits, folds)),
             corrected=len(parts) > 1,
         )
-        self._write_signatures(partial / "model", np.load(partial / SIGNATURES))
-        kept = task.scoring.kept_for_new_slides(record.predictions().scored(task.scoring))
-        model = ModelRecord(
-            **dict(described),
-            folds=[
-                SavedFold(name=part.name, model=fold.model, confidence=part.confidence, combiner=part.combiner)
-                for part, fold in zip(held_out, folds, strict=True)
-            ],
-            trained_on=sorted(features.stores[slide].fingerprint for slide in experiment.stamps),
-            members=Members.of(cohort.samples, cohort.patients_known),
-            held_out=kept,
-            extras=task.scoring.fit_extras(task.scoring.kept_rows(kept), cohort.classes, settings.evidence),
-        )
-        seal(partial / "model", "model.json", model)
-        if rows := [{"fold": part.name} | row for part in parts for row in part.candidates]:
-            write_atomic(partial / CANDIDATES, write_csv(rows))
-        return write_tables(partial, record)
 
-    def _write_signatures(self, model: Path, of_bags: np.ndarray) -> None:
-        """Keep what tells an unfamiliar bag, and what recognises a training slide."""
-        import safetensors.numpy
-
-        samples, source = (
-            self.experiment.cohort.samples,
-            BagSource(self.folder, self.experiment.features.name, self.experiment.stamps),
+    def _facts(self, record: TrainingRecord, scores: Scores) -> TrainingFacts:
+        task = self.experiment.task
+        confidence = scores.model_dump().get("confidence")
+        remarks = [task.presenting.confidence_text(confidence, record.classes) if confidence else ""]
+        remarks.append(left_out_note(scores.metrics))
+        return TrainingFacts(
+            cohort=cohort_facts(task, record.samples, record.classes, record.patients_known),
+            folds=len(record.parts),
+            scored_on=record.unseen,
+            metrics={name: {"mean": score["mean"], "ci95": score["ci95"]} for name, score in scores.metrics.items()},
+            confidence=" ".join(filter(None, remarks)),
         )
-        reference = Reference.fit(of_bags, np.array([sample.patient for sample in samples]))
-        write_atomic(model / REFERENCE_FILE, safetensors.numpy.save(asdict(reference)))
-        of_slides = [row for row, sample in zip(of_bags, samples, strict=True) if len(sample.slides) == 1]
-        for sample in (sample for sample in samples if len(sample.slides) > 1):
-            of_slides += [signature(slide.features) for slide in source.slides(sample).values()]
-        write_atomic(model / SLIDES_FILE, safetensors.numpy.save({"signatures": np.stack(of_slides)}))
+
+    def _slide_means(self, of_bags: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield each slide's mean feature. Only bags of several slides are read again."""
+        source = BagSource(self.folder, self.experiment.features.name, self.experiment.stamps)
+        for sample, of_bag in zip(self.experiment.cohort.samples, of_bags, strict=True):
+            if len(sample.slides) == 1:
+                yield of_bag
+            else:
+                yield from (mean_feature(slide.features) for slide in source.slides(sample).values())
+
+
+def _part_record(part: Part, split: Split, fold: Fold) -> PartRecord:
+    sizes = {"train": len(split.train), "validation": len(split.validation), "test": len(split.test)}
+    return PartRecord.of(part, sizes=sizes, **{name: getattr(fold, name) for name in Learning.model_fields})

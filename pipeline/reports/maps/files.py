@@ -20,7 +20,7 @@ from wsi_pipeline.runner.files import write_atomic
 from wsi_pipeline.runner.step import ensure
 from wsi_pipeline.stages.common.tables import write_csv
 from wsi_pipeline.stages.evaluate.drawing import picture
-from wsi_pipeline.stages.evaluate.predictions import Row
+from wsi_pipeline.stages.evaluate.predictions import SLIDES, Row
 from wsi_pipeline.stages.explain.attention import SlideAttention
 from wsi_pipeline.stages.explain.charts import annotation_chart, retention_chart
 from wsi_pipeline.stages.explain.experiments import retention_rows, score_regions
@@ -81,7 +81,7 @@ class AttentionStep(MapsStep):
 
     def _verdict(self, output: np.ndarray) -> str:
         part = self.bag.part
-        predicted = self.run.task.presenting.verdict(output, self.run.record.classes)
+        predicted = self.run.task.presenting.verdict(output, self.run.record.classes, part.of_source(SLIDES).confidence)
         model = "the saved model" if part.fold is None else f"fold {part.name}, which held it out"
         return f"{predicted}, by {model}, from the slides alone" if part.alone else f"{predicted}, by {model}"
 

@@ -56,7 +56,6 @@ class RunModels:
         self.run = run
         self._device = device
         self._cores = usable_cores()
-        self._first_path = run.path
 
     @cached_property
     def saved(self) -> SavedModel:
@@ -84,6 +83,5 @@ class RunModels:
 
     @cached_property
     def _ensemble(self) -> "list[Model]":
-        has_moved = self.run.path != self._first_path  # A later run has taken its name.
-        saved = self.run.model() if has_moved else self.saved
-        return saved.load_ensemble(choose_device(self._device))
+        # It is looked for again, since a later run may have taken the name of the one that holds it.
+        return self.run.model().load_ensemble(choose_device(self._device))

@@ -1,12 +1,13 @@
 """A run's charts, by the section of its report."""
 
-from wsi_pipeline.models.model_records import SIGNATURES
-from wsi_pipeline.models.run_records import ScreenRecord, TrainingRecord
+from wsi_pipeline.models.model_records import MEAN_FEATURES
+from wsi_pipeline.models.run_records import CalibrationRecord, ScreenRecord, TrainingRecord
 from wsi_pipeline.models.runs import EMBEDDINGS, ComparisonRun, Run, ScoredRun, folds_by_model
 from wsi_pipeline.stages.evaluate.charts.common import learning_charts, result_charts, score_charts
 from wsi_pipeline.stages.evaluate.charts.forest import forest_chart
 from wsi_pipeline.stages.evaluate.drawing import Chart
 from wsi_pipeline.stages.evaluate.predictions import Row
+from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.explain.cohort_map import cohort_maps
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 
@@ -16,6 +17,8 @@ def run_charts(run: Run) -> dict[str, list[Chart]]:
         return _scored_charts(run)
     if isinstance(run, ComparisonRun):
         return _comparison_charts(run)
+    if isinstance(run.record, CalibrationRecord):
+        return {}
     if isinstance(run.record, ScreenRecord):
         rows = sorted(run.record.table, key=lambda row: (row["score"] is None, -(row["score"] or 0)))
         return {"charts": [_forest(run, "screen", "Screen", rows, label="target", value="score")]}
@@ -42,7 +45,9 @@ def _comparison_charts(run: ComparisonRun) -> dict[str, list[Chart]]:
     ]
     return {
         "estimates": [_forest(run, "comparison", "Models", rows, label="model", value="mean")],
-        "charts": run.task.presenting.comparison_charts(folds_by_model(run.members()), run.record.classes),
+        "charts": run.task.presenting.comparison_charts(
+            folds_by_model(run.members()), run.record.classes, EvidenceSettings(**run.record.settings["evidence"])
+        ),
         "learning": [],
         "maps": [],
     }
@@ -58,4 +63,4 @@ def _mean_feature_maps(run: ScoredRun) -> list[Chart]:
     """Folds' own embeddings lie in different spaces, and have seen the labels. The features have not."""
     if not isinstance(run.record, TrainingRecord) or not run.record.samples:
         return []
-    return cohort_maps(run.stored.array(SIGNATURES), run.record.samples, run.task)
+    return cohort_maps(run.stored.array(MEAN_FEATURES), run.record.samples, run.task)

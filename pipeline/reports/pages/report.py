@@ -1,10 +1,12 @@
 """report.html: one file that shows a run's cohort, scores, mistakes and methods, and works offline."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from wsi_pipeline.models.run_records import Account, PredictionRecord, ScreenRecord
-from wsi_pipeline.models.runs import FINAL, ComparisonRun, Run, ScoredRun
+from wsi_pipeline.models.card import Section, before_and_after, card_sections
+from wsi_pipeline.models.run_records import Account, CalibrationRecord, PredictionRecord, ScreenRecord
+from wsi_pipeline.models.runs import FINAL, ComparisonRun, Run, ScoredRun, own_model
 from wsi_pipeline.reports.maps.run_models import PredictedBag, RunModels, tile_layouts
 from wsi_pipeline.reports.maps.slide_pictures import SlidePictures
 from wsi_pipeline.reports.pages.charts import run_charts
@@ -27,6 +29,7 @@ from wsi_pipeline.stages.evaluate.choosing import used_text
 from wsi_pipeline.stages.evaluate.comparison import comparison_cells
 from wsi_pipeline.stages.evaluate.drawing import picture
 from wsi_pipeline.stages.evaluate.predictions import Row
+from wsi_pipeline.stages.evaluate.results import left_out_note
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.explain import methods
 from wsi_pipeline.stages.explain.heatmap import heatmap_thumbnail
@@ -72,6 +75,9 @@ def report_files(
             page |= _about_the_predictions(run)
             files["figures/cohort.csv"] = write_csv(characteristics(run.task, run.predictions))
         files["report.html"] = render("predictions.html" if isinstance(run, ScoredRun) else "report.html", **page)
+    elif isinstance(run.record, CalibrationRecord):
+        card = card_sections(own_model(run).record)
+        files["report.html"] = render("calibration.html", **page, table=before_and_after(run.record.table), card=card)
     elif isinstance(run.record, ScreenRecord):
         columns = [name for name in _column_names(run.record.table) if name != "note"]
         files["report.html"] = render("screen.html", **page, columns=columns)
@@ -91,7 +97,6 @@ def _about_the_models(run: ScoredRun | ComparisonRun, account: Account, comparis
         "headline": headline,
         "left_out": slides_left_out(account.flow),
         "comparison": [comparison_cells(row) for row in comparison if row["metric"] == headline],
-        "adjusted": all("p_adjusted" in row for row in comparison),
         "methods": _methods(run),
         "settings": settings | record.features.identity.model_dump(exclude_none=True) | record.versions,
     }
@@ -107,6 +112,8 @@ def _about_the_predictions(run: ScoredRun) -> dict[str, Any]:
     return {
         "metrics": metrics,
         "confidence": confidence,
+        "unscored": left_out_note(metrics["metrics"]),
+        "card": _card(run),
         "used": {part.name: used_text(part.candidates) for part in run.record.parts if part.candidates},
         "mistakes": _worst_mistakes(run),
         "mistake_count": sum(prediction.is_mistake for prediction in predictions),
@@ -116,6 +123,14 @@ def _about_the_predictions(run: ScoredRun) -> dict[str, Any]:
         "rows_left_out": max(0, len(predictions) - MOST_ROWS),
         "unfamiliar": [prediction.bag for prediction in predictions if prediction.is_unfamiliar],
     }
+
+
+def _card(run: ScoredRun) -> list[Section]:
+    """Whoever predicts with a model may have been sent it, and never have seen its training's report."""
+    if isinstance(run.record, PredictionRecord):
+        with suppress(Damaged):  # The predictions stand even if their model has since been removed.
+            return card_sections(run.saved_model().record)
+    return []
 
 
 def _column_names(rows: list[Row]) -> list[str]:

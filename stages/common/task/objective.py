@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
 if TYPE_CHECKING:
     from wsi_pipeline.stages.aggregate.family import Family
@@ -21,15 +21,20 @@ class ObjectivePart(ABC):
 
     @abstractmethod
     def fit_objective(self, classes: Sequence[str], training: Sequence[Sample], settings: TrainSettings) -> Objective:
-        """Choose the loss, and fit its class weights, scale or bins."""
+        """Choose a network's loss, and fit its class weights, scale or bins on the `training` samples."""
 
     @abstractmethod
     def objectives(self) -> Sequence[type[Objective]]:
         """Return every kind of objective that a saved model of this task may have."""
 
+    def shareable(self, objective: Mapping[str, Any]) -> dict[str, Any]:
+        """Return an objective's description without any value that may be one patient's."""
+        return dict(objective)
+
     @abstractmethod
-    def family(self) -> type[Family]: ...
+    def family(self) -> type[Family]:
+        """Return the task as a generalised linear model."""
 
     def fit_family(self, classes: Sequence[str], training: Sequence[Sample], balanced: bool) -> Family:
-        """Fit its class weights or scale, as the objective's are."""
+        """Fit the linear model's class weights or scale. With `balanced`, every class has the same total weight."""
         return self.family()()

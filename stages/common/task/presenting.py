@@ -11,9 +11,10 @@ import numpy as np
 if TYPE_CHECKING:
     from wsi_pipeline.stages.aggregate.settings import TrainSettings
     from wsi_pipeline.stages.cohort.samples import Sample
+    from wsi_pipeline.stages.cohort.settings import LabelSettings
     from wsi_pipeline.stages.common.task.scoring import Scored, ScoringPart
     from wsi_pipeline.stages.evaluate.drawing import Chart
-    from wsi_pipeline.stages.evaluate.predictions import Part, Predictions, Row
+    from wsi_pipeline.stages.evaluate.predictions import Confidence, Part, Predictions, Row
     from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 
 
@@ -27,7 +28,7 @@ class Mistake(NamedTuple):
 
 
 class Call(NamedTuple):
-    """A row of the predictions, as a person reads it. A number stays a number, so that it sorts as one."""
+    """A row of the predictions, as a person reads it. The `order` fields say how words that have an order sort."""
 
     truth: str | float | None
     prediction: str | float
@@ -35,39 +36,57 @@ class Call(NamedTuple):
     doubtful: bool | None = None
     remark: str = ""
     chances: Mapping[str, float] | None = None
+    truth_order: float | None = None
+    prediction_order: float | None = None
 
 
 class PresentingPart(ABC):
     """What tables, reports, maps and the viewer ask of a task."""
 
+    output_label: ClassVar[str]
+    """What one bag's output is called."""
+    mistake_rule: ClassVar[str]
+    """A sentence that tells a reader which predictions count as `mistakes`."""
+    evidence_unit: ClassVar[str] = "difference from an average tile"
+
     def __init__(self, scoring: ScoringPart) -> None:
         self.scoring = scoring
 
-    output_label: ClassVar[str]
-    """What the histogram of new slides' predictions shows."""
+    # Tables
+
+    @abstractmethod
+    def truth_columns(self, sample: Sample) -> Row:
+        """Return a sample's outcome as columns."""
+
+    @abstractmethod
+    def output_columns(self, part: Part, classes: Sequence[str]) -> list[Row]:
+        """Return each of a part's predictions as columns, with its confidence."""
 
     @abstractmethod
     def raw_columns(self, output: np.ndarray, classes: Sequence[str]) -> list[Row]:
-        """Return an output as columns, with nothing that was fitted to it."""
-
-    @abstractmethod
-    def truth_columns(self, sample: Sample) -> Row: ...
-
-    @abstractmethod
-    def output_columns(self, part: Part, classes: Sequence[str]) -> list[Row]: ...
+        """Return outputs as columns, with nothing that was fitted to them."""
 
     def extra_tables(self, predictions: Predictions) -> dict[str, list[Row]]:
         """Return any tables that go beside the predictions, by name."""
         return {}
 
+    # Charts
+
     @abstractmethod
     def charts(self, predictions: Predictions) -> list[Chart]:
         """Draw the scored rows, of which there are some."""
 
-    def comparison_charts(self, models: Mapping[str, Sequence[Scored]], classes: Sequence[str]) -> list[Chart]:
+    def histogram_values(self, part: Part, classes: Sequence[str]) -> tuple[str, np.ndarray]:
+        """Return one number for each of a part's predictions, and what those are called."""
+        return self.output_label, part.output
+
+    def comparison_charts(
+        self, models: Mapping[str, Sequence[Scored]], classes: Sequence[str], evidence: EvidenceSettings
+    ) -> list[Chart]:
+        """Draw several models' folds together."""
         return []
 
-    evidence_unit: ClassVar[str] = "difference from an average tile"
+    # Evidence of single tiles
 
     def evidence_names(self, classes: Sequence[str]) -> list[str]:
         """Name what a tile can be evidence for."""
@@ -79,33 +98,44 @@ class PresentingPart(ABC):
 
     def strong_evidence(self, predictions: Predictions) -> float | None:
         """Return the evidence that gets the deepest colour on all of a run's slides, if its predictions can tell."""
-        return 3 * float(np.concatenate([part.output for part in predictions.parts]).std()) or None
+        outputs = np.concatenate([part.output for part in predictions.parts])
+        return 3 * float(outputs.std()) or None
 
     def evidence_to_show(self, output: np.ndarray, classes: Sequence[str], extras: Mapping[str, Any]) -> str:
         """Choose which of the `evidence_names` a bag's map shows first."""
         return self.evidence_names(classes)[0]
 
-    @abstractmethod
-    def call(self, row: Row, predictions: Predictions) -> Call: ...
+    # Words about predictions
 
     @abstractmethod
-    def verdict(self, output: np.ndarray, classes: Sequence[str]) -> str:
-        """Put one bag's output in a few words."""
+    def call(self, row: Row, predictions: Predictions) -> Call:
+        """Read a row of the table of predictions."""
 
     @abstractmethod
-    def mistakes(self, part: Part, classes: Sequence[str]) -> Iterable[Mistake]: ...
+    def verdict(self, output: np.ndarray, classes: Sequence[str], confidence: Confidence) -> str:
+        """Put one bag's output in a few words, as its row of the table has it."""
 
-    def plain_mistakes(self, part: Part, classes: Sequence[str]) -> Iterable[Mistake]:
-        """Return those `mistakes` that are more than the error which every prediction has."""
-        return self.mistakes(part, classes)
-
-    def is_wrong(self, row: Row) -> bool:
-        """Tell whether a row of the predictions is plainly wrong."""
-        return False
+    @abstractmethod
+    def mistakes(self, part: Part, classes: Sequence[str]) -> Iterable[Mistake]:
+        """Return the scored rows that are plainly wrong."""
 
     def confidence_text(self, scores: Mapping[str, Any], classes: Sequence[str]) -> str:
         """Put `confidence_scores` in words."""
         return ""
+
+    # Words about the model
+
+    @abstractmethod
+    def describe_target(self, labels: LabelSettings, classes: Sequence[str]) -> str:
+        """Say in a few words what is predicted."""
+
+    @abstractmethod
+    def describe_in_aggregate(self, samples: Sequence[Sample], classes: Sequence[str]) -> str:
+        """Sum a cohort's outcomes up for a model card. No figure may be one patient's."""
+
+    @abstractmethod
+    def describe_outputs(self, classes: Sequence[str], confidence: Confidence, evidence: EvidenceSettings) -> list[str]:
+        """Explain the columns of the predictions, for a model card."""
 
     @abstractmethod
     def loss_text(self, settings: TrainSettings) -> str:
@@ -116,5 +146,5 @@ class PresentingPart(ABC):
         return ""
 
     def evidence_text(self, evidence: EvidenceSettings, corrected: bool) -> list[str]:
-        """Return sentences on any statistics of the task's own."""
+        """Return the methods' sentences on the task's own statistics. `corrected` is for cross-validation."""
         return []

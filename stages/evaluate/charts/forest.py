@@ -21,20 +21,17 @@ def forest_chart(
     null: float,
     log: bool = False,
 ) -> Chart:
-    """Draw `value` between `ci_low` and `ci_high`, with `q` or `p` beside it where the rows have one."""
-    axes, notes = new_axes(name, title, axis, ""), []
-    test = next((column for column in ("q", "p") if column in rows[0]), None)
+    """Draw each row's `value` between its `ci_low` and `ci_high`, with its `q` or `p` beside it if it has one.
+
+    `null` is the value that means no effect, and `log` asks for a logarithmic axis.
+    """
+    axes = new_axes(name, title, axis, "")
     for place, row in enumerate(rows):
-        note = "not estimated"
         if row[value] is not None:
             axes.plot(row[value], place, "s", color=INK, markersize=5)
-            note = f"{row[value]:.2f}"
             if row["ci_low"] is not None:
                 axes.plot([row["ci_low"], row["ci_high"]], [place, place], color=INK)
-                note += f" ({row['ci_low']:.2f} to {row['ci_high']:.2f})"
-            if test and row[test] is not None:
-                note += f", {test} < 0.001" if row[test] < 0.001 else f", {test} = {row[test]:.3f}"
-        notes.append(note)
+    notes = [_note(row, value) for row in rows]
     axes.axvline(null, color="0.6", linestyle=":")
     if log:
         axes.set_xscale("log")
@@ -53,3 +50,15 @@ def forest_chart(
     chart.set_layout_engine("constrained", w_pad=0.2)  # An SVG is shown in whatever font the reader has.
     chart.rows = list(rows)
     return chart
+
+
+def _note(row: Row, value: str) -> str:
+    if row[value] is None:
+        return short(row.get("note") or "not estimated")
+    note = f"{row[value]:.2f}"
+    if row["ci_low"] is not None:
+        note += f" ({row['ci_low']:.2f} to {row['ci_high']:.2f})"
+    test = "q" if "q" in row else "p"
+    if row.get(test) is not None:
+        note += f", {test} < 0.001" if row[test] < 0.001 else f", {test} = {row[test]:.3f}"
+    return note

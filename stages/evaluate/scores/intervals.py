@@ -13,52 +13,90 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wsi_pipeline.stages.common.task.scoring import Scored, Scorer
+from wsi_pipeline.stages.common.task.scoring import Scored, Scorer, ScoringPart
 from wsi_pipeline.stages.evaluate.scores.metrics import mean_over_folds, resampled
 
 Z = NormalDist().inv_cdf(0.975)
+DRAWS = 1000
 MOST_UNDEFINED = 0.2  # of the resamples of folds; beyond it, those that are left say too little
+NEARLY_ONE = 1 - 1e-9
 
 
 class Estimate(NamedTuple):
-    """A mean over folds. `drawn` are its resamples, or None if those are too often undefined to go by."""
+    """A score's mean over folds.
+
+    Attributes:
+        drawn: Its resamples, or None if those are too often undefined to go by.
+        inflation: What their variance is multiplied by.
+        fewest: The number of patients that limits how well it is known, such as those of the rarest class.
+    """
 
     mean: float
     drawn: np.ndarray | None
     inflation: float
+    fewest: int
 
     @classmethod
-    def of(cls, scores: np.ndarray, inflation: float) -> "Estimate":
-        means, defined = mean_over_folds(scores), scores[~np.isnan(scores[:, 0]), 1:]
-        enough = defined.size and np.isnan(defined).mean() <= MOST_UNDEFINED
-        return cls(float(means[0]), means[1:][~np.isnan(means[1:])].round(12) if enough else None, inflation)
+    def of(cls, scores: np.ndarray, inflation: float, fewest: int) -> "Estimate":
+        """Take the scores that `resampled` gives."""
+        means = mean_over_folds(scores)
+        of_scored_folds = scores[~np.isnan(scores[:, 0]), 1:]
+        drawn = None
+        if of_scored_folds.size and np.isnan(of_scored_folds).mean() <= MOST_UNDEFINED:
+            drawn = means[1:][~np.isnan(means[1:])].round(12)
+        return cls(float(means[0]), drawn, inflation, max(fewest, 1))
 
     @property
     def variance(self) -> float:
         return 0.0 if self.drawn is None else self.inflation * float(self.drawn.var())
 
-    def percentiles(self, limits: tuple[float, float] = (0, 1)) -> list[float] | None:
-        """Resamples that all agree, as at a perfect score, give no interval."""
-        if self.drawn is None or (len(self.drawn) > 1 and not np.ptp(self.drawn)):
-            return None
-        ends = np.percentile(self.drawn, [2.5, 97.5])
-        return (ends + (self.inflation**0.5 - 1) * (ends - self.mean)).clip(*limits).tolist()
+    @property
+    def trials(self) -> float:
+        """How many coin tosses a share is worth. No AUC is worth fewer than its rarest class has patients."""
+        if self.variance < 1e-20:
+            return self.fewest / self.inflation
+        trials = max(self.mean * (1 - self.mean) / self.variance, 1e-9)
+        if self.inflation > 1:
+            return trials
+        # Four cases that all happen to rank high resample alike, which hides how little they say. The second term
+        # adds that doubt, and soon vanishes with more cases. The inflation of cross-validation has room for it.
+        return 1 / (1 / trials + 0.5 / self.fewest**2)
 
-    def trials(self, fewest: int) -> float:
-        """Return how many coin tosses a share is worth. No AUC is worth fewer than its rarest class has patients."""
-        return self.mean * (1 - self.mean) / self.variance if self.variance > 1e-20 else max(fewest, 1) / self.inflation
-
-    def of_a_share(self, fewest: int) -> list[float] | None:
-        """Wilson's interval, which stays wide at a perfect score. Fixed predictions keep the plain percentiles."""
-        if self.inflation == 1 and self.drawn is not None and (self.variance > 1e-20 or len(self.drawn) == 1):
-            return self.percentiles()
-        pull = Z**2 / (trials := max(self.trials(fewest), 1e-9))
-        margin = Z * np.sqrt(self.mean * (1 - self.mean) / trials + pull / (4 * trials))
-        low, high = ((self.mean + pull / 2 + sign * margin) / (1 + pull) for sign in (-1, 1))
+    def share_interval(self) -> list[float]:
+        """Return Wilson's interval, which stays wide at a perfect score."""
+        pull = Z**2 / self.trials
+        margin = Z * np.sqrt(self.mean * (1 - self.mean) / self.trials + pull / (4 * self.trials))
+        low = (self.mean + pull / 2 - margin) / (1 + pull)
+        high = (self.mean + pull / 2 + margin) / (1 + pull)
         return [float(np.clip(low, 0, self.mean)), float(np.clip(high, self.mean, 1))]
+
+    def percentile_interval(self, limits: tuple[float, float]) -> list[float] | None:
+        """Return the widened percentile interval. Resamples that all agree, as at a perfect score, give none."""
+        if self.drawn is None or not np.ptp(self.drawn):
+            return None
+        widening = self.inflation**0.5 * self._small_sample_factor()
+        ends = np.percentile(self.drawn, [2.5, 97.5])
+        return (self.mean + widening * (ends - self.mean)).clip(*limits).tolist()
+
+    def correlation_interval(self) -> list[float] | None:
+        """Return an interval that is symmetric in Fisher's z."""
+        if self.drawn is None or not np.ptp(self.drawn):
+            return None
+        centre = np.arctanh(np.clip(self.mean, -NEARLY_ONE, NEARLY_ONE))
+        error = np.arctanh(self.drawn.clip(-NEARLY_ONE, NEARLY_ONE)).std() * self.inflation**0.5
+        margin = Z * self._small_sample_factor() * error
+        return np.tanh([centre - margin, centre + margin]).tolist()
+
+    def _small_sample_factor(self) -> float:
+        """Resamples vary less than new cohorts would, and their spread is itself only estimated."""
+        from scipy.special import stdtrit
+
+        freedom = max(self.fewest - 1, 1)
+        return float(stdtrit(freedom, 0.975)) / Z * math.sqrt((freedom + 1) / freedom)
 
 
 def upper_tail(z: float) -> float:
+    """Return the chance that a standard normal value exceeds `z`."""
     return math.erfc(z / math.sqrt(2)) / 2
 
 
@@ -68,60 +106,85 @@ def inflation_of(folds: int) -> float:
 
 
 def summarise(
-    task: Scorer, folds: Sequence[Scored], seed: int = 0, draws: int = 1000, inflation: float = 1.0
+    scorer: Scorer, folds: Sequence[Scored], seed: int = 0, draws: int = DRAWS, inflation: float = 1.0
 ) -> dict[str, dict[str, Any]]:
-    """Return each metric's value by fold, their mean and sample deviation, and the mean's 95% interval."""
-    summary = {}
-    for name, scores in resampled(task, folds, seed, draws).items():
-        estimate, defined = Estimate.of(scores, inflation), scores[~np.isnan(scores[:, 0]), 0]
-        interval = None
-        if len(defined):
-            is_share = name in task.shares
-            interval = (
-                estimate.of_a_share(task.fewest(folds, name)) if is_share else estimate.percentiles(task.limits[name])
-            )
-        summary[name] = {
-            "mean": estimate.mean if len(defined) else None,
-            "std": float(defined.std(ddof=1)) if len(defined) > 1 else None,
-            "folds": [None if np.isnan(value) else float(value) for value in scores[:, 0]],
-            "ci95": interval,
-        }
+    """Return each metric's value by fold, their mean and sample deviation, and the mean's 95% interval.
+
+    A fold in which a metric is undefined is left out of its mean, and `patients_left_out` then counts its patients.
+    """
+    everyone = {patient for fold in folds for patient in fold.patients}
+    summary: dict[str, dict[str, Any]] = {}
+    for name, scores in resampled(scorer, folds, seed, draws).items():
+        by_fold = [None if np.isnan(value) else float(value) for value in scores[:, 0]]
+        values = [value for value in by_fold if value is not None]
+        entry: dict[str, Any] = {"mean": None, "std": None, "folds": by_fold, "ci95": None}
+        summary[name] = entry
+        if not values:
+            continue
+        counted = [fold for fold, value in zip(folds, by_fold, strict=True) if value is not None]
+        estimate = Estimate.of(scores, inflation, scorer.fewest(counted, name))
+        entry |= {"mean": estimate.mean, "ci95": _interval(scorer, name, estimate)}
+        if len(values) > 1:
+            entry["std"] = float(np.std(values, ddof=1))
+        if left_out := everyone - {patient for fold in counted for patient in fold.patients}:
+            entry["patients_left_out"] = len(left_out)
     return summary
 
 
-def above_chance(task: Scorer, folds: Sequence[Scored], inflation: float) -> float | None:
-    """Return the one-sided p-value that the headline score is no better than chance."""
-    estimate, chance = Estimate.of(resampled(task, folds, 0, 1000)[task.headline], inflation), task.chance
+def _interval(scorer: Scorer, metric: str, estimate: Estimate) -> list[float] | None:
+    if metric in scorer.shares:
+        return estimate.share_interval()
+    if metric in scorer.correlations:
+        return estimate.correlation_interval()
+    return estimate.percentile_interval(scorer.limits[metric])
+
+
+def interval_cells(interval: Sequence[float] | None, prefix: str = "") -> dict[str, float | None]:
+    """Return an interval as the two columns that tables give it."""
+    low, high = interval or (None, None)
+    return {f"{prefix}ci_low": low, f"{prefix}ci_high": high}
+
+
+def above_chance(scoring: ScoringPart, folds: Sequence[Scored], inflation: float) -> float | None:
+    """Return the one-sided p-value that the task's tested metric is no better than chance."""
+    metric = scoring.tested
+    estimate = Estimate.of(resampled(scoring, folds, 0, DRAWS)[metric], inflation, scoring.fewest(folds, metric))
+    if np.isnan(estimate.mean):
+        return None
     variance = estimate.variance
-    if task.headline in task.shares and not np.isnan(estimate.mean):
-        variance = chance * (1 - chance) / estimate.trials(task.fewest(folds, task.headline))
-    return upper_tail((estimate.mean - chance) / variance**0.5) if variance else None
+    if metric in scoring.shares:
+        variance = scoring.chance * (1 - scoring.chance) / estimate.trials
+    return upper_tail((estimate.mean - scoring.chance) / variance**0.5) if variance else None
 
 
 def paired_difference(
-    task: Scorer,
+    scorer: Scorer,
     a: Sequence[Scored],
     b: Sequence[Scored],
     seed: int = 0,
-    draws: int = 1000,
+    draws: int = DRAWS,
     inflation: float = 1.0,
 ) -> dict[str, dict[str, Any]]:
-    """Return the mean of a minus b over the same folds, its 95% interval and a two-sided p-value."""
+    """Return the mean of `a` minus `b` over the same folds, its 95% interval and a two-sided p-value."""
     from scipy.stats import t
 
     if [_rows(fold) for fold in a] != [_rows(fold) for fold in b]:
         raise ValueError("A paired comparison needs the same patients and truth in each fold.")
-    first, second = (resampled(task, folds, seed, draws) for folds in (a, b))
+    same_outputs = all(np.array_equal(ours.output, theirs.output) for ours, theirs in zip(a, b, strict=True))
+    first = resampled(scorer, a, seed, draws)
+    second = resampled(scorer, b, seed, draws)
     differences: dict[str, dict[str, Any]] = {}
     for name in first:
-        estimate = Estimate.of(first[name] - second[name], inflation)
-        mean, error = None if np.isnan(estimate.mean) else round(estimate.mean, 12), estimate.variance**0.5
+        estimate = Estimate.of(first[name] - second[name], inflation, scorer.fewest(a, name))
+        mean = None if np.isnan(estimate.mean) else round(estimate.mean, 12)
+        error = estimate.variance**0.5
         differences[name] = {"mean": mean, "ci95": None, "p": None}
         if mean is not None and error:
-            freedom = max(task.fewest(a, name) - 1, 1)
-            margin, p = float(t.ppf(0.975, freedom)) * error, float(2 * t.sf(abs(mean) / error, freedom))
+            freedom = max(estimate.fewest - 1, 1)
+            margin = float(t.ppf(0.975, freedom)) * error
+            p = float(2 * t.sf(abs(mean) / error, freedom))
             differences[name] |= {"ci95": [mean - margin, mean + margin], "p": p}
-        elif mean == 0 and all(np.array_equal(x.output, y.output) for x, y in zip(a, b, strict=True)):
+        elif mean == 0 and same_outputs:
             differences[name] |= {"ci95": [0.0, 0.0], "p": 1.0}
     return differences
 

@@ -13,25 +13,26 @@ from wsi_pipeline.stages.common.task.scoring import Scored, Scorer, checked_rows
 
 
 def patients_of(samples: Sequence[Sample]) -> np.ndarray:
-    return np.array([sample.patient for sample in samples])
+    return np.array([sample.patient for sample in samples], str)
 
 
-def resampled(task: Scorer, folds: Sequence[Scored], seed: int, draws: int) -> dict[str, np.ndarray]:
+def resampled(scorer: Scorer, folds: Sequence[Scored], seed: int, draws: int) -> dict[str, np.ndarray]:
     """Return [folds, 1 + draws] scores for each metric: the plain score, then the resamples.
 
     All folds share each resample, so a patient tested in many folds still counts as one patient.
     """
-    folds = [checked_rows(task, fold) for fold in folds]
+    folds = [checked_rows(scorer, fold) for fold in folds]
     patients = np.unique(np.concatenate([fold.patients for fold in folds]))
     random = np.random.default_rng(abs(seed))
     counts = np.ones((1 + draws, len(patients)), dtype=np.uint8)
     for row in counts[1:]:
         row[:] = np.bincount(random.integers(len(patients), size=len(patients)), minlength=len(patients))
-    scores = [task.metrics(fold, counts[:, np.searchsorted(patients, fold.patients)].astype(float)) for fold in folds]
+    scores = [scorer.metrics(fold, counts[:, np.searchsorted(patients, fold.patients)].astype(float)) for fold in folds]
     return {name: np.stack([fold[name] for fold in scores]) for name in scores[0]}
 
 
 def mean_over_folds(scores: np.ndarray) -> np.ndarray:
+    """Average [folds, draws] scores over the folds in which they are defined."""
     return ratio(np.nansum(scores, axis=0), (~np.isnan(scores)).sum(axis=0))
 
 
@@ -41,9 +42,11 @@ def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
 
 
 def weighted_auc(positive: np.ndarray, output: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    order = np.flatnonzero(~positive)[np.argsort(output[~positive])]
-    negatives_below = np.zeros((len(weights), len(order) + 1))
-    np.cumsum(weights[:, order], axis=1, out=negatives_below[:, 1:])
-    below, not_above = (np.searchsorted(output[order], output[positive], side) for side in ("left", "right"))
-    wins = (weights[:, positive] * (negatives_below[:, below] + negatives_below[:, not_above])).sum(axis=1) / 2
-    return ratio(wins, weights[:, positive].sum(axis=1) * negatives_below[:, -1])
+    """Return the AUC of `output` for telling the `positive` rows, for each row of `weights`. A tie counts half."""
+    negatives = np.flatnonzero(~positive)[np.argsort(output[~positive])]
+    weight_below = np.zeros((len(weights), len(negatives) + 1))
+    np.cumsum(weights[:, negatives], axis=1, out=weight_below[:, 1:])
+    below = np.searchsorted(output[negatives], output[positive], "left")
+    not_above = np.searchsorted(output[negatives], output[positive], "right")
+    wins = (weights[:, positive] * (weight_below[:, below] + weight_below[:, not_above])).sum(axis=1) / 2
+    return ratio(wins, weights[:, positive].sum(axis=1) * weight_below[:, -1])

@@ -1,93 +1,128 @@
-"""ROC, precision and recall, the confusion matrix and calibration."""
+"""A classifier's charts: ROC, precision and recall, the confusion matrix and calibration."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.metrics import confusion_matrix, precision_recall_curve, roc_curve
 
-from wsi_pipeline.stages.common.task.scoring import Scored
+from wsi_pipeline.stages.common.task.scoring import Scored, ScoringPart, score
 from wsi_pipeline.stages.evaluate.drawing import Chart, figure_of, new_axes, short, with_legend
-from wsi_pipeline.stages.tasks.classification.calibration import reliability
+from wsi_pipeline.stages.evaluate.predictions import Predictions
+from wsi_pipeline.stages.tasks.classification.calibration import Reliability
+from wsi_pipeline.stages.tasks.classification.operating_point import FlagScorer, flagged_rows, positive_index
+from wsi_pipeline.stages.tasks.classification.scoring import pooled_chances, ranked_classes
 
 MOST_CLASSES = 10
 FALSE_POSITIVE_RATES = np.linspace(0, 1, 201)
 
 
-def class_charts(
-    folds: Sequence[Scored], calls: np.ndarray, calibrated: np.ndarray, classes: Sequence[str]
-) -> list[Chart]:
-    truth, output = np.concatenate([fold.truth for fold in folds]), np.concatenate([fold.output for fold in folds])
-    shown = list(enumerate(classes))[len(classes) == 2 : MOST_CLASSES]
-    return [
-        roc_chart({name: (folds, [index]) for index, name in shown}),
-        precision_recall_chart(truth, output, classes),
-        confusion_chart(truth, calls, classes),
-        calibration_chart(truth, {"raw": output, "calibrated": calibrated}),
-    ]
+class Curve(NamedTuple):
+    """The folds and the classes that one ROC curve is the mean over."""
+
+    folds: Sequence[Scored]
+    classes: Sequence[int]
+
+
+def class_charts(scoring: ScoringPart, predictions: Predictions) -> list[Chart]:
+    """Draw the scored rows. With an operating point, every chart is of its class and shows its threshold."""
+    classes = predictions.classes
+    folds = predictions.scored(scoring)
+    rows = Scored.pooled(folds)
+    positive = positive_index(predictions.parts[0], classes)
+    ranked = ranked_classes(len(classes), positive)[:MOST_CLASSES]
+    roc = roc_chart({classes[index]: Curve(folds, [index]) for index in ranked})
+    versions = {"raw": rows.output, "calibrated": pooled_chances(predictions)}
+    if positive is None:
+        return [
+            roc,
+            precision_recall_chart(rows, dict(enumerate(classes[:MOST_CLASSES]))),
+            confusion_chart(rows.truth, np.asarray(rows.calls), classes, "Confusion matrix", "Predicted"),
+            calibration_chart(rows.truth, versions, None, "the top class"),
+        ]
+
+    name = classes[positive]
+    flagged = Scored.pooled(flagged_rows(predictions))
+    at_point = score(FlagScorer(), flagged)
+    precision_recall = precision_recall_chart(rows, {positive: name})
+    specificity = at_point["specificity"]
+    _mark_operating_point(roc, None if specificity is None else 1 - specificity, at_point["sensitivity"])
+    _mark_operating_point(precision_recall, at_point["sensitivity"], at_point["ppv"])
+    other = classes[1 - positive] if len(classes) == 2 else f"not {name}"
+    confusion = confusion_chart(
+        flagged.truth.astype(int), flagged.output.astype(int), [other, name], "At the operating point", "Flagged as"
+    )
+    return [roc, precision_recall, confusion, calibration_chart(rows.truth, versions, positive, short(name, 20))]
+
+
+def _mark_operating_point(chart: Chart, x: float | None, y: float | None) -> None:
+    if x is not None and y is not None:
+        axes = chart.axes[0]
+        axes.scatter([x], [y], 30, color="k", zorder=3, clip_on=False)
+        axes.set_xlabel(f"{axes.get_xlabel()}; a dot marks the operating point", fontsize=9)
 
 
 def mean_roc(folds: Sequence[Scored], classes: Sequence[int]) -> tuple[np.ndarray, np.ndarray] | None:
     """Average each class's curve against the rest over folds, as the reported AUC does. None if none is defined."""
-    curves = [
-        np.interp(FALSE_POSITIVE_RATES, *roc_curve(positive, fold.output[:, index])[:2])
-        for fold in folds
-        for index in classes
-        if (positive := fold.truth == index).any() and not positive.all()
-    ]
-    return (np.r_[0, FALSE_POSITIVE_RATES], np.r_[0, np.mean(curves, axis=0)]) if curves else None
+    curves = []
+    for fold in folds:
+        for index in classes:
+            positive = fold.truth == index
+            if positive.any() and not positive.all():
+                false_rates, true_rates, _ = roc_curve(positive, fold.output[:, index])
+                curves.append(np.interp(FALSE_POSITIVE_RATES, false_rates, true_rates))
+    if not curves:
+        return None
+    return np.r_[0, FALSE_POSITIVE_RATES], np.r_[0, np.mean(curves, axis=0)]
 
 
-def roc_chart(curves: dict[str, tuple[Sequence[Scored], Sequence[int]]]) -> Chart:
-    """Draw each named curve: the mean over some folds and some classes."""
+def roc_chart(curves: Mapping[str, Curve]) -> Chart:
     axes = new_axes("roc", "ROC, mean over folds", "False positive rate", "True positive rate", diagonal=True)
-    drawn = {name: curve for name, (folds, classes) in curves.items() if (curve := mean_roc(folds, classes))}
-    return with_legend(axes, {name: axes.plot(*curve)[0] for name, curve in drawn.items()}, "lower right")
+    lines = {}
+    for name, curve in curves.items():
+        if points := mean_roc(curve.folds, curve.classes):
+            lines[name] = axes.plot(*points)[0]
+    return with_legend(axes, lines, "lower right")
 
 
-def precision_recall_chart(truth: np.ndarray, probabilities: np.ndarray, classes: Sequence[str]) -> Chart:
-    axes, lines = new_axes("precision_recall", "Precision and recall, folds pooled", "Recall", "Precision"), {}
-    for index, name in enumerate(classes[:MOST_CLASSES]):
-        if (truth == index).any():
-            precision, recall, _ = precision_recall_curve(truth == index, probabilities[:, index])
+def precision_recall_chart(rows: Scored, names: Mapping[int, str]) -> Chart:
+    """Draw a curve for each class that `names` has, by its index."""
+    axes = new_axes("precision_recall", "Precision and recall, folds pooled", "Recall", "Precision")
+    lines = {}
+    for index, name in names.items():
+        if (rows.truth == index).any():
+            precision, recall, _ = precision_recall_curve(rows.truth == index, rows.output[:, index])
             precision[-1] = precision[-2]  # The library ends on a precision of 1 that no threshold has.
             lines[name] = axes.step(recall[::-1], precision[::-1], where="pre")[0]
     axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     return with_legend(axes, lines, "lower left")
 
 
-def confusion_chart(truth: np.ndarray, calls: np.ndarray, classes: Sequence[str]) -> Chart:
+def confusion_chart(truth: np.ndarray, calls: np.ndarray, classes: Sequence[str], title: str, x_label: str) -> Chart:
     counts = confusion_matrix(truth, calls, labels=np.arange(len(classes)))
-    axes, shares = (
-        new_axes("confusion", "Confusion matrix", "Predicted", "True"),
-        counts / counts.sum(1, keepdims=True).clip(min=1),
-    )
+    shares = counts / counts.sum(1, keepdims=True).clip(min=1)
+    axes = new_axes("confusion", title, x_label, "True")
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     names = [short(name, 14) for name in classes]
-    axes.set_xticks(range(len(names)), names, parse_math=False, rotation=45 * (len(names) > 3))
+    axes.set_xticks(range(len(names)), names, parse_math=False, rotation=45 if len(names) > 3 else 0)
     axes.set_yticks(range(len(names)), names, parse_math=False)
-    for (row, column), count in np.ndenumerate(counts) if len(names) <= MOST_CLASSES else ():
-        axes.text(column, row, str(count), ha="center", va="center", color="w" if shares[row, column] > 0.6 else "k")
-    figure_of(axes).rows = [
-        {"true": classes[i], "predicted": classes[j], "count": int(n)} for (i, j), n in np.ndenumerate(counts)
-    ]
+    rows = []
+    for (row, column), count in np.ndenumerate(counts):
+        rows.append({"true": classes[row], "predicted": classes[column], "count": int(count)})
+        if len(names) <= MOST_CLASSES:
+            colour = "w" if shares[row, column] > 0.6 else "k"
+            axes.text(column, row, str(count), ha="center", va="center", color=colour)
+    figure_of(axes).rows = rows
     return figure_of(axes)
 
 
-def calibration_chart(truth: np.ndarray, versions: dict[str, np.ndarray]) -> Chart:
-    axes, lines = (
-        new_axes(
-            "calibration",
-            "Calibration; a dot's area is its count",
-            "Probability of the top class",
-            "Share correct",
-            True,
-        ),
-        {},
-    )
+def calibration_chart(truth: np.ndarray, versions: Mapping[str, np.ndarray], positive: int | None, of: str) -> Chart:
+    """Draw how often each version's probabilities came true. `of` names the class that they are of."""
+    title = "Calibration; a dot's area is its count"
+    axes = new_axes("calibration", title, f"Probability of {of}", "Share that came true", diagonal=True)
+    lines = {}
     for name, probabilities in versions.items():
-        confidence, accuracy, counts = reliability(probabilities, truth)
-        lines[name] = axes.plot(confidence, accuracy)[0]
-        axes.scatter(
-            confidence, accuracy, 8 + 150 * counts / counts.sum(), color=lines[name].get_color(), clip_on=False
-        )
+        stated, observed, counts = Reliability.of(probabilities, truth, positive)
+        lines[name] = axes.plot(stated, observed)[0]
+        axes.scatter(stated, observed, 8 + 150 * counts / counts.sum(), color=lines[name].get_color(), clip_on=False)
     return with_legend(axes, lines, "upper left")

@@ -8,9 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from wsi_pipeline.stages.aggregate.objective import Objective
-from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.cohort.samples import Sample
-from wsi_pipeline.stages.tasks.classification.family import class_weights
 
 
 @dataclass(frozen=True)
@@ -18,10 +16,6 @@ class CrossEntropy(Objective):
     kind = "classification"
     classes: Sequence[str]
     weights: Sequence[float]
-
-    @classmethod
-    def fit(cls, classes: Sequence[str], training: Sequence[Sample], settings: TrainSettings) -> "CrossEntropy":
-        return cls(classes, class_weights(classes, training, settings.balance == "loss"))
 
     @property
     def outputs(self) -> int:

@@ -16,8 +16,9 @@ class CumulativeEntropy(CrossEntropy):
 
     def loss(self, logits: Tensor, samples: Sequence[Sample]) -> Tensor:
         truth = torch.tensor([self.class_index(sample) for sample in samples], device=logits.device)
-        logs, cuts = logits.log_softmax(1), torch.arange(self.outputs - 1, device=logits.device)
-        below, above = logs.logcumsumexp(1)[:, :-1], logs.flip(1).logcumsumexp(1).flip(1)[:, 1:]
-        return -(
-            torch.where(truth[:, None] <= cuts, below, above).sum(1) * logits.new_tensor(self.weights)[truth]
-        ).mean()
+        logs = logits.log_softmax(1)
+        cuts = torch.arange(self.outputs - 1, device=logits.device)
+        below = logs.logcumsumexp(1)[:, :-1]
+        above = logs.flip(1).logcumsumexp(1).flip(1)[:, 1:]
+        of_true_side = torch.where(truth[:, None] <= cuts, below, above)
+        return -(of_true_side.sum(1) * logits.new_tensor(self.weights)[truth]).mean()

@@ -1,4 +1,4 @@
-"""What models of an ordinal target minimise. The networks' loss needs torch, so it is imported on use."""
+"""What models of grades minimise: the cross-entropy of every cut between two grades."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,8 +9,7 @@ import numpy as np
 from wsi_pipeline.stages.aggregate.family import Loss
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.cohort.samples import Sample
-from wsi_pipeline.stages.tasks.classification.family import Multinomial
-from wsi_pipeline.stages.tasks.classification.objective import ClassificationObjective
+from wsi_pipeline.stages.tasks.classification.objective import ClassificationObjective, Multinomial, class_weights
 
 if TYPE_CHECKING:
     from wsi_pipeline.stages.aggregate.objective import Objective
@@ -18,16 +17,20 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Cumulative(Multinomial):
+    """The linear model with the loss of `CumulativeEntropy`."""
+
     def loss(self, samples: Sequence[Sample]) -> Loss:
         truth, weights = self.truth(samples)
-        at_most = truth.cumsum(1)[:, :-1] > 0
+        cuts = self.outputs - 1
+        truth_is_below = truth.cumsum(1)[:, :-1] > 0  # [samples, cuts]
+        grade_is_below = np.arange(self.outputs) <= np.arange(cuts)[:, None]  # [cuts, grades]
+        on_true_side = truth_is_below[:, :, None] == grade_is_below
 
         def loss(logits: np.ndarray) -> tuple[float, np.ndarray]:
-            found = self.predict(logits)
-            right = np.where(at_most, found.cumsum(1)[:, :-1], found[:, ::-1].cumsum(1)[:, -2::-1]) + 1e-300
-            sides = at_most[:, :, None] == (np.arange(self.outputs) <= np.arange(self.outputs - 1)[:, None])
-            slopes = found * (self.outputs - 1 - (sides / right[:, :, None]).sum(1))
-            return float(-(weights * np.log(right)).sum()), weights * slopes
+            chances = self.predict(logits)
+            of_true_side = (on_true_side * chances[:, None]).sum(2) + 1e-300
+            slopes = chances * (cuts - (on_true_side / of_true_side[:, :, None]).sum(1))
+            return float(-(weights * np.log(of_true_side)).sum()), weights * slopes
 
         return loss
 
@@ -38,7 +41,7 @@ class OrdinalObjective(ClassificationObjective):
     def fit_objective(self, classes: Sequence[str], training: Sequence[Sample], settings: TrainSettings) -> "Objective":
         from wsi_pipeline.stages.tasks.ordinal.loss import CumulativeEntropy
 
-        return CumulativeEntropy.fit(classes, training, settings)
+        return CumulativeEntropy(classes, class_weights(classes, training, balanced=settings.balance == "loss"))
 
     def objectives(self) -> "Sequence[type[Objective]]":
         from wsi_pipeline.stages.tasks.ordinal.loss import CumulativeEntropy

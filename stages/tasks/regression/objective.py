@@ -1,16 +1,42 @@
-"""What models of regression minimise. The networks' loss needs torch, so it is imported on use."""
+"""What models of a measurement minimise: squared error on the standardised value."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from wsi_pipeline.stages.aggregate.family import Family, Loss
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.cohort.samples import Sample
 from wsi_pipeline.stages.common.task.objective import ObjectivePart
-from wsi_pipeline.stages.tasks.regression.family import Gaussian
 from wsi_pipeline.stages.tasks.regression.outcome import values_of
 
 if TYPE_CHECKING:
     from wsi_pipeline.stages.aggregate.objective import Objective
+
+
+@dataclass(frozen=True)
+class Gaussian(Family):
+    """Least squares. `centre` and `spread` are the training values' mean and standard deviation."""
+
+    centre: float
+    spread: float
+
+    def loss(self, samples: Sequence[Sample]) -> Loss:
+        truth = self.link(values_of(samples))
+
+        def loss(logits: np.ndarray) -> tuple[float, np.ndarray]:
+            errors = logits - truth
+            return float((errors**2).sum() / 2), errors
+
+        return loss
+
+    def predict(self, logits: np.ndarray) -> np.ndarray:
+        return logits[:, 0] * self.spread + self.centre
+
+    def link(self, output: np.ndarray) -> np.ndarray:
+        return (output[:, None] - self.centre) / self.spread
 
 
 class RegressionObjective(ObjectivePart):
@@ -30,4 +56,5 @@ class RegressionObjective(ObjectivePart):
         return Gaussian
 
     def fit_family(self, classes: Sequence[str], training: Sequence[Sample], balanced: bool) -> Gaussian:
-        return Gaussian(float(values_of(training).mean()), float(values_of(training).std()) or 1.0)
+        values = values_of(training)
+        return Gaussian(centre=float(values.mean()), spread=float(values.std()) or 1.0)

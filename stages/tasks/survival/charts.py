@@ -11,12 +11,14 @@ from wsi_pipeline.stages.tasks.survival.risks import log_rank
 
 
 def kaplan_meier_chart(times: np.ndarray, events: np.ndarray, high: np.ndarray, inflation: float = 1.0) -> Chart:
-    p, test = log_rank(times, events, high, inflation), "corrected log-rank" if inflation > 1 else "log-rank"
-    axes = new_axes(
-        "kaplan_meier", f"Kaplan–Meier, {test} p {'undefined' if p is None else f'= {p:.2g}'}", "Time", "No event"
-    )
+    """Draw the patients at `high` risk and the others. `inflation` corrects the log-rank test for cross-validation."""
+    p = log_rank(times, events, high, inflation)
+    test = "corrected log-rank" if inflation > 1 else "log-rank"
+    result = "undefined" if p is None else f"= {p:.2g}"
+    axes = new_axes("kaplan_meier", f"Kaplan–Meier, {test} p {result}", "Time", "No event")
     ticks = [tick for tick in MaxNLocator(6).tick_values(0, times.max() or 1) if 0 <= tick <= times.max()]
-    lines, rows = {}, []
+    lines = {}
+    rows = []
 
     def below(text: str, x: float, line: int, **style: Any) -> None:
         axes.annotate(
@@ -34,7 +36,8 @@ def kaplan_meier_chart(times: np.ndarray, events: np.ndarray, high: np.ndarray, 
             for tick in ticks:
                 below(str((times[group] >= tick).sum()), tick, number, ha="center", color=line.get_color())
             for time in np.unique(np.r_[ticks, curve.quantiles]).tolist():
-                at_risk, survival = int((times[group] >= time).sum()), float(curve.evaluate(time))
+                at_risk = int((times[group] >= time).sum())
+                survival = float(curve.evaluate(time))
                 rows.append({"group": name, "time": time, "survival": survival, "at_risk": at_risk, "log_rank_p": p})
     axes.set(ylim=(-0.02, 1.02), xticks=ticks)
     chart = with_legend(axes, lines, "best")

@@ -18,7 +18,13 @@ class _Survival(Objective):
     def groups(self, samples: Sequence[Sample]) -> list[int | None]:
         """Set early events against the patients known to have outlived them."""
         middle = np.median([sample.time or 0 for sample in samples])
-        return [0 if (sample.time or 0) > middle else 1 if sample.event else None for sample in samples]
+        groups: list[int | None] = []
+        for sample in samples:
+            if (sample.time or 0) > middle:
+                groups.append(0)
+            else:
+                groups.append(1 if sample.event else None)
+        return groups
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,7 @@ class DiscreteSurvival(_Survival):
 
     @property
     def outputs(self) -> int:
-        return len(self.edges) + 1
+        return len(self.baseline)
 
     def stratum(self, sample: Sample) -> object:
         return int(_time_bins(self.edges, [sample])[0]), sample.event
@@ -97,6 +103,7 @@ def _time_bins(edges: Sequence[float], samples: Sequence[Sample]) -> np.ndarray:
 
 def _life_table(edges: Sequence[float], samples: Sequence[Sample]) -> tuple[np.ndarray, np.ndarray]:
     """Return, for each sample and bin, whether it was at risk there and whether its event fell there."""
-    last, bins = _time_bins(edges, samples)[:, None], np.arange(len(edges) + 1)
+    last = _time_bins(edges, samples)[:, None]
+    bins = np.arange(len(edges) + 1)
     events = np.array([sample.event for sample in samples], bool)[:, None]
     return bins <= last, (bins == last) & events

@@ -1,19 +1,25 @@
-"""The columns, charts and words of survival. Charts need matplotlib, so they are imported on use."""
+"""The columns and words of survival. Its chart is in `charts.py`, as it needs matplotlib."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
-from wsi_pipeline.stages.cohort.samples import Sample
+from wsi_pipeline.stages.cohort.samples import Sample, one_each
+from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.common.task.presenting import Call, Mistake, PresentingPart
-from wsi_pipeline.stages.evaluate.predictions import Part, Predictions, Row
+from wsi_pipeline.stages.common.task.scoring import Scored
+from wsi_pipeline.stages.evaluate.confidence.coarse import two_figures
+from wsi_pipeline.stages.evaluate.predictions import Confidence, Part, Predictions, Row
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.tasks.survival.outcome import times_and_events
 from wsi_pipeline.stages.tasks.survival.risks import (
     by_patient,
     curve_times,
+    events_of,
+    follow_up,
     high_risk,
     risk_models,
     survival_curves,
@@ -25,68 +31,90 @@ if TYPE_CHECKING:
 
 class SurvivalPresenting(PresentingPart):
     output_label = "Risk"
+    mistake_rule = "A mistake is an event in a patient whose risk is below that of most who lasted longer."
 
     def truth_columns(self, sample: Sample) -> Row:
         return {"time": sample.time, "event": None if sample.event is None else int(sample.event)}
 
-    def output_columns(self, part: Part, classes: Sequence[str]) -> list[Row]:
-        groups = np.where(high_risk(part, part.output), "high", "low").tolist()
-        horizons = part.extras.get("horizons", [])
-        return [
-            {"risk": risk, "risk_group": group}
-            | {f"survival_{h:g}": value for h, value in zip(horizons, curve, strict=True)}
-            for risk, group, curve in zip(
-                part.output.tolist(), groups, survival_curves(part, horizons).tolist(), strict=True
-            )
-        ]
-
     def raw_columns(self, output: np.ndarray, classes: Sequence[str]) -> list[Row]:
         return [{"risk": risk} for risk in output.tolist()]
 
+    def output_columns(self, part: Part, classes: Sequence[str]) -> list[Row]:
+        rows = self.raw_columns(part.output, classes)
+        horizons = part.extras.get("horizons", [])
+        curves = survival_curves(part, horizons).tolist()
+        for row, is_high, curve in zip(rows, high_risk(part, part.output), curves, strict=True):
+            row["risk_group"] = "high" if is_high else "low"
+            row |= {f"survival_{horizon:g}": chance for horizon, chance in zip(horizons, curve, strict=True)}
+        return rows
+
     def extra_tables(self, predictions: Predictions) -> dict[str, list[Row]]:
-        times = curve_times([model for part in predictions.parts for model in risk_models(part)])
+        times = curve_times([model for part in predictions.parts for model in risk_models(part.confidence)])
         rows = []
         for part in predictions.parts:
             for sample, curve in zip(part.samples, survival_curves(part, times), strict=True):
-                points = zip(times.round(6).tolist(), curve.round(6).tolist(), strict=True)
-                rows += [predictions.names(part, sample) | {"time": time, "survival": value} for time, value in points]
+                names = predictions.names(part, sample)
+                for time, chance in zip(times.round(6).tolist(), curve.round(6).tolist(), strict=True):
+                    rows.append(names | {"time": time, "survival": chance})
         return {"survival_curves": rows}
 
     def charts(self, predictions: Predictions) -> "list[Chart]":
         from wsi_pipeline.stages.tasks.survival.charts import kaplan_meier_chart
 
-        patients = [by_patient(fold) for fold in predictions.scored(self.scoring)]
-        high = [high_risk(part, each.output) for part, each in zip(predictions.scored_parts, patients, strict=True)]
+        grouped = []
+        for part, fold in zip(predictions.scored_parts, predictions.scored(self.scoring), strict=True):
+            patients = by_patient(fold)
+            grouped.append(replace(patients, output=high_risk(part, patients.output)))
         # Where test sets overlap, a patient is counted once: a test on repeated patients would flatter.
-        once = np.unique(np.concatenate([each.patients for each in patients]), return_index=True)[1]
-        columns = ([each.truth for each in patients], [np.asarray(each.events) for each in patients], high)
-        times, events, groups = (np.concatenate(column)[once] for column in columns)
-        return [kaplan_meier_chart(times, events, groups, predictions.inflation)]
+        rows = Scored.pooled(grouped).one_row_a_patient()
+        return [kaplan_meier_chart(rows.truth, events_of(rows), rows.output, predictions.inflation)]
 
     def call(self, row: Row, predictions: Predictions) -> Call:
-        known = row.get("time") is not None
-        truth = f"{'event' if row['event'] else 'censored'} at {row['time']:g}" if known else None
-        return Call(truth, row["risk"], remark=f"{row['risk_group']} risk")
+        time = row.get("time")
+        truth = None if time is None else f"{'event' if row['event'] else 'censored'} at {time:g}"
+        return Call(truth, row["risk"], remark=f"{row['risk_group']} risk", truth_order=time)
 
-    def verdict(self, output: np.ndarray, classes: Sequence[str]) -> str:
+    def verdict(self, output: np.ndarray, classes: Sequence[str], confidence: Confidence) -> str:
         return f"risk {float(output):.3g}"
 
     def mistakes(self, part: Part, classes: Sequence[str]) -> Iterator[Mistake]:
-        (times, events), risks = (
-            times_and_events([part.samples[row] for row in part.scored_rows]),
-            part.output[part.scored_rows],
-        )
+        times, events = times_and_events([part.samples[row] for row in part.scored_rows])
+        risks = part.output[part.scored_rows]
         for index in np.flatnonzero(events):
-            outlived = risks[times > times[index]] > risks[index]
-            if outlived.sum() > len(outlived) / 2:
-                later = f"{outlived.sum()} of the {len(outlived)} in its fold who lasted longer"
-                caption = f"event at {times[index]:g}, yet at lower risk than {later}"
-                yield Mistake(outlived.sum() / len(risks), part, part.scored_rows[index], caption)
+            later = risks[times > times[index]]
+            ranked_higher = int((later > risks[index]).sum())
+            if ranked_higher > len(later) / 2:
+                caption = (
+                    f"event at {times[index]:g}, yet at lower risk than {ranked_higher} of the {len(later)} "
+                    "in its fold who lasted longer"
+                )
+                yield Mistake(ranked_higher / len(risks), part, part.scored_rows[index], caption)
+
+    def describe_target(self, labels: LabelSettings, classes: Sequence[str]) -> str:
+        event = f"the event in {labels.event}" if labels.event else f"the event that {labels.censored} censors"
+        return f"the risk of {event}, over {labels.time}"
+
+    def describe_in_aggregate(self, samples: Sequence[Sample], classes: Sequence[str]) -> str:
+        times, events = times_and_events(one_each(samples))
+        mean_time = two_figures(float(times.mean()))
+        return f"{events.sum()} events, {(~events).sum()} censored, mean time {mean_time:g}"
+
+    def describe_outputs(self, classes: Sequence[str], confidence: Confidence, evidence: EvidenceSettings) -> list[str]:
+        return [
+            "A higher risk means an earlier event. It only ranks patients. "
+            "risk_group is high above the median risk of the model's own patients.",
+            "survival_curves.csv, and a column for each of --horizons, give the chance of no event by a time. "
+            f"Times are in the unit of the training table, and go up to {follow_up(confidence):g}.",
+        ]
 
     def evidence_text(self, evidence: EvidenceSettings, corrected: bool) -> list[str]:
-        groups = "Risk groups were cut at the median risk of the training patients, and compared by a log-rank test"
-        weighted = "Time-dependent AUC (Uno) and Brier score (Graf) used inverse probability of censoring weights."
-        return [f"{groups}{' with that correction' * corrected}."] + [weighted] * bool(evidence.horizons)
+        test = "a log-rank test with that correction" if corrected else "a log-rank test"
+        sentences = [f"Risk groups were cut at the median risk of the training patients, and compared by {test}."]
+        if evidence.horizons:
+            sentences.append(
+                "Time-dependent AUC (Uno) and Brier score (Graf) used inverse probability of censoring weights."
+            )
+        return sentences
 
     def loss_text(self, settings: TrainSettings) -> str:
         if settings.survival_loss == "cox":
@@ -94,5 +122,6 @@ class SurvivalPresenting(PresentingPart):
         return f"a discrete-time survival likelihood over {settings.bins} bins"
 
     def penalty_text(self, settings: TrainSettings) -> str:
-        pulled = settings.survival_loss == "discrete" and settings.proportional_pull
-        return "a pull towards proportional hazards" if pulled else ""
+        if settings.survival_loss == "discrete" and settings.proportional_pull:
+            return "a pull towards proportional hazards"
+        return ""

@@ -1,0 +1,117 @@
+"""What `predict`, `embed` and `calibrate` share: each makes one run from the bags of a feature set."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import ClassVar, NamedTuple
+
+from wsi_pipeline.features.bags import BagSource
+from wsi_pipeline.features.feature_set import FeatureSet, open_set
+from wsi_pipeline.features.keys import feature_identity
+from wsi_pipeline.features.records import Features
+from wsi_pipeline.features.slide_work import SlideWork
+from wsi_pipeline.features.sources import find_slides
+from wsi_pipeline.features.steps.slide_state import SlideState
+from wsi_pipeline.models.prediction.model_features import check_features, check_identity
+from wsi_pipeline.models.run_records import Account, RunRecord
+from wsi_pipeline.models.runs import Run
+from wsi_pipeline.models.saved_model import SavedModel
+from wsi_pipeline.runner.console import warn
+from wsi_pipeline.runner.folder import OutputFolder, checked_name
+from wsi_pipeline.runner.job import Counts, Job
+from wsi_pipeline.settings.config import PathLike
+from wsi_pipeline.settings.effects import check_no_slides, refuse_shard
+from wsi_pipeline.settings.sections import Settings
+from wsi_pipeline.stages.cohort.samples import Cohort
+from wsi_pipeline.stages.common.errors import UsageError
+
+
+class Made(NamedTuple):
+    """A finished run, and what its report should say of this call."""
+
+    run: Run[RunRecord]
+    account: Account
+
+
+@dataclass(frozen=True)
+class NewBags:
+    """A cohort of a feature set's bags, checked against the model that is to take them."""
+
+    features: FeatureSet
+    cohort: Cohort
+    described: Features
+    source: BagSource
+    warnings: list[str]
+
+    def key(self) -> list[object]:
+        """Return what a result of these bags depends on."""
+        cohort = self.cohort
+        features = self.described.model_dump(exclude={"settings"})
+        samples = [asdict(sample) for sample in cohort.samples]
+        return [features, dict(self.source.stamps), samples, cohort.task, cohort.level, cohort.patients_known]
+
+
+@dataclass(frozen=True)
+class BagsCommand(ABC):
+    """One call of a command on new bags."""
+
+    settings: Settings
+    model: SavedModel | None
+
+    command: ClassVar[str]
+    default_name: ClassVar[str]
+
+    @property
+    def name(self) -> str:
+        """The name of its run."""
+        return self.settings.name or self.default_name
+
+    @abstractmethod
+    def read_cohort(self, slides: list[str]) -> Cohort:
+        """Read the tables for these slides, and refuse whatever is wrong with the call. No bag is needed yet."""
+
+    @abstractmethod
+    def make(self, job: Job, features: FeatureSet, states: Sequence[SlideState]) -> Made:
+        """Make the run, or find it. `states` also cover the slides that have no bag."""
+
+    def count(self, job: Job, title: str, count: int, fresh: bool) -> None:
+        job.count(title, Counts(computed=count if fresh else 0, cached=0 if fresh else count, failed=0))
+
+    def check(self, from_slides: bool) -> None:
+        """Refuse a call that is wrong whatever its slides are."""
+        settings = self.settings
+        if from_slides and settings.features:
+            raise UsageError(f"Give `{self.command}` either slides or --features, not both.")
+        if from_slides and len(settings.extract.extractor) > 1:
+            raise UsageError(f"`{self.command}` works on one encoder's features. Give one --extractor.")
+        refuse_shard(settings.jobs.shard)
+        checked_name(self.name, "--name")
+        if not from_slides:
+            check_no_slides(settings)
+            OutputFolder(settings.out).require()
+
+    def stored_features(self, job: Job) -> FeatureSet:
+        """Open the feature set that the call names, or else the one that fits its model."""
+        return open_set(job.folder, self.settings, fitting=self.model.record.features if self.model else None)
+
+    def plan_slides(self, sources: Sequence[PathLike], download: bool) -> SlideWork:
+        """Return the work that takes slides to bags. Wrong tables or weights are refused before any of it is done."""
+        slides = find_slides(sources)
+        self.read_cohort([slide.id for slide in slides])
+        work = SlideWork(slides, self.settings, "extract", download=download, predicting=True)
+        if self.model:
+            for weights in work.weights:
+                check_identity(self.model, feature_identity(self.settings, weights), "this call")
+        return work
+
+    def open_bags(self, features: FeatureSet) -> NewBags:
+        """Read the cohort, refuse features that the model does not take, and give the warnings about them."""
+        cohort = self.read_cohort(list(features.stores))
+        slides = cohort.slides
+        described = features.describe(slides)
+        warnings = [*features.warnings(slides), *cohort.notices()]
+        if self.model:
+            warnings += check_features(self.model, described, self.settings.evidence.same_tile_width)
+        for warning in warnings:
+            warn(warning)
+        return NewBags(features, cohort, described, features.source(slides), warnings)
