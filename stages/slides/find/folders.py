@@ -60,7 +60,8 @@ class Search:
 
     def notices(self, taken: set[Location]) -> Iterator[str]:
         """Yield a line for each reason, naming what was passed over and not also given by name."""
-        used = taken | {folder for path in taken for folder in ancestors(path)}
+        one_of_each_folder = {path.parent: path for path in taken}.values()
+        used = taken | {folder for path in one_of_each_folder for folder in ancestors(path)}
         for why, paths in sorted(self._skipped.items()):
             unused = sorted(path.name for path in paths if absolute(path) not in used)
             if unused:
