@@ -13,14 +13,14 @@ from wsi_pipeline.runner.files import unfinished, write_atomic
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.settings.config import Config, Overrides
 from wsi_pipeline.settings.keyword_types import DemoFlags
-from wsi_pipeline.settings.keywords import shows_flags
+from wsi_pipeline.settings.keywords import takes_flags
 from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.common.tables import write_csv
 
 SLIDES = 20
 
 
-@shows_flags
+@takes_flags
 def demo(*, config: Config = None, settings: Overrides = None, **flags: Unpack[DemoFlags]) -> Result:
     """Draw a small synthetic cohort in `out` (default wsi-demo), train on it, and explain one slide.
 

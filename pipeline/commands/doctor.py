@@ -8,11 +8,11 @@ from typing import Any, Unpack
 from wsi_pipeline.reports.diagnosis import Check, diagnose
 from wsi_pipeline.settings.config import Config, PathLike, load_settings
 from wsi_pipeline.settings.keyword_types import DoctorFlags
-from wsi_pipeline.settings.keywords import shows_flags
+from wsi_pipeline.settings.keywords import takes_flags
 from wsi_pipeline.stages.common.errors import UsageError
 
 
-@shows_flags
+@takes_flags
 def doctor(
     *,
     full: bool = False,

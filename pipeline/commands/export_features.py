@@ -9,11 +9,11 @@ from wsi_pipeline.features.feature_set import open_set
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.settings.config import Config, Overrides, PathLike, load_settings
 from wsi_pipeline.settings.keyword_types import ExportFeaturesFlags
-from wsi_pipeline.settings.keywords import shows_flags
+from wsi_pipeline.settings.keywords import takes_flags
 from wsi_pipeline.stages.common.errors import UsageError
 
 
-@shows_flags
+@takes_flags
 def export_features(
     folder: PathLike,
     format: Literal["clam", "trident", "stamp"],

@@ -9,11 +9,11 @@ from wsi_pipeline.runner.folder import checked_name
 from wsi_pipeline.runner.job import open_job
 from wsi_pipeline.settings.config import Config, Overrides, PathLike, load_settings
 from wsi_pipeline.settings.keyword_types import ImportFeaturesFlags
-from wsi_pipeline.settings.keywords import shows_flags
+from wsi_pipeline.settings.keywords import takes_flags
 from wsi_pipeline.stages.extract.interchange.finding import find_bags
 
 
-@shows_flags
+@takes_flags
 def import_features(
     folder: PathLike,
     name: str,

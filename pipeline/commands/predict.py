@@ -115,7 +115,7 @@ def _on_new_bags(call: BagsCommand, sources: Sequence[PathLike], dry_run: bool =
         with open_job(call.settings, call.command) as job:
             features = call.stored_features(job)
             result = Result(job.folder.root, counts=job.counts)
-            _report(result, call.make(job, features, features.left_out))
+            _report(result, call.make(job, features))
             return result
     work = call.plan_slides(sources, download=not dry_run)
     if dry_run:
@@ -127,7 +127,7 @@ def _on_new_bags(call: BagsCommand, sources: Sequence[PathLike], dry_run: bool =
         result = Result.of_slides(work, job)
         if work.done():
             with after_slides(result.slides):
-                _report(result, call.make(job, work.feature_set(work.feature_sets[0]), result.slides))
+                _report(result, call.make(job, work.feature_set(work.feature_sets[0])))
         return result
 
 

@@ -19,14 +19,14 @@ from wsi_pipeline.runner.job import open_job
 from wsi_pipeline.settings.config import Config, Overrides, PathLike, load_settings
 from wsi_pipeline.settings.effects import check_no_training
 from wsi_pipeline.settings.keyword_types import ExtractFlags, PredictFlags, RunFlags, SegmentFlags, TileFlags
-from wsi_pipeline.settings.keywords import shows_flags
+from wsi_pipeline.settings.keywords import takes_flags
 from wsi_pipeline.settings.sections import Settings
 from wsi_pipeline.stages.cohort.splits.folds import make_splits
 from wsi_pipeline.stages.common.user_code import folder_safe
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 
 
-@shows_flags
+@takes_flags
 def run(
     slides: Slides,
     *,
@@ -68,11 +68,11 @@ def run(
         write_contact_sheet(work.folder, work.keys, work.states)
         result = Result.of_slides(work, job)
         for feature_set, name in trainings.items() if work.done() else ():
-            train_named(job, result, name, chosen, work.feature_set(feature_set), result.slides)
+            train_named(job, result, name, chosen, work.feature_set(feature_set))
         return result
 
 
-@shows_flags
+@takes_flags
 def segment(
     slides: Slides, *, config: Config = None, settings: Overrides = None, **flags: Unpack[SegmentFlags]
 ) -> Result:
@@ -80,13 +80,13 @@ def segment(
     return _up_to("segment", slides, load_settings(config, settings, flags), "segment")
 
 
-@shows_flags
+@takes_flags
 def tile(slides: Slides, *, config: Config = None, settings: Overrides = None, **flags: Unpack[TileFlags]) -> Result:
     """Find the tissue and lay the tile grid on it. The parameters are those of `run`."""
     return _up_to("tile", slides, load_settings(config, settings, flags), "tile")
 
 
-@shows_flags
+@takes_flags
 def extract(
     slides: Slides, *, config: Config = None, settings: Overrides = None, **flags: Unpack[ExtractFlags]
 ) -> Result:

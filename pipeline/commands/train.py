@@ -1,12 +1,10 @@
 """`train` and `compare`: cross-validation on stored features."""
 
-from collections.abc import Sequence
 from typing import Unpack
 
 from wsi_pipeline.commands.result import Result, announce_training
 from wsi_pipeline.features.feature_set import FeatureSet, open_set
 from wsi_pipeline.features.slide_work import after_slides
-from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.models.training.comparison import check_comparison, train_comparison
 from wsi_pipeline.models.training.experiment import check_models, plan_training
 from wsi_pipeline.models.training.running import train_all
@@ -33,8 +31,8 @@ def train(*, config: Config = None, settings: Overrides = None, **flags: Unpack[
     check_models(chosen, [chosen])
     OutputFolder(chosen.out).require()
     with open_job(chosen, "train") as job:
-        result, features, states = _stored_features(job, chosen)
-        train_named(job, result, name, chosen, features, states)
+        result, features = _stored_features(job, chosen)
+        train_named(job, result, name, chosen, features)
         return result
 
 
@@ -49,26 +47,24 @@ def compare(*, config: Config = None, settings: Overrides = None, **flags: Unpac
     check_comparison(name, chosen)
     OutputFolder(chosen.out).require()
     with open_job(chosen, "compare") as job:
-        result, features, states = _stored_features(job, chosen)
-        announce_training(result, train_comparison(job, name, chosen, features, states))
+        result, features = _stored_features(job, chosen)
+        announce_training(result, train_comparison(job, name, chosen, features))
         return result
 
 
-def train_named(
-    job: Job, result: Result, name: str, settings: Settings, features: FeatureSet, states: Sequence[SlideState]
-) -> None:
+def train_named(job: Job, result: Result, name: str, settings: Settings, features: FeatureSet) -> None:
     """Add a run, or a screen of several targets, to the result."""
     if settings.labels.screen:
-        training = train_screen(job, name, settings, features, states)
+        training = train_screen(job, name, settings, features)
     else:
         with after_slides(result.slides):
             experiments = plan_training(features, {name: settings})
-        training = train_all(job, experiments, features, states)
+        training = train_all(job, experiments, features)
     announce_training(result, training)
 
 
-def _stored_features(job: Job, settings: Settings) -> tuple[Result, FeatureSet, list[SlideState]]:
-    """Open the set that a call means, with the states of the slides that it lacks."""
+def _stored_features(job: Job, settings: Settings) -> tuple[Result, FeatureSet]:
+    """Open the set that a call means, and begin the call's result."""
     features = open_set(job.folder, settings, for_training=True)
     result = Result(job.folder.root, features=[job.folder.feature_set(features.name)], counts=job.counts)
-    return result, features, features.left_out
+    return result, features

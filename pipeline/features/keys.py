@@ -76,6 +76,7 @@ def feature_identity(settings: Upstream, weights: Weights) -> Extraction:
     return Extraction(
         extractor=weights.spec.name,
         weights_sha256=weights.sha256,
+        sha256_without_imports=weights.sha256_without_imports,
         tile_size=settings.tile.size,
         mpp=settings.tile.mpp,
         **settings.extract.content(),

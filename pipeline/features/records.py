@@ -69,6 +69,12 @@ class Extraction(Fields):
     precision: Literal["int8"] | None = None
     stain: str | None = None
     colour: str | None = None
+    sha256_without_imports: str | None = None  # set for a user's encoder that imports other files of theirs
+
+    def without_imports(self) -> "Extraction":
+        """Return the identity under which stores and models that record no imports know this encoder."""
+        sha256 = self.sha256_without_imports or self.weights_sha256
+        return self.model_copy(update={"weights_sha256": sha256, "sha256_without_imports": None})
 
 
 class Import(Fields):

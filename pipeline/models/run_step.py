@@ -1,11 +1,11 @@
 """What the steps that make a folder under runs/ share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from wsi_pipeline.features.steps.slide_state import SlideState
+from wsi_pipeline.features.feature_set import FeatureSet
 from wsi_pipeline.models.run_records import Account, Flow, RunRecord, ScoredRecord, Scores
 from wsi_pipeline.models.runs import kept_name, kept_places, run_at
 from wsi_pipeline.runner.console import ProgressDisplay
@@ -56,13 +56,11 @@ class RunStep(Step[RunRecord]):
         return kind(**{"versions": versions()} | dict(account) | fields, key=self.key)
 
 
-def account_of(
-    with_features: Iterable[str], states: Sequence[SlideState], cohort: Cohort, warnings: Iterable[str]
-) -> Account:
-    """Say what became of every slide. `states` may also cover slides that have no features."""
-    usable = set(with_features)
+def account_of(features: FeatureSet, cohort: Cohort, warnings: Iterable[str]) -> Account:
+    """Say what became of every slide."""
+    usable = set(features.stores)
     used = set(cohort.slides)
-    lost = [state for state in states if state.id not in usable]
+    lost = features.left_out
     flow = Flow(
         given=len(usable) + len(lost),
         failed={state.id: state.message for state in lost if state.status == "failed"},

@@ -33,6 +33,3 @@ def takes_flags(function: Callable[Parameters, Returned]) -> Callable[Parameters
     ]
     checked.__signature__ = signature.replace(parameters=[*own, *flags, rest.replace(annotation=Any)])  # type: ignore[attr-defined]
     return checked
-
-
-shows_flags = takes_flags

@@ -48,6 +48,7 @@ class FileCode(UserCode):
     Attributes:
         path: The file.
         imports: The user's own modules that it imports.
+        imports_edited_at: When the last of them was changed.
         file_sha256: The hash of the file without them.
     """
 
@@ -59,6 +60,7 @@ class FileCode(UserCode):
         self._search = [str(search)] if search else []
         self._source = SourceFile(self.path, path.read_bytes())
         self.imports = local_imports(self._source, self._module, [*sys.path, *self._search])
+        self.imports_edited_at = max((file.path.stat().st_mtime for file in self.imports.values()), default=0.0)
         self.file_sha256 = hash_of(self._source.content + version.encode(), {})
         self.sha256 = hash_of(self._source.content + version.encode(), self.imports)
 

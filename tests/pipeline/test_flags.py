@@ -44,6 +44,7 @@ def imported():
         (f"{LINEAR} --fold-column f", "--folds has no effect where"),
         ("train --target y --set survival_loss=cox", "except on survival"),
         ("train --aggregator abmil --set top_k=3", "network.top_k has no effect on `abmil`"),
+        ("train --aggregator abmil --set tune.top_k=3,5", "varies network.top_k, which has no effect"),
         ("compare --aggregators mean,max --aggregator abmil", "--aggregator has no effect"),
         ("compare --aggregators mean --seeds 1,2 --seed 3", "--seed has no effect"),
     ],

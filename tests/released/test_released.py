@@ -221,3 +221,18 @@ def test_results_that_covered_only_a_files_first_scene_are_made_again(here, chec
     assert one.tiles > 0 and two.status == "pending"
     one, two = wsi_pipeline.tile(".", tile_size=256).slides
     assert two.tiles == 2 * one.tiles
+
+
+def test_an_own_encoder_with_local_imports_keeps_its_features_until_one_is_edited(checkout, here, capsys):
+    write_small_cohort(Path(), 4, 512, 512)
+    Path("enc.py").write_text("from torch import nn\nfrom side import SIDE\ndef build():\n    return SIDE(nn)\n")
+    Path("side.py").write_text("SIDE = lambda nn: nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten())")
+    flags = ["slides", "--extractor", "enc:build", "--tile-size", 256]
+    training = ["--labels", "labels.csv", "--target", "label", "--folds", 2, "--aggregator", "linear"]
+    cli("run", *flags, *training, env=os.environ | {"PYTHONPATH": str(checkout(2))})
+
+    assert len(wsi_pipeline.predict("slides", model="wsi-out/runs/linear", extractor="enc:build").predictions) == 4
+    assert "Encoded" not in capsys.readouterr().err
+    Path("side.py").write_text(Path("side.py").read_text().replace("Avg", "Max"))
+    wsi_pipeline.extract("slides", extractor="enc:build", tile_size=256)
+    assert "Encoded" in capsys.readouterr().err

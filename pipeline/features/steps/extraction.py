@@ -170,13 +170,19 @@ class Extracting:
             remove(partial / PROGRESS)
             remove(partial)
 
-        identity = feature_identity(self.settings, self.weights[step.encoder])
+        weights = self.weights[step.encoder]
+        identity = feature_identity(self.settings, weights)
         faults = set()
         for stored in step.earlier_stores(self.names):
             earlier = stored.record
             if not target.store.lacking.any():
                 break
-            if not isinstance(earlier, ExtractedStore) or not self._has_same_rows(earlier, identity):
+            if not isinstance(earlier, ExtractedStore):
+                continue
+            # A store that records none of its encoder's imports is trusted if none has been edited since it was made.
+            written_at = stored.place.file(stored.place.record).stat().st_mtime
+            trusted = [identity, identity.without_imports()] if weights.imports_edited_at < written_at else [identity]
+            if not any(self._has_same_rows(earlier, known_as) for known_as in trusted):
                 continue
             fault = why_unsound(step.folder.root, stored.place.root, self.known.file)
             if fault:

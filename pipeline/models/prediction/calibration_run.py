@@ -1,13 +1,11 @@
 """A saved model, calibrated again on local patients. Its networks stay as they are."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from wsi_pipeline.features.feature_set import FeatureSet
-from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.models.model_folder import (
     cohort_facts,
     saved_fold,
@@ -166,7 +164,7 @@ class Calibrate(BagsCommand):
         task.scoring.check_evidence(evidence, cohort)
         return cohort
 
-    def make(self, job: Job, features: FeatureSet, states: Sequence[SlideState]) -> Made:
+    def make(self, job: Job, features: FeatureSet) -> Made:
         evidence = self.model.evidence(self.settings.evidence)
         bags = self.open_bags(features)
         # An earlier calibration is replaced whole, so its patients may be used again.
@@ -176,7 +174,7 @@ class Calibrate(BagsCommand):
         step = CalibrationStep(
             job.folder, name=self.name, key=key, model=self.model, bags=bags, evidence=evidence, overlap=overlap
         )
-        account = account_of(features.stores, states, bags.cohort, bags.warnings)
+        account = account_of(features, bags.cohort, bags.warnings)
         stored = ensure(step, account, job.engines)
         assert isinstance(stored.record, CalibrationRecord)
         for note in stored.record.notes:

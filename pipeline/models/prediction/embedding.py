@@ -1,7 +1,6 @@
 """A vector for each bag, as embeddings.npz."""
 
 import io
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +8,6 @@ import numpy as np
 
 from wsi_pipeline.features.bags import BagSource
 from wsi_pipeline.features.feature_set import FeatureSet
-from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.models.cohorts import reading_context
 from wsi_pipeline.models.prediction.new_bags import BagsCommand, Made, NewBags
 from wsi_pipeline.models.run_records import Account, EmbeddingRecord, RunRecord
@@ -87,11 +85,11 @@ class Embed(BagsCommand):
             return self.model.cohort(self.settings, slides, with_covariates=False)
         return cohort_without_model(self.settings.labels, slides, task_for, reading_context(self.settings))
 
-    def make(self, job: Job, features: FeatureSet, states: Sequence[SlideState]) -> Made:
+    def make(self, job: Job, features: FeatureSet) -> Made:
         bags = self.open_bags(features)
         key = digest(VERSION, "embed", self.model and self.model.key, bags.key())
         step = EmbeddingStep(job.folder, name=self.name, key=key, model=self.model, bags=bags)
-        account = account_of(features.stores, states, bags.cohort, bags.warnings)
+        account = account_of(features, bags.cohort, bags.warnings)
         run = run_of(job.folder, ensure(step, account, job.engines))
         self.count(job, "Embeddings", len(bags.cohort.samples), run.stored.fresh)
         return Made(run, account)

@@ -1,7 +1,7 @@
 """The features that a saved model takes: the settings that make them from slides, and the refusal of any others."""
 
 from wsi_pipeline.features.importing import UNNAMED
-from wsi_pipeline.features.records import Features, Identity, Import
+from wsi_pipeline.features.records import Extraction, Features, Identity, Import
 from wsi_pipeline.models.saved_model import SavedModel
 from wsi_pipeline.settings.config import Values, build_settings, flatten
 from wsi_pipeline.settings.sections import Settings
@@ -74,6 +74,8 @@ def _weights(model: SavedModel, call: Settings, configured: Values) -> list[str]
 
 def check_identity(model: SavedModel, identity: Identity, name: str) -> None:
     """Refuse features that mean something else than the model's did. Equal width proves nothing."""
+    if isinstance(identity, Extraction) and identity.without_imports() == model.record.features.identity:
+        return
     trained = dict(model.record.features.identity)
     given = dict(identity)
     was_imported = isinstance(model.record.features.identity, Import)
@@ -87,7 +89,7 @@ def check_identity(model: SavedModel, identity: Identity, name: str) -> None:
         return
     if was_imported:
         remedy = "Import features of the same encoder and tiling; `import --encoder NAME` says which it was."
-    elif differing == ["weights_sha256"]:
+    elif all("sha256" in field for field in differing):
         remedy = "Use the very --weights, and for your own encoder the very code, that made its features."
     else:
         remedy = "Give the slides with no feature flags, and the right ones are extracted."

@@ -11,7 +11,6 @@ from wsi_pipeline.features.keys import feature_identity
 from wsi_pipeline.features.records import Features
 from wsi_pipeline.features.slide_work import SlideWork
 from wsi_pipeline.features.sources import find_slides
-from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.models.prediction.model_features import check_features, check_identity
 from wsi_pipeline.models.run_records import Account, RunRecord
 from wsi_pipeline.models.runs import Run
@@ -71,8 +70,8 @@ class BagsCommand(ABC):
         """Read the tables for these slides, and refuse whatever is wrong with the call. No bag is needed yet."""
 
     @abstractmethod
-    def make(self, job: Job, features: FeatureSet, states: Sequence[SlideState]) -> Made:
-        """Make the run, or find it. `states` also cover the slides that have no bag."""
+    def make(self, job: Job, features: FeatureSet) -> Made:
+        """Make the run, or find it."""
 
     def count(self, job: Job, title: str, count: int, fresh: bool) -> None:
         job.count(title, Counts(computed=count if fresh else 0, cached=0 if fresh else count, failed=0))

@@ -88,12 +88,12 @@ class Predict(BagsCommand):
         self.model.check_evidence(self.model.evidence(self.settings.evidence))
         return self.model.cohort(self.settings, slides)
 
-    def make(self, job: Job, features: FeatureSet, states: Sequence[SlideState]) -> Made:
+    def make(self, job: Job, features: FeatureSet) -> Made:
         evidence = self.model.evidence(self.settings.evidence)
         bags = self.open_bags(features)
         cohort = bags.cohort
         overlap = Overlap.find(self.model.origins(job.folder.root), cohort, features, evidence.match_ids)
-        failures = self._failures(bags, states)
+        failures = self._failures(bags)
         key = digest(VERSION, self.model.key, bags.key(), evidence.content(), overlap.key(), vars(failures))
         step = PredictionStep(
             job.folder,
@@ -105,7 +105,7 @@ class Predict(BagsCommand):
             overlap=overlap,
             failures=failures,
         )
-        account = account_of(features.stores, states, cohort, bags.warnings)
+        account = account_of(features, cohort, bags.warnings)
         keep_model(job.folder, self.model)
         run = ScoredRun(job.folder, ensure(step, account, job.engines))
         self.count(job, "Predictions", len(cohort.samples), run.stored.fresh)
@@ -121,9 +121,9 @@ class Predict(BagsCommand):
             say("The threshold comes from the model's own patients. To set it on these, use `wsi-pipeline calibrate`.")
         return Made(run, account.model_copy(update={"warnings": [*bags.warnings, *notes]}))
 
-    def _failures(self, bags: NewBags, states: Sequence[SlideState]) -> Failures:
+    def _failures(self, bags: NewBags) -> Failures:
         """The tables are asked about the slides that have no bag too, since they may leave those out anyway."""
-        reasons = {state.id: _reason(state) for state in states if state.id not in bags.features.stores}
+        reasons = {state.id: _reason(state) for state in bags.features.left_out}
         failures = Failures([], {})
         if not reasons:
             return failures

@@ -1,11 +1,10 @@
 """A comparison: several models trained on the same folds, in one table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from wsi_pipeline.features.feature_set import FeatureSet
-from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.models.run_records import Account, ComparisonRecord, RunRecord
 from wsi_pipeline.models.run_step import RunStep
 from wsi_pipeline.models.runs import ComparisonRun, Members, folds_by_model
@@ -68,13 +67,11 @@ def check_comparison(name: str, settings: Settings) -> None:
     check_models(settings, list(runs.values()))
 
 
-def train_comparison(
-    job: Job, name: str, settings: Settings, features: FeatureSet, states: Sequence[SlideState]
-) -> Training:
+def train_comparison(job: Job, name: str, settings: Settings, features: FeatureSet) -> Training:
     """Train every model, and compare those that finished."""
     asked = plan_comparison(settings)
     models = _with_floor(asked, settings)
-    training = train_all(job, plan_training(features, _by_run(models)), features, states)
+    training = train_all(job, plan_training(features, _by_run(models)), features)
 
     # A model that lacks one of its seeds cannot be paired with the others.
     finished = {model: runs for model, runs in models.items() if runs.keys() <= training.runs.keys()}
@@ -111,4 +108,9 @@ def _runs_of(settings: Settings, model: str, overrides: Mapping[str, Any]) -> di
     for seed in seeds:
         name = checked_name(f"{stem}-seed{seed}" if len(seeds) > 1 else stem, "The run name")
         runs[name] = changed(settings, values | {"train.seed": seed}, origin)
+    network = runs[name].network
+    options = {setting.removeprefix("network.") for setting in values if setting.startswith("network.")}
+    idle = options - {"aggregator", "zscore", *network.options()}
+    if idle:
+        raise UsageError(f"Variant {model} sets {min(idle)}, which has no effect on {network.aggregator}. Take it out.")
     return runs

@@ -1,6 +1,6 @@
 """An experiment: one cohort, one set of folds and one way to train."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from statistics import median
@@ -101,17 +101,22 @@ class Experiment:
 def check_models(settings: Settings, models: Sequence[Settings]) -> None:
     """Refuse settings that are wrong, or that none of these models would use, before any work is spent on them."""
     refuse_shard(settings.jobs.shard)
-    options: set[str] = set()
-    for model in models:
-        trials_of(model)
-        network = model.network.located()
-        if network.code and network.options():
-            from wsi_pipeline.stages.aggregate.networks.own import class_and_options
-
-            options |= class_and_options(network.code, network)[1].keys()
-        else:
-            options |= network.options().keys()
+    options = {name for model in models for name in _options_taken(model)}
     check_training(settings, models, options)
+    trials = [trial for model in models if not model.network.is_linear for trial in trials_of(model)]
+    tuned = {name for trial in trials for name in trial.values if name.startswith("network.")}
+    taken = {f"network.{name}" for trial in trials for name in ("zscore", *_options_taken(trial.settings))}
+    if tuned - taken:
+        raise UsageError(f"[tune] varies {min(tuned - taken)}, which has no effect on this aggregator. Take it out.")
+
+
+def _options_taken(model: Settings) -> Collection[str]:
+    network = model.network.located()
+    if not network.code or not network.options():
+        return network.options().keys()
+    from wsi_pipeline.stages.aggregate.networks.own import class_and_options
+
+    return class_and_options(network.code, network)[1].keys()
 
 
 def read_tables(features: FeatureSet, settings: Settings) -> CohortReader:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from wsi_pipeline.features.feature_set import FeatureSet
-from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.models.run_records import Account, RunRecord, TrainingRecord
 from wsi_pipeline.models.run_step import account_of, on_a_worker
 from wsi_pipeline.models.runs import FINAL, Run, ScoredRun
@@ -53,10 +52,8 @@ class Training:
     summary: Summary | None = None
 
 
-def train_all(
-    job: Job, experiments: Sequence[Experiment], features: FeatureSet, states: Sequence[SlideState]
-) -> Training:
-    """Train whatever is not cached. `states` are those of the slides that were meant for the feature set."""
+def train_all(job: Job, experiments: Sequence[Experiment], features: FeatureSet) -> Training:
+    """Train whatever is not cached."""
     steps = [TrainingStep(job.folder, experiment.name, experiment.key, experiment) for experiment in experiments]
     for step in steps:
         _warn_of_changes(step)
@@ -74,7 +71,7 @@ def train_all(
         has_failed = any(model.model_key in training.failures for model in needed)
         if has_failed and not cached[step.name]:
             continue
-        account = account_of(features.stores, states, experiment.cohort, experiment.warnings)
+        account = account_of(features, experiment.cohort, experiment.warnings)
         stored = cached[step.name] or ensure(step, features, account)
         run = ScoredRun(job.folder, stored, experiment.settings.network.code)
         training.runs[step.name] = TrainedRun(run, account)

@@ -1,12 +1,11 @@
 """A screen: one training for each of several targets, each on the patients who have it, in one table."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from wsi_pipeline.features.feature_set import FeatureSet
 from wsi_pipeline.features.records import Features
-from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.models.cohorts import training_cohort
 from wsi_pipeline.models.run_records import Account, RunRecord, ScreenRecord
 from wsi_pipeline.models.run_step import RunStep, account_of
@@ -38,9 +37,7 @@ class ScreenStep(RunStep):
         return self.record(ScreenRecord, account, task=task, features=features, table=rows)
 
 
-def train_screen(
-    job: Job, name: str, settings: Settings, features: FeatureSet, states: Sequence[SlideState]
-) -> Training:
+def train_screen(job: Job, name: str, settings: Settings, features: FeatureSet) -> Training:
     """Train every target that can be. What is wrong with one target stops no other."""
     reader = read_tables(features, settings)
     say(f"Features: {features.name}")
@@ -56,7 +53,7 @@ def train_screen(
     if not planned:
         raise UsageError("None of the targets can be trained on. The warnings above say why.")
 
-    training = train_all(job, list(planned.values()), features, states)
+    training = train_all(job, list(planned.values()), features)
     task = next(iter(planned.values())).task
     for target, experiment in planned.items():
         if trained := training.runs.get(experiment.name):
@@ -66,7 +63,7 @@ def train_screen(
     rows = screen_rows(cells)
     key = digest("screen", rows, [trained.run.key for trained in training.runs.values()])
     slides = sorted({slide for experiment in planned.values() for slide in experiment.stamps})
-    account = account_of(features.stores, states, Cohort(task.name, "slide", ()), ())
+    account = account_of(features, Cohort(task.name, "slide", ()), ())
     stored = ensure(ScreenStep(job.folder, name, key), rows, task.name, features.describe(slides), account)
     training.summary = Summary(run_of(job.folder, stored), account)
     return training

@@ -9,19 +9,23 @@ import torch
 from torch import Tensor, nn
 
 from wsi_pipeline.stages.common.errors import UsageError
-from wsi_pipeline.stages.common.user_code import UserCode, blaming_user_code
+from wsi_pipeline.stages.common.user_code import FileCode, UserCode, blaming_user_code
 from wsi_pipeline.stages.extract.encoders.catalogue import IMAGENET, Preprocessing
 
 
 class OwnEncoder(NamedTuple):
-    """A user's module, what it wants of its input, and a hash of that, its code and its tensors."""
+    """A user's module, what it wants of its input, and a hash of that, its code and its tensors.
+
+    `sha256_without_imports` covers only the named file of its code.
+    """
 
     module: nn.Module
     preprocessing: Preprocessing
     sha256: str
+    sha256_without_imports: str
 
 
-def build_own(code: UserCode, state: dict[str, Tensor] | None) -> OwnEncoder:
+def build_own(code: FileCode, state: dict[str, Tensor] | None) -> OwnEncoder:
     """Call the user's function, and load `state` into its module if they gave --weights."""
     build = code.load()
     # Seeded, so that weights which start at random are the same in every process.
@@ -34,13 +38,16 @@ def build_own(code: UserCode, state: dict[str, Tensor] | None) -> OwnEncoder:
             module.load_state_dict(state)
     module = module.float().cpu().eval()
     preprocessing = _stated_preprocessing(code, module)
-    hashed = hashlib.sha256(f"{code.sha256} {asdict(preprocessing)}".encode())
+    hashes = [
+        hashlib.sha256(f"{sha256} {asdict(preprocessing)}".encode()) for sha256 in (code.sha256, code.file_sha256)
+    ]
     for part in module.modules():
         for name, value in sorted({**vars(part), **part._parameters, **part._buffers}.items()):
             if isinstance(value, Tensor | np.ndarray):
                 array = value.detach().cpu().double().numpy() if isinstance(value, Tensor) else value
-                hashed.update(f"{name} {array.shape}".encode() + array.tobytes())
-    return OwnEncoder(module, preprocessing, hashed.hexdigest())
+                for hashed in hashes:
+                    hashed.update(f"{name} {array.shape}".encode() + array.tobytes())
+    return OwnEncoder(module, preprocessing, *(hashed.hexdigest() for hashed in hashes))
 
 
 @torch.no_grad()

@@ -17,7 +17,7 @@ from urllib.parse import quote
 
 from wsi_pipeline.stages.common.errors import StorageError, UsageError
 from wsi_pipeline.stages.common.extras import install_command
-from wsi_pipeline.stages.common.user_code import UserCode, locate_code
+from wsi_pipeline.stages.common.user_code import FileCode, locate_code
 from wsi_pipeline.stages.extract.encoders.catalogue import EncoderSpec, pretrained_config
 
 if TYPE_CHECKING:
@@ -39,13 +39,20 @@ class Weights:
         sha256: The hash of the file. For a user's encoder, that of its code and of the tensors that it ends up with.
         given: Whether the user named the file.
         code: The function that builds a user's encoder.
+        sha256_without_imports: Where that function's file imports others of the user's, the hash without those.
     """
 
     spec: EncoderSpec
     path: Path
     sha256: str
     given: bool
-    code: UserCode | None = None
+    code: FileCode | None = None
+    sha256_without_imports: str | None = None
+
+    @property
+    def imports_edited_at(self) -> float:
+        """When a local file that a user's encoder imports was last changed."""
+        return self.code.imports_edited_at if self.code else 0
 
 
 def locate_weights(spec: EncoderSpec, given: Path | None = None, download: bool = True) -> Weights:
@@ -108,7 +115,14 @@ def _own(spec: EncoderSpec, given: Path | None) -> Weights:
     code = locate_code(spec.name, "extractor")
     built = build_own(code, read_state(given, spec) if given else None)
     try_contract(code, built.module, built.preprocessing.crop)
-    return Weights(spec, (given or code.path).absolute(), built.sha256, given=given is not None, code=code)
+    return Weights(
+        spec,
+        (given or code.path).absolute(),
+        built.sha256,
+        given=given is not None,
+        code=code,
+        sha256_without_imports=built.sha256_without_imports if code.imports else None,
+    )
 
 
 def _timm_source(model: str) -> tuple[str, str | None]:
