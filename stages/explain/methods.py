@@ -20,11 +20,11 @@ AUTO = (
     f"auto is the mean output of {', '.join(MEMBERS)}, each trained on its own; within each fold, a member was left "
     "out if it was clearly behind the best on the validation part."
 )
-PLAIN_INTERVALS = "Intervals are 95% percentile intervals from 1,000 bootstrap resamples of patients."
-CORRECTED_INTERVALS = (
-    "The variance of each score came from 1,000 bootstrap resamples of patients, and was multiplied by "
-    "1 + k/(k − 1) for the dependence between k folds (Nadeau and Bengio, 2003). Intervals are 95%: Wilson's "
-    "for AUC, C-index and proportions, and widened percentile intervals otherwise."
+VARIANCE = "The variance of each score came from 1,000 bootstrap resamples of patients"
+CORRECTION = "and was multiplied by 1 + k/(k − 1) for the dependence between k folds (Nadeau and Bengio, 2003)"
+INTERVALS = (
+    "Intervals are 95%: Wilson's for AUC, C-index and proportions, Fisher's for a correlation, and percentile "
+    "intervals of that variance otherwise."
 )
 COMPARED = "Each model was compared with the first by a paired t-test on that variance, with Holm's correction."
 
@@ -141,14 +141,14 @@ def statistics_text(
         corrected: Whether the intervals allow for cross-validation.
         compared: Whether the run compares several models.
     """
-    sentences = [CORRECTED_INTERVALS if corrected else PLAIN_INTERVALS]
+    sentences = [f"{VARIANCE}, {CORRECTION}." if corrected else f"{VARIANCE}.", INTERVALS]
     if covariates:
         names = ", ".join(covariate.name for covariate in covariates)
         tests = "Wald tests; the slide score's variance was corrected likewise" if corrected else "Wald tests"
         sentences.append(
-            f"A ridge model of {names} was fitted in each fold, with missing "
-            "values imputed there, and was stacked with the slide score on held-out predictions for that fold's "
-            "training patients. The gain over each part was tested by a paired t-test on the bootstrap variance. "
+            f"A ridge model of {names} was fitted in each fold, with missing values imputed there. It was stacked "
+            "with the slide score on predictions for that fold's own non-test patients, from models that were not "
+            "trained on them. The gain over each part was tested by a paired t-test on the bootstrap variance. "
             f"The adjusted {task.scoring.effect_name.lower()} of each term is from one regression on the held-out "
             f"slide score and the covariates, with {tests}."
         )

@@ -1,5 +1,6 @@
 """The very models that made a run's predictions, and the stored bags that they were given. No encoder runs."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -84,4 +85,5 @@ class RunModels:
     @cached_property
     def _ensemble(self) -> "list[Model]":
         # It is looked for again, since a later run may have taken the name of the one that holds it.
-        return self.run.model().load_ensemble(choose_device(self._device))
+        where_it_is = replace(self.saved, stored=self.run.saved_model().stored)
+        return where_it_is.load_ensemble(choose_device(self._device))

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from importlib import metadata
 from typing import Any, NamedTuple
 
 from wsi_pipeline.models.card import Section, before_and_after, card_sections
 from wsi_pipeline.models.run_records import Account, CalibrationRecord, PredictionRecord, ScreenRecord
 from wsi_pipeline.models.runs import FINAL, ComparisonRun, Run, ScoredRun, own_model
-from wsi_pipeline.reports.maps.run_models import PredictedBag, RunModels, tile_layouts
+from wsi_pipeline.reports.maps.run_models import WITHOUT_ATTENTION, PredictedBag, RunModels, tile_layouts
 from wsi_pipeline.reports.maps.slide_pictures import SlidePictures
 from wsi_pipeline.reports.pages.charts import run_charts
 from wsi_pipeline.reports.pages.rendering import data_uri, render
@@ -98,6 +99,7 @@ def _about_the_models(run: ScoredRun | ComparisonRun, account: Account, comparis
         "left_out": slides_left_out(account.flow),
         "comparison": [comparison_cells(row) for row in comparison if row["metric"] == headline],
         "methods": _methods(run),
+        "version": metadata.version("wsi-pipeline"),
         "settings": settings | record.features.identity.model_dump(exclude_none=True) | record.versions,
     }
 
@@ -116,6 +118,7 @@ def _about_the_predictions(run: ScoredRun) -> dict[str, Any]:
         "card": _card(run),
         "used": {part.name: used_text(part.candidates) for part in run.record.parts if part.candidates},
         "mistakes": _worst_mistakes(run),
+        "has_attention": run.record.settings["network"]["aggregator"] not in WITHOUT_ATTENTION,
         "mistake_count": sum(prediction.is_mistake for prediction in predictions),
         "mistake_rule": mistake_rule(run),
         "predictions": predictions[:MOST_ROWS],
