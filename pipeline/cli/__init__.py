@@ -1,8 +1,10 @@
 """The command line: its entry point, its signals and its exit status."""
 
 import logging
+import os
 import signal
 import sys
+import threading
 import traceback
 from types import FrameType
 
@@ -24,17 +26,35 @@ def _stop(number: int, _: FrameType | None) -> None:
     raise Stopped(number)
 
 
+def _stop_again(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Send a signal again if it arrived inside a finalizer, where Python discards every exception."""
+    if not isinstance(unraisable.exc_value, Stopped):
+        sys.__unraisablehook__(unraisable)
+        return
+    signal.signal(unraisable.exc_value.number, _stop)
+    threading.Timer(0.01, os.kill, (os.getpid(), unraisable.exc_value.number)).start()
+
+
+def _stopped_behind(error: BaseException | None) -> Stopped | None:
+    """Return the signal that an error followed from. Tidying up after work that was cut short can itself fail."""
+    while error is not None and not isinstance(error, Stopped):
+        error = error.__context__
+    return error
+
+
 def main() -> None:
     """Run the command that the arguments name. An error becomes one message and an exit status."""
     logging.disable(logging.INFO)  # dask notes closed connections, with tracebacks, after its own silencing has ended.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
+    sys.unraisablehook = _stop_again
     try:
         app(prog_name="wsi-pipeline")
-    except Stopped as stopped:
-        say(f"Stopped by {stopped}. Progress is saved: the same command goes on from here.", "red")
-        sys.exit(128 + stopped.number)
-    except Exception as error:
+    except (Stopped, Exception) as error:
+        stopped = _stopped_behind(error)
+        if stopped:
+            say(f"Stopped by {stopped}. Progress is saved: the same command goes on from here.", "red")
+            sys.exit(128 + stopped.number)
         verbose = "--verbose" in sys.argv
         if verbose:
             say(traceback.format_exc())

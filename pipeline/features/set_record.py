@@ -164,6 +164,13 @@ def record_masks(
                 record.slides[slide].masks = own
 
 
+def record_unsound(folder: OutputFolder, name: str, slide: str, fingerprint: str, why: str) -> None:
+    """Keep a set from using its store of this slide, which was found to be made from wrong pixels."""
+    with changing_set(folder, name) as record:
+        if slide in record.slides and record.slides[slide].fingerprint == fingerprint:
+            record.slides[slide].unsound = why
+
+
 def begin_import(folder: OutputFolder, name: str, slides: Sequence[str]) -> None:
     """Enter an import's files as pending, so that it shows if it stops. The stores of earlier imports stay listed."""
     with changing_set(folder, name) as record:

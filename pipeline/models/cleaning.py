@@ -12,7 +12,9 @@ from wsi_pipeline.features.records import ExtractedStore, Store, Tiles, Tissue
 from wsi_pipeline.features.set_choice import candidates, choose_set
 from wsi_pipeline.features.set_record import SET_FILE, read_latest_job
 from wsi_pipeline.models.derived import RECORDS
-from wsi_pipeline.models.run_records import RunRecord
+from wsi_pipeline.models.kept_models import KEPT_MODELS
+from wsi_pipeline.models.model_folder import MODEL_FILE
+from wsi_pipeline.models.run_records import PredictionRecord, RunRecord
 from wsi_pipeline.models.runs import open_run, run_places
 from wsi_pipeline.runner.files import read_record
 from wsi_pipeline.runner.folder import OutputFolder
@@ -49,7 +51,7 @@ def find_removable(folder: OutputFolder, settings: Settings) -> list[Removable]:
     """Return what --features and --name ask to remove, or else whatever nothing needs."""
     found = list(_named(folder, settings))
     if not found:
-        found = [*_unfinished(folder), *_unused_outlines(folder), *_replaced_stores(folder)]
+        found = [*_unfinished(folder), *_unused_outlines(folder), *_replaced_stores(folder), *_unused_models(folder)]
     return [group for group in found if group.files]
 
 
@@ -122,6 +124,17 @@ def _replaced_stores(folder: OutputFolder) -> Iterator[Removable]:
             if record and (path.parent.name, record.stamp) not in used:
                 files += _matching(store, IN_A_STORE)
         yield Removable(path, "stores that were replaced, and no run uses them", files)
+
+
+def _unused_models(folder: OutputFolder) -> Iterator[Removable]:
+    runs = (place.read_record(RunRecord) for place in run_places(folder))
+    used = {run.model for run in runs if isinstance(run, PredictionRecord)}
+    for path in sorted(folder.root.glob(f"{KEPT_MODELS}/{KEY}")):
+        record = read_record(path / MODEL_FILE, _AnyResult)
+        if record and path.name not in used:
+            listed = {path / name for name in (MODEL_FILE, *record.files)}
+            files = sorted(listed.intersection(_matching(path, ".*")))
+            yield Removable(path, "a copy of a model from elsewhere, and no run uses it", files)
 
 
 def _matching(root: Path, pattern: str) -> list[Path]:

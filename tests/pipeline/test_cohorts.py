@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -139,6 +141,14 @@ def test_predict_stops_adding_to_its_set_once_a_model_is_trained_on_it(project):
     assert wsi_pipeline.predict("slides/s00.svs", model=model, out="other").features != [own]
 
 
+def test_clean_lists_a_copied_model_once_no_run_uses_it(trained):
+    wsi_pipeline.import_features("bags", "f", out="site")
+    wsi_pipeline.predict(model=RUN / "model", out="site")
+    assert not wsi_pipeline.clean(out="site", yes=True) and os.listdir("site/models")
+    wsi_pipeline.clean(out="site", name="predict", yes=True)
+    assert wsi_pipeline.clean(out="site", yes=True) and not Path("site/models").exists()
+
+
 def test_maps_follow_their_run_when_a_retraining_takes_its_name(trained, monkeypatch):
     fill = AttentionStep.fill
 
@@ -186,3 +196,29 @@ def test_a_new_account_of_the_cohort_changes_the_report_and_not_the_run(trained)
 def test_a_failed_export_says_so_and_leaves_no_half_file(finished, tool):
     done = cli("export", "theirs", "--format", tool, "--out", finished / "wsi-out", status=1, **full_disk(2000))
     assert "Cannot write" in done.stderr and not files("theirs")
+
+
+@pytest.mark.parametrize("where", ["Finalized()", "fail_in_tidying_up()"])
+def test_sigterm_stops_a_command_wherever_it_arrives(where):
+    program = f"""
+import signal, time, wsi_pipeline.cli as cli
+
+class Finalized:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+
+def fail_in_tidying_up():
+    try:
+        signal.raise_signal(signal.SIGTERM)
+    finally:
+        raise OSError("Directory not empty")
+
+def app(prog_name):
+    {where}
+    time.sleep(60)
+
+cli.app = app
+cli.main()
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.returncode == 143 and done.stderr.startswith("Stopped by SIGTERM")

@@ -25,6 +25,7 @@ from wsi_pipeline.features.places import (
     store_place,
 )
 from wsi_pipeline.features.records import ExtractedStore, Extraction, Progress, Store, Tiles
+from wsi_pipeline.features.set_record import record_unsound
 from wsi_pipeline.features.steps.slide_step import SlideStep
 from wsi_pipeline.features.steps.tiles import tiles_among
 from wsi_pipeline.runner.console import duration
@@ -187,6 +188,9 @@ class Extracting:
             fault = why_unsound(step.folder.root, stored.place.root, self.known.file)
             if fault:
                 faults.add(fault)
+                if stored.place.root.suffix == ".zarr":  # Not one that was replaced long ago.
+                    path = stored.place.root
+                    record_unsound(step.folder, path.parent.name, path.stem, earlier.fingerprint, fault)
                 continue
             with suppress(Damaged):
                 if target.store.borrow(load_features(stored), earlier.damaged_coords):
