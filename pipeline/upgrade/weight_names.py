@@ -14,12 +14,23 @@ HOLDING_THEIR_HEAD = ("clam", "dsmil", "max")
 
 def upgrade_weight_names(model: Json, weights: Mapping[str, Weight]) -> dict[str, Weight]:
     """Return a fold's weights under today's names. `model` is the fold's description of its model."""
-    members = {f"{number}/": member for number, member in enumerate(model.get("members", []))} or {"": model}
+    members = {f"{number}/": member for number, member in enumerate(model.get("members", []))}
+    return _renamed(members or {"": model}, weights)
+
+
+def upgrade_checkpoint(model: Json, tensors: Mapping[str, Weight], facts: Json) -> tuple[dict[str, Weight], Json]:
+    """Return a checkpoint in today's form. It holds three copies of the model, each under a prefix."""
+    copies = dict.fromkeys(("model/", "averaged/", "best/"), model)
+    return _renamed(copies, tensors), {"witness_auc": None} | facts
+
+
+def _renamed(models: Mapping[str, Json], weights: Mapping[str, Weight]) -> dict[str, Weight]:
+    """`models` has the description of the model under each prefix."""
     renamed = {}
     for name, weight in weights.items():
-        member, network, layer = name.partition("network.")
-        if network and member in members and _is_the_aggregators(layer, members[member]["network"]["aggregator"]):
-            name = f"{member}network.aggregator.{layer}"
+        prefix, network, layer = name.partition("network.")
+        if network and prefix in models and _is_the_aggregators(layer, models[prefix]["network"]["aggregator"]):
+            name = f"{prefix}network.aggregator.{layer}"
         renamed[name] = weight
     return renamed
 
