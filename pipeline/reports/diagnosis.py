@@ -3,6 +3,7 @@
 import math
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -18,11 +19,13 @@ from wsi_pipeline.runner.job_records import versions
 from wsi_pipeline.runner.workers.hardware import choose_device, describe_hardware, usable_cores
 from wsi_pipeline.settings.sections import Settings
 from wsi_pipeline.stages.common.errors import PipelineError
+from wsi_pipeline.stages.common.tables import write_csv
 from wsi_pipeline.stages.extract.encoders.catalogue import ENCODERS
 from wsi_pipeline.stages.extract.encoders.weights import WeightsNotHere
 from wsi_pipeline.stages.extract.store import StoreWriter
 
 TIMED_ENCODERS = ("resnet50", "uni")
+TRIAL_SLIDES = 6
 TIMED_AGGREGATORS = ("deltamil", "querent")
 LEAST_COSINE = 0.999
 LEAST_INT8_COSINE = 0.99
@@ -46,8 +49,8 @@ class Finding(NamedTuple):
     figures: Figures = {}
 
 
-def diagnose(settings: Settings, full: bool) -> list[Check]:
-    """Make the quick checks and, if `full`, the timed ones."""
+def diagnose(settings: Settings, full: bool, run: Callable[..., Any]) -> list[Check]:
+    """Make the quick checks and, if `full`, the timed ones. The last of those calls `run`, the public function."""
     checks: dict[str, Check] = {}
     quick: dict[str, Callable[[], Finding]] = {
         "versions": _versions,
@@ -62,6 +65,7 @@ def diagnose(settings: Settings, full: bool) -> list[Check]:
         **{name: partial(_aggregator, name, settings) for name in TIMED_AGGREGATORS},
         "reading": _reading,
         "cores needed": partial(cores_needed, checks),
+        "whole run": partial(_whole_run, settings, run),
     }
     for name, attempt in quick.items():
         checks[name] = _check(name, attempt)
@@ -184,8 +188,8 @@ def _aggregator(name: str, settings: Settings) -> Finding:
     objective = CrossEntropy(["a", "b"], [1.0, 1.0])
     trial = try_aggregator(name, objective, choose_device(settings.jobs.device))
     detail = (
-        f"a step on {TILES} tiles takes {trial.step_seconds:.2f} s through {trial.backend}; cosine to the plain "
-        f"network {trial.output_cosine:.5f} forward, {trial.gradient_cosine:.5f} backward"
+        f"a step on {TILES} tiles takes {trial.step_seconds:.2f} s in {trial.precision} through {trial.backend}; "
+        f"cosine to the plain network {trial.output_cosine:.5f} forward, {trial.gradient_cosine:.5f} backward"
     )
     if not (trial.output_cosine >= LEAST_COSINE and trial.gradient_cosine >= LEAST_GRADIENT_COSINE):
         raise PipelineError(f"{detail}, which is too low. Train with --device cpu, and report this.")
@@ -204,3 +208,43 @@ def _reading() -> Finding:
             figures[codec] = {"one_core": rates[1], "all_cores": rates[cores]}
             phrases.append(f"{codec} {rates[1]:.0f} on one core, {rates[cores]:.0f} on {cores}")
     return Finding(f"tiles/s from a ×40 slide: {'; '.join(phrases)}", figures | {"cores": cores})
+
+
+def _whole_run(settings: Settings, run: Callable[..., Any]) -> Finding:
+    """Take drawn slides to predictions, with UNI's architecture and random weights, in a temporary folder."""
+    import safetensors.torch
+
+    from wsi_pipeline.stages.extract.encoders.backbones import random_backbone
+    from wsi_pipeline.stages.slides.drawn import drawn_case, write_slide
+
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        weights = folder / "model.safetensors"
+        safetensors.torch.save_file(random_backbone(ENCODERS["uni"]).network.state_dict(), weights)
+        cases = [drawn_case(number) for number in range(TRIAL_SLIDES)]
+        slides = [folder / f"{case.row['slide_id']}.svs" for case in cases]
+        for slide, case in zip(slides, cases, strict=True):
+            write_slide(slide, case.draw()[::2, ::3])  # four tiles, which a CPU can encode too
+        (folder / "labels.csv").write_text(write_csv([case.row for case in cases]))
+        began = time.monotonic()
+        result = run(
+            slides,
+            out=folder / "out",
+            config=[],
+            extractor="uni",
+            weights=weights,
+            labels=folder / "labels.csv",
+            target="label",
+            folds=2,
+            epochs=2,
+            device=settings.jobs.device,
+            precision="auto" if settings.extract.precision == "int8" else settings.extract.precision,
+        )
+        seconds = time.monotonic() - began
+        if result.failed:
+            raise PipelineError(f"drawn slides failed: {next(iter(result.failed.values()))}")
+        predicted = int(np.isfinite(result.predictions["p_lesion"]).sum())
+    if predicted != TRIAL_SLIDES:
+        raise PipelineError(f"only {predicted} of {TRIAL_SLIDES} drawn slides got a prediction. Try --device cpu.")
+    detail = f"{TRIAL_SLIDES} drawn slides went through UNI's architecture and DeltaMIL in {seconds:.0f} s"
+    return Finding(detail, {"slides": TRIAL_SLIDES, "seconds": seconds})

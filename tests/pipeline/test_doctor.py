@@ -1,6 +1,7 @@
 import json
 import os
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,7 +15,7 @@ from wsi_pipeline.stages.extract.encoders.catalogue import ENCODERS
 
 
 @pytest.fixture(autouse=True)
-def quick(tmp_path, monkeypatch):
+def quick(tmp_path, monkeypatch, inline, uncharted):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(ENCODERS, "uni", replace(ENCODERS["uni"], arguments=ENCODERS["uni"].arguments | {"depth": 1}))
     for module, name, value in (
@@ -35,6 +36,7 @@ def test_the_full_check_needs_no_weights_and_writes_its_figures(tmp_path):
     figures = {check["name"]: check["figures"] for check in json.loads((tmp_path / "node.json").read_text())["checks"]}
     assert all(figures[name]["cosine"] > 0.999 and figures[name]["tiles_per_second"] for name in ("resnet50", "uni"))
     assert all(figures[name]["gradient_cosine"] > 0.99 for name in ("deltamil", "querent"))
+    assert figures["whole run"]["slides"] == 6
     assert figures["reading"]["JPEG"]["all_cores"] and figures["reading"]["JPEG 2000"]["one_core"]
 
 
@@ -49,8 +51,9 @@ def test_wrong_kernels_fail_it(monkeypatch):
     monkeypatch.setattr(FusedResNet, "forward", lambda self, images: forward(self, images).roll(len(images) - 1, 1))
     monkeypatch.setattr(tuning.ClassTokenBlock, "forward", lambda self, tokens: -tokens)
     monkeypatch.setattr(trial, "_step", wrong_gradients)
+    monkeypatch.setattr("wsi_pipeline.commands.doctor.run", lambda *_, **__: SimpleNamespace(failed={"a": "no memory"}))
     failed = {check.name for check in wsi_pipeline.doctor(full=True, device="cpu") if not check.ok}
-    assert failed == {"resnet50", "uni", "deltamil", "querent", "cores needed"}
+    assert failed == {"resnet50", "uni", "deltamil", "querent", "cores needed", "whole run"}
 
 
 def test_cores_are_counted_from_the_rate_of_a_busy_node():
