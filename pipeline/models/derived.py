@@ -5,9 +5,9 @@ from typing import TypeVar
 
 from wsi_pipeline.models.run_records import Derived
 from wsi_pipeline.models.runs import Run
-from wsi_pipeline.runner.records import digest
 from wsi_pipeline.runner.step import Step
 from wsi_pipeline.runner.stored import Place
+from wsi_pipeline.stages.common.digests import digest
 
 RECORDS = ".derived"
 R = TypeVar("R", bound=Derived)
@@ -19,7 +19,7 @@ def derived_place(run: Run, name: str) -> Place:
 
 @dataclass(frozen=True)
 class DerivedStep(Step[R]):
-    """Its files lie in the run's folder, wherever that is by the time they are finished.
+    """Makes a result from a finished run. Its files lie in the run's folder, wherever that is by then.
 
     `basis` is a key of whatever it depends on besides the run.
     """

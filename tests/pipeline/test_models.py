@@ -19,17 +19,19 @@ QUICK = {"labels": "labels.csv", "folds": 2, "epochs": 1}
 pytestmark = pytest.mark.usefixtures("inline", "uncharted")
 
 
-def test_a_copied_model_predicts_raw_slides_with_no_other_flag(project):
-    shutil.copytree(MODEL, "model")
+def test_a_model_predicts_raw_slides_with_no_other_flag_and_gives_a_failed_one_a_row(project):
+    Path("new").mkdir()
+    Path("new/broken.svs").write_bytes(b"no slide")
     write_svs(Path("new/dark.svs"), tissue_pixels(1024, 768, 50, 0.6))
     write_svs(Path("new/pale.svs"), tissue_pixels(1024, 768, 51))
     write_svs(Path("new/other stain.svs"), tissue_pixels(1024, 768, 52, 2.0))
     shutil.copy("slides/s00.svs", "new/seen.svs")
     Path("truth.csv").write_text("slide_id,label\ndark,DARK\npale,pale\nseen,dark\n")
     Path("wsi-pipeline.toml").write_text("tile_size = 64\nlabels = 'labels.csv'\nname = 'deltamil'")
-    errors = cli("predict", "new", "--model", "model", "--labels", "truth.csv", "--out", "elsewhere").stderr
+    errors = cli("predict", "new", "--model", MODEL, "--labels", "truth.csv", "--out", "elsewhere", status=1).stderr
     table = {row["slide_id"]: row for row in rows("elsewhere/runs/predict/predictions.csv")}
     assert [table[name]["prediction"] for name in ("dark", "pale", "seen")] == ["dark", "pale", "pale"]
+    assert table["broken"]["failure"] and not table["broken"]["prediction"] and not table["dark"]["failure"]
     assert [table[name]["unfamiliar"] for name in ("seen", "other stain")] == ["0", "1"]
     assert float(table["other stain"]["distance"]) > 10 * max(
         float(table[name]["distance"]) for name in ("dark", "pale")
@@ -37,7 +39,16 @@ def test_a_copied_model_predicts_raw_slides_with_no_other_flag(project):
     assert "training cohort, and count towards no score: seen" in errors
     assert json.loads(Path("elsewhere/runs/predict/metrics.json").read_text())["metrics"]["accuracy"]["mean"] == 1
     assert os.listdir("elsewhere/features") == os.listdir("wsi-out/features")
-    assert "4 cached" in cli("run", "new", "--model", "model", "--labels", "truth.csv", "--out", "elsewhere").stderr
+    assert wsi_pipeline.run("new", model=MODEL, labels="truth.csv", out="elsewhere").counts["predictions"] == (0, 4, 0)
+
+
+def test_a_model_takes_no_resolution_and_no_path_to_new_slides(project, training_flags, tiny):
+    cli("run", "slides", *training_flags, "--slide-mpp", "0.5", "--aggregator", "mean", "--out", "forced")
+    shutil.copytree("forced/runs/mean/model", "sent")
+    assert tiny[3] not in Path("sent/model.json").read_text() and "--weights" in Path("sent/README.md").read_text()
+    write_svs(Path("new/fine.svs"), tissue_pixels(1024, 1024, 50), mpp=0.25)
+    wsi_pipeline.predict("new", model="sent", weights=tiny[3], out="there")
+    assert [json.loads(path.read_text())["slide_mpp"] for path in Path("there").glob("tiles/*/fine.json")] == [0.25]
 
 
 def test_a_model_refuses_other_features_of_the_same_width(project):

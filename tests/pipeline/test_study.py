@@ -97,9 +97,15 @@ def test_a_screen_finds_the_real_targets_and_lists_the_rest(panel):
     cli("train", *flags, "--target=er", "--target=ER2", status=2)
 
 
-def test_a_working_point_holds_on_held_out_patients(panel):
+def test_an_operating_point_holds_on_held_out_patients(panel):
     result = wsi_pipeline.train(target="subtype", positive="ILC", sensitivity=0.9, name="point", **panel("brca"))
     table = result.predictions
+    figures = result.runs[0] / "figures"
+    assert {row["series"] for row in rows(figures / "precision_recall.csv")} == {"ILC"}
+    assert (
+        sum(int(row["count"]) for row in rows(figures / "confusion.csv") if row["predicted"] == "ILC")
+        == table["flagged"].sum()
+    )
     truth, flagged = table["label"] == "ILC", table["flagged"] == 1
     assert 0.85 <= flagged[truth].mean() <= 0.97
     expected = [flagged[truth].mean(), 1 - flagged[~truth].mean(), truth[flagged].mean(), 1 - truth[~flagged].mean()]

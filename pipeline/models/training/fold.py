@@ -16,11 +16,12 @@ from wsi_pipeline.models.training.experiment import Experiment
 from wsi_pipeline.runner.checkpoints import read_checkpoint, write_checkpoint
 from wsi_pipeline.runner.files import write_array, write_atomic
 from wsi_pipeline.runner.folder import OutputFolder
-from wsi_pipeline.runner.records import digest
 from wsi_pipeline.runner.step import Step, ensure, find_anywhere
 from wsi_pipeline.runner.stored import Damaged, Place, Stored
 from wsi_pipeline.runner.workers.worker import TILES_WORTH_THREADS, Worker, use_threads
+from wsi_pipeline.stages.aggregate.bags import Bags
 from wsi_pipeline.stages.aggregate.stopping import has_fitted
+from wsi_pipeline.stages.common.digests import digest
 from wsi_pipeline.stages.common.errors import Diverged
 from wsi_pipeline.stages.common.gpu_errors import is_out_of_memory
 from wsi_pipeline.stages.evaluate.confidence.familiarity import mean_feature
@@ -55,12 +56,16 @@ class OutOfMemory:
 
 @dataclass(frozen=True)
 class FoldStep(Step[Fold]):
-    """It lies among the checkpoints until its run is published, and from then on in any run that holds it."""
+    """Trains one fold of an experiment. With `wait`, it waits for another job that is at the same fold.
+
+    The result lies among the checkpoints until its run is published, and from then on in any run that holds it.
+    """
 
     experiment: Experiment
     fold: int
     wait: bool = False
-    kind, reuse = Fold, "read"
+    kind = Fold
+    reuse = "read"
 
     @property
     def label(self) -> str:
@@ -75,6 +80,7 @@ class FoldStep(Step[Fold]):
 
     @property
     def weights(self) -> str:
+        """The name of its file of weights, among its files and in its run."""
         return f"model/fold-{self.fold}.safetensors"
 
     @property
@@ -94,8 +100,10 @@ class FoldStep(Step[Fold]):
 
     @contextmanager
     def finished(self) -> Iterator[Stored[Fold]]:
+        """Hold the trained fold in place while its files are read."""
         with self.folder.lock("runs"):  # It may lie in a run that is about to be renamed.
-            if not (fold := find_anywhere(self)):
+            fold = find_anywhere(self)
+            if not fold:
                 raise Damaged(f"The result of {self.label} was damaged or removed just now. Run the command again.")
             yield fold
 
@@ -121,10 +129,11 @@ class FoldStep(Step[Fold]):
                 return OutOfMemory(worker.device)
             raise
         self._checkpoint.unlink(missing_ok=True)
-        learnt = (
-            f"{len(fold.record.history)} epochs, best was {fold.record.best_epoch}" if fold.record.history else "fitted"
-        )
-        return learnt if fold.fresh else "trained by another job"
+        if not fold.fresh:
+            return "trained by another job"
+        if not fold.record.history:
+            return "fitted"
+        return f"{len(fold.record.history)} epochs, best was {fold.record.best_epoch}"
 
     def fill(self, partial: Path, worker: Worker) -> Fold:
         import safetensors.torch
@@ -132,17 +141,15 @@ class FoldStep(Step[Fold]):
         from wsi_pipeline.stages.aggregate.training.linear_fit import fit_linear
         from wsi_pipeline.stages.aggregate.training.loop import FoldTrainer
 
-        experiment, split, settings = self.experiment, self.experiment.splits[self.fold], self.experiment.settings
+        experiment = self.experiment
+        settings = experiment.settings
+        split = experiment.splits[self.fold]
         use_threads(experiment.typical_tiles, worker.cores)
-        source, samples = BagSource(self.folder, experiment.features.name, experiment.stamps), experiment.cohort.samples
-        held_as = digest(source.feature_set, source.stamps, [sample.slides for sample in samples])
-        if settings.network.reads_only_the_mean:
-            bags = source.means(samples)
-        else:
-            bags = worker.keep(held_as, lambda: source.bags(samples, worker.memory * settings.train.memory_share))
+        bags = self._bags(worker)
         inputs = (experiment.task, experiment.cohort, split, bags, settings.network, settings.train)
         if settings.network.is_linear:
-            (model, inner), learnt = fit_linear(*inputs), Learning(device="cpu")
+            model, inner = fit_linear(*inputs)
+            learning = Learning(device="cpu")
         else:
             try:
                 trainer = self._train(FoldTrainer(*inputs, worker.device), worker)
@@ -151,10 +158,11 @@ class FoldStep(Step[Fold]):
                     raise
                 worker.send({"warning": f"{self.label} diverged, and is left out of the search."})
                 return Fold(model_key=experiment.model_key, model={}, outputs={})
-            model, inner = trainer.best, {}
-            learnt = Learning(history=trainer.history, best_epoch=trainer.best_epoch, device=worker.device)
+            model = trainer.best
+            inner = {}
+            learning = Learning(history=trainer.history, best_epoch=trainer.best_epoch, device=worker.device)
         if self.fold == 0:  # They are the same for every fold, and here the bags are at hand.
-            everyone = bags.stream(range(len(samples)))
+            everyone = bags.stream(range(len(experiment.cohort.samples)))
             write_array(partial / MEAN_FEATURES, np.stack([mean_feature(bag.features) for bag in everyone]))
         state = {name: tensor.cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
         write_atomic(partial / self.weights, safetensors.torch.save(state))
@@ -163,15 +171,27 @@ class FoldStep(Step[Fold]):
             model_key=experiment.model_key,
             model=model.describe(),
             outputs={part: output.tolist() for part, output in outputs.items()},
-            **dict(learnt) | {"backend": model.network.backend},
+            **dict(learning) | {"backend": model.network.backend},
         )
+
+    def _bags(self, worker: Worker) -> Bags:
+        """The worker keeps them in memory for the cohort's next fold."""
+        experiment = self.experiment
+        samples = experiment.cohort.samples
+        source = BagSource(self.folder, experiment.features.name, experiment.stamps)
+        if experiment.settings.network.reads_only_the_mean:
+            return source.means(samples)
+        memory = worker.memory * experiment.settings.train.memory_share
+        key = digest(source.feature_set, source.stamps, [sample.slides for sample in samples])
+        return worker.keep(key, lambda: source.bags(samples, memory))
 
     @property
     def _checkpoint(self) -> Path:
         return self.place.root / f"fold-{self.fold}.checkpoint"
 
     def _train(self, trainer: "FoldTrainer", worker: Worker) -> "FoldTrainer":
-        split, settings = self.experiment.splits[self.fold], self.experiment.settings.train
+        split = self.experiment.splits[self.fold]
+        settings = self.experiment.settings.train
         if saved := read_checkpoint(self._checkpoint):
             trainer.resume(*saved)
             worker.send({"message": f"{self.label}: resuming after epoch {len(trainer.history)}"})
@@ -179,9 +199,11 @@ class FoldStep(Step[Fold]):
             began = time.monotonic()
             trainer.run_epoch()
             write_checkpoint(self._checkpoint, *trainer.snapshot())
-            last, done = trainer.history[-1], len(trainer.history)
+            done = len(trainer.history)
+            loss = trainer.history[-1].validation_loss
             note = f"epoch {done}, {len(split.train) / (time.monotonic() - began):.0f} bags/s"
-            note += "" if last.validation_loss is None else f", validation loss {last.validation_loss:.3f}"
+            if loss is not None:
+                note += f", validation loss {loss:.3f}"
             worker.progress(self.label, done, settings.epochs, note)
         if settings.await_fit and not has_fitted(trainer.history, trainer.chance_loss):
             worker.send({"warning": f"{self.label} never fitted its training bags. {NEVER_FITTED}"})

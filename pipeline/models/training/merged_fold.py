@@ -21,22 +21,25 @@ from wsi_pipeline.stages.evaluate.predictions import Row
 
 
 def fold_steps(folder: OutputFolder, experiment: Experiment) -> list[FoldStep]:
+    """Return the step of each of an experiment's folds."""
     kind = MergedFold if experiment.candidates else FoldStep
     return [kind(folder, experiment, fold) for fold in range(len(experiment.splits))]
 
 
 class _Candidate(NamedTuple):
+    """A candidate's trained fold, and its score on the fold's validation patients."""
+
     step: FoldStep
     fold: Fold
     score: float | None
 
 
 class MergedFold(FoldStep):
-    """Its candidates' folds are ordinary ones, which any other training may have made or may use."""
+    """Chooses among its candidates' folds. Those are ordinary ones, which any other training may make or use."""
 
     @property
     def _sources(self) -> list[FoldStep]:
-        return [fold_steps(self.folder, each)[self.fold] for each in self.experiment.candidates]
+        return [fold_steps(self.folder, candidate)[self.fold] for candidate in self.experiment.candidates]
 
     def left(self) -> list[FoldStep]:
         return [] if find_anywhere(self) else [step for source in self._sources for step in source.left()]
@@ -48,47 +51,61 @@ class MergedFold(FoldStep):
             yield fold
 
     def fill(self, partial: Path) -> Fold:  # type: ignore[override]
-        experiment, found = self.experiment, [self._judged(step) for step in self._sources]
-        if not (sound := [each for each in found if each.fold.model]):
+        experiment = self.experiment
+        candidates = [self._judged(step) for step in self._sources]
+        converged = [candidate for candidate in candidates if candidate.fold.model]
+        if not converged:
             raise UsageError(f"Every trial of {self.label} diverged. Try lower learning rates in [tune].")
-        used, weights = [sound[number] for number in self._choose(sound)], dict[str, np.ndarray]()
-        for number, each in enumerate(used):
-            with each.step.finished() as stored:
-                prefix = f"{number}/" if experiment.averages else ""
-                weights |= {prefix + name: v for name, v in safetensors.numpy.load(stored.read(self.weights)).items()}
+        used = [converged[number] for number in self._choose(converged)]
+        self._write_files(partial, used)
+        table = [self._row(candidate, used=candidate in used) for candidate in candidates]
+        own = {"model_key": experiment.model_key, "candidates": table}
+        if not experiment.averages:
+            return used[0].fold.model_copy(update=own)
+        outputs, scales = averaged(experiment.task, [member.fold.outputs for member in used])
+        model = {
+            "network": experiment.settings.network.content(),
+            "members": [member.fold.model for member in used],
+            "moves": [list(scale) for scale in scales],
+        }
+        return Fold.model_validate(own | {"model": model, "outputs": outputs, "device": used[0].fold.device})
+
+    def _write_files(self, partial: Path, used: list[_Candidate]) -> None:
+        """An average keeps its members' weights in one file, each under its number."""
+        weights: dict[str, np.ndarray] = {}
+        for number, candidate in enumerate(used):
+            prefix = f"{number}/" if self.experiment.averages else ""
+            with candidate.step.finished() as stored:
+                own = safetensors.numpy.load(stored.read(self.weights))
+                weights |= {prefix + name: values for name, values in own.items()}
                 if self.fold == 0 and number == 0:
                     write_atomic(partial / MEAN_FEATURES, stored.read(MEAN_FEATURES))
         write_atomic(partial / self.weights, safetensors.numpy.save(weights))
-        own = {"model_key": experiment.model_key, "candidates": [self._row(each, each in used) for each in found]}
-        if not experiment.averages:
-            return used[0].fold.model_copy(update=own)
-        outputs, moves = averaged(experiment.task, [each.fold.outputs for each in used])
-        members = [each.fold.model for each in used]
-        model = {"network": experiment.settings.network.content(), "members": members, "moves": moves}
-        return Fold.model_validate(own | {"model": model, "outputs": outputs, "device": used[0].fold.device})
 
     def _judged(self, step: FoldStep) -> _Candidate:
-        fold, cohort, samples = step.record(), self.experiment.cohort, self.experiment.validation(self.fold)
+        fold = step.record()
         output = np.array(fold.outputs.get("validation", []))
-        return _Candidate(
-            step,
-            fold,
-            self.experiment.task.scoring.headline_score(cohort.classes, samples, output) if output.size else None,
-        )
+        score = None
+        if output.size:
+            samples = self.experiment.validation(self.fold)
+            score = self.experiment.task.scoring.headline_score(self.experiment.cohort.classes, samples, output)
+        return _Candidate(step, fold, score)
 
     def _choose(self, candidates: list[_Candidate]) -> list[int]:
-        experiment, folds = self.experiment, [each.fold for each in candidates]
+        """Return the places of the members to average, or that of the best trial."""
+        experiment = self.experiment
+        folds = [candidate.fold for candidate in candidates]
         if not experiment.averages:
             losses = [fold.history[(fold.best_epoch or 0) - 1].validation_loss for fold in folds]
-            return [best_candidate([each.score for each in candidates], losses)]
-        if not (samples := experiment.validation(self.fold)):
+            return [best_candidate([candidate.score for candidate in candidates], losses)]
+        samples = experiment.validation(self.fold)
+        if not samples:
             return list(range(len(candidates)))
-        task, classes = experiment.task, experiment.cohort.classes
-        return worth_averaging(
-            task, [task.scoring.scored(classes, samples, np.array(f.outputs["validation"])) for f in folds]
-        )
+        task = experiment.task
+        outputs = [np.array(fold.outputs["validation"]) for fold in folds]
+        return worth_averaging(task, [task.scoring.scored(experiment.cohort.classes, samples, own) for own in outputs])
 
     def _row(self, candidate: _Candidate, used: bool) -> Row:
-        """A member that was tuned also shows the settings that it took."""
-        row = next((row for row in candidate.fold.candidates if row["used"]), {})
-        return candidate.step.experiment.varied | row | {"validation_score": candidate.score, "used": int(used)}
+        """Return its row of candidates.csv. A member that was tuned also shows the settings that it took."""
+        tuned = next((row for row in candidate.fold.candidates if row["used"]), {})
+        return candidate.step.experiment.varied | tuned | {"validation_score": candidate.score, "used": int(used)}
