@@ -41,6 +41,7 @@ STUDIES = {
     "survival": ("kirc.csv", {"time": "survival_months", "censored": "censorship", "covariates": "age,stage,grade"}),
     "subtype": ("brca.csv", {"target": "subtype", "covariates": "age,stage"}),
     "grade": ("kirc.csv", {"target": "grade", "task": "ordinal", "ignore": "G1", "covariates": "age,stage"}),
+    "er": ("brca.csv", {"target": "er", "ignore": "Indeterminate", "covariates": "age,stage"}),
     "age": ("brca.csv", {"target": "age", "task": "regression", "covariates": "stage"}),
 }
 
@@ -64,7 +65,8 @@ def cross_validate(cohort, bags, settings, seed):
 
 
 def predictions_of(cohort, splits, outputs, settings):
-    parts = CrossValidated(TASKS[cohort.task], cohort, splits, outputs, settings.evidence).parts()
+    cross_validated = CrossValidated(TASKS[cohort.task], cohort, splits, outputs, settings.evidence)
+    parts = cross_validated.parts(cross_validated.fit_folds())
     return Predictions(parts, cohort.classes, cohort.level, True, True, 0.9, cohort.covariates)
 
 
@@ -122,7 +124,7 @@ def simulate(whole, bags, settings, count, null):
         for test, method, verdict in rejections(cohort, splits, outputs, settings, rival if number % 2 else None):
             verdicts[test, method].append(verdict)
         rival = null and predictions_of(replace(cohort, covariates=()), splits, outputs, settings).scored(
-            TASKS[whole.task]
+            TASKS[whole.task].scoring
         )
     return verdicts
 
@@ -132,7 +134,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--cohorts", type=int, default=400, help="with no signal; a quarter as many have one")
     parser.add_argument("--aggregator", default="linear")
-    parser.add_argument("--studies", nargs="+", choices=STUDIES, default=list(STUDIES))
+    parser.add_argument("--studies", nargs="+", choices=STUDIES, default=["survival", "subtype", "grade", "age"])
     arguments, methods = parser.parse_args(), [*FACTORS, "Nadeau-Bengio t-test"]
     torch.set_num_threads(1)
     print(f"| Study | Signal | Test | Cohorts | {' | '.join(methods)} |\n|---|---|---|--:|{'--:|' * len(methods)}")

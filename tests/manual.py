@@ -28,12 +28,12 @@ def commands(block):
 def write_tcga_stand_in(name):
     """A small cohort with the columns of the manual's TCGA tables."""
     lines = ["slide_id,case_id,censorship,survival_months,age,sex,stage,grade,fold,site,subtype,er,her2,TP53"]
-    for i, slide in enumerate(write_bags(f"{name}-features", 32)):
+    for i, slide in enumerate(write_bags(f"{name}-features", 48, seed=len(name), prefix=name)):
         clinical = f"{int(i % 7 == 0)},{90 - 30 * (i % 2) - i * 11 % 50},{50 + i % 13},{'MF'[i % 3 > 0]}"
-        steps = f"Stage {'I' * (1 + i % 3)},G{1 + i % 5 // 2},{i // 16},site{i // 8}"
+        steps = f"Stage {'I' * (1 + i % 3)},G{1 + i % 5 // 2},{i // 24},site{i // 12}"
         her2 = "ny"[i % 3 > 0] if i > 1 else ("Equivocal", "Indeterminate")[i]
         markers = f"{('IDC', 'ILC')[i % 2]},{'ny'[i % 2]},{her2},{i // 2 % 2}"
-        lines.append(f"{slide},p{i},{clinical},{steps},{markers}")
+        lines.append(f"{slide},{name}-p{i},{clinical},{steps},{markers}")
     Path(f"{name}.csv").write_text("\n".join(lines))
 
 
@@ -53,6 +53,8 @@ def run_page(page, examples, tiny, monkeypatch):
         block = text.replace("demo-01", "s01")
         if language == "python":
             exec(block, variables)
+        for source, target in re.findall(r"^cp -r (\S+) (\S+)$", block, re.MULTILINE):
+            shutil.copytree(source, target)
         for command in commands(block):
             assert not app(command, standalone_mode=False), command
     if own_encoder:

@@ -46,7 +46,7 @@ def test_a_model_takes_no_resolution_and_no_path_to_new_slides(project, training
     cli("run", "slides", *training_flags, "--slide-mpp", "0.5", "--aggregator", "mean", "--out", "forced")
     shutil.copytree("forced/runs/mean/model", "sent")
     assert tiny[3] not in Path("sent/model.json").read_text() and "--weights" in Path("sent/README.md").read_text()
-    write_svs(Path("new/fine.svs"), tissue_pixels(1024, 1024, 50), mpp=0.25)
+    write_svs(Path("new/fine.svs"), tissue_pixels(1024, 1024, 50), "|AppMag = 40|MPP = 0.25")
     wsi_pipeline.predict("new", model="sent", weights=tiny[3], out="there")
     assert [json.loads(path.read_text())["slide_mpp"] for path in Path("there").glob("tiles/*/fine.json")] == [0.25]
 
