@@ -26,6 +26,7 @@ from wsi_pipeline.stages.common.errors import Diverged
 from wsi_pipeline.stages.common.gpu_errors import is_out_of_memory
 from wsi_pipeline.stages.evaluate.confidence.familiarity import mean_feature
 from wsi_pipeline.stages.evaluate.parts import fold_outputs
+from wsi_pipeline.upgrade.weight_names import upgrade_checkpoint
 
 if TYPE_CHECKING:
     from wsi_pipeline.stages.aggregate.training.loop import FoldTrainer
@@ -193,7 +194,7 @@ class FoldStep(Step[Fold]):
         split = self.experiment.splits[self.fold]
         settings = self.experiment.settings.train
         if saved := read_checkpoint(self._checkpoint):
-            trainer.resume(*saved)
+            trainer.resume(*upgrade_checkpoint(trainer.model.describe(), *saved))
             worker.send({"message": f"{self.label}: resuming after epoch {len(trainer.history)}"})
         while not trainer.finished:
             began = time.monotonic()
