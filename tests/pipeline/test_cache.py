@@ -29,7 +29,7 @@ def test_the_output_follows_the_contract(finished):
     assert [row["slide_id"] for row in table] == [f"s{index:02}" for index in range(12)]
     auc = json.loads((out / "runs/deltamil/metrics.json").read_text())["metrics"]["auc"]
     assert (set(auc), auc["mean"], len(auc["folds"])) == ({"mean", "std", "folds", "ci95"}, 1.0, 3)
-    assert {path.suffix for path in (out / "runs/deltamil/model").iterdir()} == {".safetensors", ".json"}
+    assert {path.suffix for path in (out / "runs/deltamil/model").iterdir()} == {".safetensors", ".json", ".md"}
     assert not [*out.rglob("*.partial"), *out.glob("checkpoints/*")]
     job = json.loads(next(out.glob("jobs/2*.json")).read_text())
     assert (job["command"][1], job["outcome"], job["settings"]["tile"]["size"]) == ("run", "finished", 256)
