@@ -20,9 +20,9 @@ class StandIn(Encoder):
         super().__init__(*arguments)
         self.accelerated, self._resizes, self._seconds, self._log, self.spans = True, True, seconds, log, []
 
-    def start(self, images: Tensor, resized: bool = True) -> Callable[[], np.ndarray]:
+    def start(self, images: Tensor, resized: bool = True, reduced: object = None) -> Callable[[], np.ndarray]:
         if self.spans is None:
-            return super().start(images, resized)
+            return super().start(images, resized, reduced)
         begins = max(time.monotonic(), self.spans[-1][1] if self.spans else 0)
         self.spans.append((begins, ends := begins + self._seconds))
         if self._log:

@@ -14,6 +14,7 @@ from wsi_pipeline.stages.common.gpu_errors import is_out_of_memory, spoils_the_p
 from wsi_pipeline.stages.extract.encoders.backbones import Backbone
 from wsi_pipeline.stages.extract.encoders.catalogue import EncoderSpec, Preprocessing
 from wsi_pipeline.stages.extract.encoders.drawn_tiles import drawn_tiles
+from wsi_pipeline.stages.extract.matched_resize import ReducedTiles
 from wsi_pipeline.stages.extract.tuning import Network, has_bfloat16, plain_network, tuned_network
 
 LEAST_COSINE = 0.995  # of a tuned network's features to the plain one's
@@ -79,12 +80,17 @@ class Encoder:
         return self._resizes and self.preprocessing.resize < side <= LARGEST_RESIZED_ON_DEVICE
 
     @torch.inference_mode()
-    def start(self, images: Tensor, resized: bool = True) -> Callable[[], np.ndarray]:
-        """Queue a batch on the device, and return what waits for its features. `images` must last until then."""
+    def start(
+        self, images: Tensor, resized: bool = True, reduced: ReducedTiles | None = None
+    ) -> Callable[[], np.ndarray]:
+        """Queue a batch on the device, and return what waits for its features. `images` must last until then.
+
+        Tiles that are not yet `resized` are resized there, in the way of `reduced` if they are from a reduced decode.
+        """
         while True:
             at_once = min(self.batch_limit or len(images), len(images))
             try:
-                result = self._queue(images, resized)
+                result = self._queue(images, resized, reduced)
             except RuntimeError as error:
                 if not is_out_of_memory(error):
                     raise
@@ -98,15 +104,21 @@ class Encoder:
             self._queues.synchronize()
             torch.cuda.empty_cache()  # cuBLAS and cuDNN cannot use what torch has reserved.
 
-    def _queue(self, images: Tensor, resized: bool) -> Callable[[], np.ndarray]:
+    def _queue(self, images: Tensor, resized: bool, reduced: ReducedTiles | None) -> Callable[[], np.ndarray]:
         cuda = self.device.type == "cuda"
         parts = []
         outputs = []
-        for part in images.split(self.batch_limit or len(images)):
+        at_once = self.batch_limit or len(images)
+        for number, part in enumerate(images.split(at_once)):
             with self._queues.stream(self._copies):
                 parts.append(part.to(self.device, non_blocking=cuda))
             self._queues.current_stream().wait_stream(self._copies)
-            ready = parts[-1] if resized else resize_tiles(parts[-1].float(), self.preprocessing)
+            if resized:
+                ready = parts[-1]
+            elif reduced:
+                ready = reduced.part(number * at_once, at_once).resize(parts[-1], self.preprocessing)
+            else:
+                ready = resize_tiles(parts[-1].float(), self.preprocessing)
             outputs.append(self._network(ready).float())
         features = torch.cat(outputs).to("cpu", non_blocking=cuda)
         done = torch.cuda.Event(blocking=True) if cuda else self._queues.Event()  # Waiting then takes no core.

@@ -17,6 +17,7 @@ from wsi_pipeline.stages.extract.encoder import Encoder, resize_tiles
 from wsi_pipeline.stages.extract.encoders.backbones import load_backbone
 from wsi_pipeline.stages.extract.encoders.catalogue import Preprocessing
 from wsi_pipeline.stages.extract.encoders.weights import Weights
+from wsi_pipeline.stages.extract.matched_resize import ReducedTiles
 from wsi_pipeline.stages.extract.settings import ExtractSettings
 from wsi_pipeline.stages.extract.stain import restain
 from wsi_pipeline.stages.slides.reading.readers import ReaderPool, TileSource
@@ -58,6 +59,7 @@ class _Passage:
     Attributes:
         forms: By encoder, how it takes its tiles.
         buffers: Reused memory, of which `images` are views.
+        reduced: How to resize its tiles, if they are from a reduced decode.
         results: By encoder, what waits for its features.
     """
 
@@ -66,6 +68,7 @@ class _Passage:
     buffers: dict[Form, Tensor]
     images: dict[Form, Tensor]
     stain: np.ndarray | None
+    reduced: ReducedTiles | None
     results: dict[int, Callable[[], np.ndarray]] = field(default_factory=dict)
     launched: float = 0.0
 
@@ -82,6 +85,7 @@ class Feed:
     def __init__(self, encoders: Sequence[Encoder], readers: ReaderPool, cores: int, batch_size: int | None) -> None:
         self.encoders = encoders
         self.readers = readers
+        self.largest_input = max(encoder.preprocessing.resize for encoder in encoders)
         self.accelerated = encoders[0].accelerated
         self._batch_size = batch_size or (ACCELERATOR_BATCH if self.accelerated else CPU_BATCH)
         # Threads keep their initializer for life. A method of ours would keep the encoders' memory with it.
@@ -163,7 +167,8 @@ class Feed:
         except BaseException:
             self._free.put(buffers)
             raise
-        passage = _Passage(batch, forms, buffers, images, stain)
+        reduced = ReducedTiles(source.decode, corners) if source.decode else None
+        passage = _Passage(batch, forms, buffers, images, stain, reduced)
         if self.accelerated:
             firsts = range(0, len(corners), PIECE)
             pieces = [self._lanes.submit(self._read, passage, source, corners[at : at + PIECE], at) for at in firsts]
@@ -181,10 +186,11 @@ class Feed:
         return buffers[form][:size].view(tiles, side, side, 3)
 
     def _read(self, passage: _Passage, source: TileSource, corners: list[list[int]], first: int) -> None:
+        resize = passage.reduced.part(first, len(corners)).resize if passage.reduced else resize_tiles
         with self.readers.tiles(source, corners) as (pixels, damaged):
             for form, images in passage.images.items():
                 tiles = torch.from_numpy(pixels)
-                images[first : first + len(corners)] = resize_tiles(tiles, form) if form else tiles
+                images[first : first + len(corners)] = resize(tiles, form) if form else tiles
                 if passage.stain is not None:
                     restain(images[first : first + len(corners)].numpy(), passage.stain)
         passage.batch.damaged.extend(passage.batch.start + first + position for position in damaged)
@@ -192,7 +198,8 @@ class Feed:
     def _launch(self, passage: _Passage) -> None:
         passage.launched = time.monotonic()
         for index, form in passage.forms.items():
-            passage.results[index] = self.encoders[index].start(passage.images[form], resized=form is not None)
+            images = passage.images[form]
+            passage.results[index] = self.encoders[index].start(images, form is not None, passage.reduced)
 
     def _launch_when_read(self, passage: _Passage, pieces: list[Future[None]]) -> None:
         wait(pieces)  # All of them, even after one has failed: the buffer is about to be reused.

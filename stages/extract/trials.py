@@ -17,7 +17,7 @@ import torch
 from wsi_pipeline.stages.common.errors import PipelineError
 from wsi_pipeline.stages.extract.encoder import PROBE_SIDE, Encoder, native_precision, resize_tiles
 from wsi_pipeline.stages.extract.encoders.backbones import random_backbone
-from wsi_pipeline.stages.extract.encoders.catalogue import EncoderSpec
+from wsi_pipeline.stages.extract.encoders.catalogue import EncoderSpec, Preprocessing
 from wsi_pipeline.stages.extract.encoders.drawn_tiles import drawn_tiles
 from wsi_pipeline.stages.extract.feed import ACCELERATOR_BATCH
 from wsi_pipeline.stages.extract.tuning import plain_network
@@ -98,7 +98,7 @@ def reading_rate(codec: str, folder: Path, cores: int) -> float:
     )
     corners = [(x * FOOTPRINT, y * FOOTPRINT) for y, x in product(range(DOWN), range(ACROSS))]
     with closing(ReaderPool(cores, stall_seconds=300)) as readers, ThreadPoolExecutor(cores) as pool:
-        source = readers.source(path, FOOTPRINT, PROBE_SIDE, "exact")
+        source = readers.source(path, FOOTPRINT, PROBE_SIDE, "exact", encoder_side=Preprocessing().resize)
 
         def read(_: int) -> float:
             # With a token of its own, no reader finds tiles that another has decoded.

@@ -78,8 +78,8 @@ def test_the_next_slide_reaches_the_device_before_the_last_one_has_left_it(slide
     class Holding(StandIn):
         """Finishes nothing until it has been given two batches."""
 
-        def start(self, images, resized=True):
-            result = super().start(images, resized)
+        def start(self, images, *options):
+            result = super().start(images, *options)
             if self.spans is None:
                 return result
             if len(self.spans) == 2:

@@ -25,6 +25,8 @@ from wsi_pipeline.stages.extract.encoder import Encoder, resize_tiles
 from wsi_pipeline.stages.extract.encoders.backbones import random_backbone
 from wsi_pipeline.stages.extract.encoders.catalogue import ENCODERS
 from wsi_pipeline.stages.extract.encoders.drawn_tiles import drawn_tiles
+from wsi_pipeline.stages.extract.matched_resize import ReducedTiles
+from wsi_pipeline.stages.slides.reading.reduced_decode import ReducedDecode
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 from wsi_pipeline.stages.tasks.classification.loss import CrossEntropy
 
@@ -77,6 +79,9 @@ def check_extraction(device, name):
     assert encoder.accelerated and encoder.resizes(256) and not encoder.fell_back
     resized = resize_tiles(tiles, encoder.preprocessing)
     np.testing.assert_allclose(encoder(tiles, resized=False), encoder(resized), rtol=0.05, atol=0.05)
+    reduced = ReducedTiles(ReducedDecode("9/7", 4, (240, 240), 1.0, span=1024, side=256), [(1024, 2048)])
+    matched = reduced.resize(tiles, encoder.preprocessing)
+    np.testing.assert_allclose(encoder.start(tiles, False, reduced)(), encoder(matched), rtol=0.05, atol=0.05)
 
 
 def check_aggregator(device, name):

@@ -60,7 +60,7 @@ def test_features_match_the_baseline_at_x40(data, tmp_path, inline):
         group = store(tmp_path / "out", codec)
         assert (group.attrs["footprint"], group.attrs["reading"]) == (
             1024,
-            {"method": "direct", "level": 0, "reduction": 2},
+            {"method": "direct", "level": 0, "reduction": 4},
         )
         assert_matches_baseline(tmp_path / f"{codec}.svs", group)
 

@@ -213,7 +213,12 @@ class Extracting:
         extract = self.settings.extract
         by_encoder = {target.step.encoder: target for target in targets}
         source = feed.readers.source(
-            self.known.file.path, self.tiles.footprint, self.settings.tile.size, extract.read, extract.colour
+            self.known.file.path,
+            self.tiles.footprint,
+            self.settings.tile.size,
+            extract.read,
+            extract.colour,
+            feed.largest_input,
         )
         for index, target in by_encoder.items():
             reading = {"method": source.method, "level": source.level, "reduction": source.reduction}

@@ -9,6 +9,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 
 import cv2
 import imagecodecs
@@ -125,6 +126,12 @@ def decode_jpeg_2000_reduced(tile: bytes, reduction: int) -> np.ndarray:
     return np.asarray(image)
 
 
+def has_reversible_wavelet(jpeg_2000: bytes) -> bool:
+    """Tell whether a tile uses the 5/3 wavelet of lossless coding, and not the 9/7."""
+    codestream = jpeg_2000[max(0, jpeg_2000.find(JPEG_2000_START)) :]
+    return dict(_segments(codestream, TILE_MARKER)).get(CODING_STYLE_MARKER, b"")[13:14] == b"\x01"
+
+
 def ycbcr_to_rgb(pixels: np.ndarray) -> np.ndarray:
     return cv2.cvtColor(pixels[..., [0, 2, 1]], cv2.COLOR_YCrCb2RGB)
 
@@ -148,9 +155,8 @@ def _looks_like_ycbcr(components: np.ndarray) -> bool:
 
 def _decode_jpeg(tile: bytes, tables: bytes, ycbcr: bool, reduction: int, strict: bool = True) -> np.ndarray:
     """Decode a tile whose own colour markers are replaced by one that says `ycbcr`."""
-    parts = [tile[:2], ADOBE_SEGMENT, bytes([ycbcr])]
+    parts = [tile[:2], _shared_header(tables, ycbcr)]
     position = 2
-    parts += [segment for marker, segment in _segments(tables) if marker not in (JFIF_MARKER, ADOBE_MARKER)]
     for marker, segment in _segments(tile, SCAN_MARKER):
         position += len(segment)
         if marker not in (JFIF_MARKER, ADOBE_MARKER):
@@ -160,6 +166,12 @@ def _decode_jpeg(tile: bytes, tables: bytes, ycbcr: bool, reduction: int, strict
     return simplejpeg.decode_jpeg(
         stream, min_height=math.ceil(height / reduction), min_width=math.ceil(width / reduction), strict=strict
     )
+
+
+@lru_cache(8)
+def _shared_header(tables: bytes, ycbcr: bool) -> bytes:
+    kept = [segment for marker, segment in _segments(tables) if marker not in (JFIF_MARKER, ADOBE_MARKER)]
+    return b"".join([ADOBE_SEGMENT, bytes([ycbcr]), *kept])
 
 
 def _warns_harmlessly(tile: bytes, tables: bytes) -> bool:

@@ -13,7 +13,7 @@ from wsi_pipeline.stages.common.processes import Parent, with_traceback
 from wsi_pipeline.stages.slides.formats.opening import copy_to_disk, needs_a_copy, open_slide
 from wsi_pipeline.stages.slides.reading.direct import open_plane
 from wsi_pipeline.stages.slides.reading.readers import Reply, TileSource
-from wsi_pipeline.stages.slides.reading.tiles import Colour, ReadMode, TileReader, open_tiles
+from wsi_pipeline.stages.slides.reading.tiles import Colour, ReadMode, TileReader, open_reduced_tiles, open_tiles
 from wsi_pipeline.stages.slides.remote import requests
 from wsi_pipeline.stages.slides.remote.location import Location, Remote
 from wsi_pipeline.stages.slides.slide import DamagedPixels
@@ -35,14 +35,24 @@ class TileServer:
         self._tiles: TileReader | None = None
 
     def choose(
-        self, path: Location, scratch: Path | None, footprint: int, tile_size: int, read: ReadMode, colour: Colour
+        self,
+        path: Location,
+        scratch: Path | None,
+        footprint: int,
+        tile_size: int,
+        read: ReadMode,
+        colour: Colour,
+        encoder_side: int | None,
     ) -> TileSource:
         """Answer `ReaderPool.source`. A remote slide may be copied into `scratch`."""
         self._close_slide()
         if scratch and isinstance(path, Remote) and needs_a_copy(path):
             path = copy_to_disk(path, scratch)
         with open_slide(path) as slide:
-            tiles = open_tiles(slide, footprint, tile_size, read, colour)
+            reduced = None
+            if read == "exact" and encoder_side:
+                reduced = open_reduced_tiles(slide, footprint, tile_size, colour, encoder_side)
+            tiles, decode = reduced or (open_tiles(slide, footprint, tile_size, read, colour), None)
         return TileSource(
             path=path,
             footprint=footprint,
@@ -52,6 +62,7 @@ class TileServer:
             method=tiles.plane.method,
             level=tiles.plane.level,
             reduction=tiles.plane.reduction,
+            decode=decode,
             warnings=tuple(tiles.warnings),
         )
 

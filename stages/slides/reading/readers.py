@@ -19,6 +19,7 @@ import numpy as np
 
 from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.common.processes import Child, ChildDied
+from wsi_pipeline.stages.slides.reading.reduced_decode import ReducedDecode
 from wsi_pipeline.stages.slides.remote.location import Location, Remote
 from wsi_pipeline.stages.slides.remote.scratch import ScratchFolder
 
@@ -40,6 +41,7 @@ class TileSource:
         token: tells this source's decoded tiles from others in the memory that readers share.
         side: a tile's side as it arrives.
         method, level, reduction: those of the plane that is read.
+        decode: how the tiles were reduced, if they are exact only after a resize that is matched to that.
         warnings: what the user should know about the tiles.
     """
 
@@ -51,6 +53,7 @@ class TileSource:
     method: str
     level: int
     reduction: int
+    decode: ReducedDecode | None
     warnings: tuple[str, ...]
 
 
@@ -95,11 +98,17 @@ class ReaderPool:
         tile_size: int,
         read: Literal["exact", "fast"],
         colour: Literal["icc"] | None = None,
+        encoder_side: int | None = None,
     ) -> TileSource:
-        """Choose how to read a slide's tiles, as `open_tiles` does. A slide that must be copied is copied once."""
+        """Choose how to read a slide's tiles, as `open_tiles` does. A slide that must be copied is copied once.
+
+        With `encoder_side`, the largest size to which they will be resized, an exact read may be a reduced decode.
+        """
         with ExitStack() as resources, self._borrowed() as reader:
             scratch = resources.enter_context(ScratchFolder()).path if isinstance(path, Remote) else None
-            source = self._ask(reader, Request("choose", (path, scratch, footprint, tile_size, read, colour)))
+            source = self._ask(
+                reader, Request("choose", (path, scratch, footprint, tile_size, read, colour, encoder_side))
+            )
             weakref.finalize(source, resources.pop_all().close)
         return source
 

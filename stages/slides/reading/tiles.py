@@ -6,13 +6,21 @@ from typing import Literal
 
 import numpy as np
 from PIL import Image, ImageCms
+from tifffile import COMPRESSION
 
 from wsi_pipeline.stages.common.errors import SlideError
+from wsi_pipeline.stages.slides.formats.codecs import has_reversible_wavelet
+from wsi_pipeline.stages.slides.formats.tiff_file import StoredPage, TiffLayout
+from wsi_pipeline.stages.slides.formats.tiff_tiles import JPEG_2000
 from wsi_pipeline.stages.slides.reading.direct import open_plane
 from wsi_pipeline.stages.slides.reading.plane import LARGEST_REDUCTION, Plane, coarsest_level
+from wsi_pipeline.stages.slides.reading.reduced_decode import Filter, ReducedDecode
 from wsi_pipeline.stages.slides.slide import Region, Slide
 
 ENCODER_SIDE = 224
+# The decoded pixels that a matched resize needs for each of the encoder's.
+LEAST_HEADROOM = 8 / 7
+AMPLE_HEADROOM = 1.5
 
 ReadMode = Literal["exact", "fast"]
 Colour = Literal["icc"] | None
@@ -60,7 +68,7 @@ def open_tiles(slide: Slide, footprint: int, tile_size: int, read: ReadMode, col
     """
     if read == "exact":
         least_side = max(tile_size, 2 * ENCODER_SIDE)
-        level = coarsest_level(slide, footprint / (2 * least_side))
+        level = _exact_level(slide, footprint, tile_size)
     else:
         least_side = max(tile_size // 2, ENCODER_SIDE)
         level = coarsest_level(slide, footprint / least_side)
@@ -69,6 +77,48 @@ def open_tiles(slide: Slide, footprint: int, tile_size: int, read: ReadMode, col
     while reduction < LARGEST_REDUCTION and span % (2 * reduction) == 0 and span >= 2 * reduction * least_side:
         reduction *= 2
     return TileReader(open_plane(slide, level, reduction), footprint, colour)
+
+
+def open_reduced_tiles(
+    slide: Slide, footprint: int, tile_size: int, colour: Colour, encoder_side: int
+) -> tuple[TileReader, ReducedDecode] | None:
+    """Return an exact reader whose tiles are little larger than `encoder_side`, and how it decodes them.
+
+    They are exact only after a resize that is matched to that. Return None if the codec has no reduced decode.
+    """
+    level = _exact_level(slide, footprint, tile_size)
+    stored = slide.stored_page(level)
+    codec_filter = _codec_filter(stored) if stored else None
+    if not stored or not codec_filter:
+        return None
+    layout = TiffLayout.of(stored.page)
+    level_downsample = slide.levels[level].downsample
+    span = round(footprint / level_downsample)
+    for reduction in (8, 4, 2):
+        # The wavelet of lossless JPEG 2000 aliases more, and halving saves JPEG too little to be worth any loss.
+        needs_more = codec_filter == "5/3" or (codec_filter == "box" and reduction == 2)
+        headroom = AMPLE_HEADROOM if needs_more else LEAST_HEADROOM
+        if span < reduction * round(encoder_side * headroom) or layout.tile_width % reduction:
+            continue
+        tiles = TileReader(open_plane(slide, level, reduction), footprint, colour)
+        if tiles.plane.method == "direct":
+            stored_size = (layout.tile_width, layout.tile_height)
+            return tiles, ReducedDecode(codec_filter, reduction, stored_size, level_downsample, span, tiles.side)
+    return None
+
+
+def _exact_level(slide: Slide, footprint: int, tile_size: int) -> int:
+    return coarsest_level(slide, footprint / (2 * max(tile_size, 2 * ENCODER_SIDE)))
+
+
+def _codec_filter(stored: StoredPage) -> Filter | None:
+    if stored.page.compression == COMPRESSION.JPEG:
+        return "box"
+    layout = TiffLayout.of(stored.page)
+    samples = layout.sample_indices()
+    if stored.page.compression not in JPEG_2000 or not samples:
+        return None
+    return "5/3" if has_reversible_wavelet(stored.file.read(*layout.span(samples[0]))) else "9/7"
 
 
 def _srgb_transform(profile: bytes) -> ImageCms.ImageCmsTransform:
