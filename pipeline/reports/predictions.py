@@ -55,7 +55,11 @@ def slides_left_out(flow: Flow) -> dict[str, list[str]]:
 
 
 def mistake_rule(run: ScoredRun) -> str:
-    return run.task.presenting.mistake_rule
+    """Tell a reader which of a run's predictions count as mistakes."""
+    rule = run.task.presenting.mistake_rule
+    if any(any(part.columns.get("seen_in_training", ())) for part in run.predictions.parts):
+        return f"{rule} Patients who were seen in training do not count."
+    return rule
 
 
 def describe_target(run: ScoredRun | ComparisonRun) -> str:

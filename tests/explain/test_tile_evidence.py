@@ -52,7 +52,7 @@ def test_a_users_aggregator_that_needs_several_tiles_gets_copies_and_nan_is_no_e
 
 
 def test_zero_favours_no_class_and_certainty_stays_finite():
-    found = CLASSES.evidence(np.array([[1, 1, 1], [3, 0, 0], [1.5, 0.75, 0.75]]) / 3, None)
+    found = CLASSES.presenting.evidence(np.array([[1, 1, 1], [3, 0, 0], [1.5, 0.75, 0.75]]) / 3, None)
     assert np.allclose(found[0], 0) and np.isfinite(found).all() and found[2, 0] == pytest.approx(np.log(2))
 
 
@@ -61,7 +61,7 @@ def test_zero_favours_no_class_and_certainty_stays_finite():
     [(["lesion", "normal"], "lesion"), (["MSI", "non-MSI"], "MSI"), (["0", "1"], "1"), (["nodal", "normal", "x"], "x")],
 )
 def test_the_map_that_is_shown_first_is_that_of_a_finding(classes, shown):
-    assert CLASSES.evidence_to_show(np.array([0.1, 0.7, 0.2]), classes, {}) == shown
+    assert CLASSES.presenting.evidence_to_show(np.array([0.1, 0.7, 0.2]), classes, {}) == shown
 
 
 @pytest.mark.parametrize(
@@ -78,10 +78,12 @@ def test_removing_the_strongest_tiles_moves_the_prediction_most(here, inline, un
     for i, (name, features) in enumerate(bags.items()):
         features[:3, :4] += 5 * (i % 2)
         write_bag(f"bags/{name}.h5", features)
-        lines.append(f"{name},{name},{('normal', 'tumour')[i % 2]},{3 * (i % 2)},{60 - 40 * (i % 2) + i},1")
+        lines.append(f"{name},patient-{name},{('normal', 'tumour')[i % 2]},{3 * (i % 2)},{60 - 40 * (i % 2) + i},1")
     Path("labels.csv").write_text("\n".join(lines))
     wsi_pipeline.import_features("bags", "f")
-    quick = {"folds": 2, "epochs": 5, "learning_rate": 2e-3, "validation_share": 0, "averaging": 1}
+    quick = {"folds": 2}
+    if aggregator != "linear":
+        quick |= {"epochs": 5, "learning_rate": 2e-3, "validation_share": 0, "averaging": 1}
     wsi_pipeline.train(labels="labels.csv", aggregator=aggregator, **quick, **outcome)
     (run,) = wsi_pipeline.explain(retention=False).runs
     evidence = {name: np.array([float(row[column]) for row in rows(run / f"attention/{name}.csv")]) for name in bags}
@@ -89,7 +91,9 @@ def test_removing_the_strongest_tiles_moves_the_prediction_most(here, inline, un
     assert highest[1::2].min() > max(highest[::2].max(), 0)
 
     folds = SavedModel.open(run).load_ensemble("cpu")
-    fold_of = {row["case_id"]: folds[int(row["fold"])] for row in rows(run / "predictions.csv")}
+    fold_of = {
+        row["case_id"].removeprefix("patient-"): folds[int(row["fold"])] for row in rows(run / "predictions.csv")
+    }
     for name in list(bags)[1::2]:
         orders = [np.argsort(-evidence[name]), *(rng.permutation(15) for _ in range(5))]
         kept = [np.arange(15), *(np.sort(order[3:]) for order in orders)]

@@ -42,15 +42,17 @@ def test_the_table_searches_sorts_filters_and_keeps_text_as_text(page, server, s
     page.select_option("#run", "new")
     expect(page.locator("h1")).to_have_text("4 slides")
     new = rows(study / "wsi-out/runs/new/predictions.csv")
+    wrong = {row["slide_id"] for row in new if row["label"] != row["prediction"]}
     wanted = {
-        "Mistakes": {row["slide_id"] for row in new if row["label"] != row["prediction"]},
+        "Mistakes": wrong - {HOSTILE},  # It is a training slide under another name, and so is not scored.
         "Unfamiliar": {row["slide_id"] for row in new if row["unfamiliar"] == "1"},
         "Warnings": {row["id"] for row in ask(server, "/api/cohort?run=new").json["slides"] if row["warnings"]},
     }
-    assert HOSTILE in wanted["Mistakes"] and "far" in wanted["Unfamiliar"]
+    assert HOSTILE in wrong and "far" in wanted["Unfamiliar"]
     for chip, slides in wanted.items():
         page.click(f".chip:has-text('{chip}')")
-        assert set(page.locator("td.id").all_inner_texts()) == slides
+        assert set(page.locator("td.id").all_text_contents()) == slides
+        assert ("seen in training" in page.inner_text(".filter-help")) == (chip == "Mistakes")
     page.click("td.status >> text=failed")
     expect(page.locator(".message")).to_contain_text("Nothing to show")
     expect(page.locator("aside .notice.bad")).to_contain_text("open")
