@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import shapely
 
-from wsi_pipeline.models.derived import DerivedStep
 from wsi_pipeline.reports.maps.run_models import RunModels
 from wsi_pipeline.reports.maps.tile_scores import ColourScaleStep, TileScoresStep, evidence_to_show
 from wsi_pipeline.runner.records import Json
@@ -100,7 +99,7 @@ def _shortened(values: np.ndarray) -> list[float]:
     return values.round(4 - int(np.floor(np.log10(largest)))).tolist()
 
 
-def _find_or_compute(step: DerivedStep[Any], models: RunModels, scratch: ExitStack) -> Stored[Any]:
+def _find_or_compute(step: TileScoresStep | ColourScaleStep, models: RunModels, scratch: ExitStack) -> Stored[Any]:
     """Return a step's result. In a read-only folder, such as a colleague's, it lasts only as long as `scratch`."""
     stored = find(step, thorough=True)
     if stored:

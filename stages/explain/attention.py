@@ -25,7 +25,7 @@ class BagAttention(NamedTuple):
 class TileLayout(NamedTuple):
     """How many tiles a slide gives to its bag and, where that is known, their corners [tiles, 2] and their side."""
 
-    count: int
+    tiles: int
     coords: np.ndarray | None
     footprint: int | None
 
@@ -98,7 +98,7 @@ def split_by_slide(
     slides = {}
     start = 0
     for slide, layout in layouts.items():
-        rows = slice(start, start + layout.count)
+        rows = slice(start, start + layout.tiles)
         slides[slide] = SlideAttention(
             id=slide,
             coords=layout.coords,

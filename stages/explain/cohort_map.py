@@ -51,7 +51,9 @@ def _tcga_site(patient: str) -> str | None:
 
 
 def _map(points: np.ndarray, labels: Sequence[str], name: str, values: Sequence[Any]) -> Chart:
-    axes = new_axes(f"map_{name}", f"Bags by {name}", *labels) if name else new_axes("map", "Bags", *labels)
+    file_name = f"map_{name}" if name else "map"
+    title = f"Bags by {name}" if name else "Bags"
+    axes = new_axes(file_name, title, x=labels[0], y=labels[1])
     axes.set(xticks=[], yticks=[])
     if any(isinstance(value, float) for value in values):
         _shade(axes, points, np.array(values, float))

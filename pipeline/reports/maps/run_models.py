@@ -76,7 +76,7 @@ class RunModels:
         """Return the attention on each of a bag's slides, with no evidence."""
         layouts = tile_layouts(self.run, bag.sample)
         if self.run.record.settings["network"]["aggregator"] in WITHOUT_ATTENTION:
-            count = sum(layout.count for layout in layouts.values())
+            count = sum(layout.tiles for layout in layouts.values())
             weights = np.full(count, 1 / count)
         else:
             weights = attend(self.of(bag.part), self.load_bag(bag.sample)).weights
