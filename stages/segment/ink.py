@@ -15,10 +15,13 @@ from wsi_pipeline.stages.segment.ink_network import ink_log_odds
 # A mark is all that may be ink around a part that surely is.
 POSSIBLE_LOG_ODDS = -1.0
 SURE_LOG_ODDS = 2.0
+# Blood in a vessel is red, smooth and long too, so a mark in a stain's colour needs more.
+CERTAIN_LOG_ODDS = 4.5
 # Where the picture is nearly clear or nearly opaque, there is little tissue to lose, and a mark is followed further.
 FAINTLY_POSSIBLE_LOG_ODDS = -3.0
 SMALLEST_MARK_MM2 = 0.02
 SHORTEST_STROKE = 1000
+LONGEST_VESSEL = 4000
 # Ink lies above the plane of focus, so it tints this much beyond its edge.
 MARGIN = 10
 
@@ -42,12 +45,13 @@ def find_ink(picture: NDArray[np.uint8], light: Absorbance, filters: Filters) ->
     # A photograph through a microscope shows less than the width of a stroke, and nothing to compare a mark with.
     if not marks.any() or (marks.mean() > 0.5 and not light.glass.seen):
         return np.zeros_like(marks)
-    ink = _unlike_tissue(marks, light, filters)
+    certain = filters.larger_than(odds > CERTAIN_LOG_ODDS, SMALLEST_MARK_MM2)
+    ink = _unlike_tissue(marks, certain, light, filters)
     # Unlike `filters.grow`, this adds nothing where a pixel is wider than the margin.
     return cv2.distanceTransform((~ink).view(np.uint8), cv2.DIST_L2, 3) <= MARGIN / filters.mpp
 
 
-def _unlike_tissue(marks: Mask, light: Absorbance, filters: Filters) -> Mask:
+def _unlike_tissue(marks: Mask, certain: Mask, light: Absorbance, filters: Filters) -> Mask:
     """Return the marks that end at an edge, and that have either a pen's colour or a stroke's shape."""
     # Dense DAB is judged apart from any stroke that touches it.
     brown = marks & filters.wider_than((light.blue > 1.05 * light.green) & (light.green > 1.15 * light.red), 200)
@@ -64,19 +68,28 @@ def _unlike_tissue(marks: Mask, light: Absorbance, filters: Filters) -> Mask:
 
     # Colloid, a clot or a core of a microarray is as round as a dot. In their colours, a mark must be a line.
     red, green, _ = colours
+    stain_coloured = (red < 0.55 * green) | is_brown
     dense_red = (green > 1.3) & (red < 0.25 * green)
-    stain_like = ((red < 0.55 * green) | is_brown) & ~dense_red
-    in_a_line = filters.elongated(filters.bridge(marks, 150), SHORTEST_STROKE)[marks]
+    is_line = _means(_stroke_shaped(marks, light, filters)[marks], numbers, count) > 0.5
+    is_certain = _means(certain[marks], numbers, count) > 0
+    by_a_pen = has_an_edge & is_certain & (is_line | dense_red)
 
-    # A pen that drew a line on this slide may have made dots too.
-    strokes = has_an_edge & (_means(in_a_line, numbers, count) > 0.5)
+    # That pen may have left dots and fainter marks too.
     hues = colours / np.maximum(colours.sum(axis=0), 0.01)
-    hue_distances = np.abs(hues[:, :, None] - hues[:, None, strokes]).sum(axis=0)
-    by_a_known_pen = (hue_distances < SAME_PEN).any(axis=1)
+    hue_distances = np.abs(hues[:, :, None] - hues[:, None, by_a_pen]).sum(axis=0)
+    by_the_same_pen = (hue_distances < SAME_PEN).any(axis=1)
 
     ink = np.zeros_like(marks)
-    ink[marks] = has_an_edge[numbers] & (in_a_line | (by_a_known_pen | ~stain_like)[numbers])
+    ink[marks] = (has_an_edge & (by_the_same_pen | ~stain_coloured))[numbers]
     return ink
+
+
+def _stroke_shaped(marks: Mask, light: Absorbance, filters: Filters) -> Mask:
+    """Return the marks that are lines, and that either reach open glass or are longer than a vessel is in a section."""
+    joined = filters.bridge(marks, 150)
+    open_glass = filters.wider_than(light.peak < 0.08, 600)
+    on_glass = connected_to(filters.elongated(joined, SHORTEST_STROKE), filters.grow(open_glass, SURROUNDINGS))
+    return on_glass | filters.elongated(joined, LONGEST_VESSEL)
 
 
 def _share_of_surroundings_alike(

@@ -37,7 +37,7 @@ def find_dye_film(light: Absorbance, ink: Mask, filters: Filters) -> Mask:
     share_faint = np.maximum(filters.mean(faint, 300), 0.01)
 
     def local_mean(values: Plane) -> Plane:
-        return filters.mean(values * faint, 300) / share_faint
+        return np.divide(filters.mean(values * faint, 300), share_faint, dtype=np.float32)
 
     colour = local_mean(light.peak - light.floor)
     grain = local_mean(np.minimum(light.grain, 0.02))

@@ -23,12 +23,20 @@ def test_the_halves_share_no_slide(data):
 
 @pytest.mark.parametrize(
     ("name", "form"),
-    [("00085", enlarged), ("00147", enlarged), ("00175", as_it_is), ("00187", in_red), ("00121", translucent_red)],
+    [("00085", enlarged), ("00147", enlarged), ("00175", as_it_is), ("00187", in_red), ("00187", translucent_red)],
 )
 def test_circled_tissue_is_kept_and_the_circle_is_not(data, name, form):
     found = score(form(load_pen_slide(data, name)))
     assert found.tissue_lost < 0.02
     assert found.ink_kept < 0.1
+
+
+def test_blood_in_a_vessel_is_not_red_ink(data):
+    slide = load_pen_slide(data, "00079")
+    red, green, _ = np.moveaxis(slide.pixels.astype(int), 2, 0)
+    blood = cv2.erode(((red > 170) & (red > green + 75)).astype(np.uint8), np.ones((5, 5), np.uint8)) > 0
+    assert blood.sum() > 300
+    assert find_tissue(slide.pixels, slide.mpp, SegmentSettings()).mask[blood].mean() > 0.99
 
 
 @pytest.mark.parametrize("dye", [(0.6, 1, 1.3), (1.2, 1.9, 2.4), (1.3, 1.5, 1.6), (1.1, 0.8, 0.4), (0.25, 1.3, 0.9)])

@@ -6,7 +6,7 @@ import cv2
 import imagecodecs
 import numpy as np
 import pytest
-import tiffslide
+import tifffile
 from segmentation import LABELS, STAINS, load_overview, load_stain
 
 from wsi_pipeline.stages.common.errors import SlideError
@@ -24,8 +24,7 @@ def segment(pixels, mpp, overview_mpp):
 
 
 def read(data, name, level=0):
-    with tiffslide.TiffSlide(data / "slides" / name) as slide:
-        return slide.read_region((0, 0), level, slide.level_dimensions[level], as_array=True)
+    return tifffile.imread(data / "slides" / name, level=level)
 
 
 @pytest.mark.parametrize("name", LABELS)
@@ -78,7 +77,6 @@ def test_share_of_a_slide_that_is_tissue(data, name, level, mpp, overview_mpp, l
     assert found.artefact_fraction < 0.01
 
 
-@pytest.mark.filterwarnings("ignore:hamamatsu")
 def test_dapi_is_refused(data):
     with pytest.raises(SlideError, match="fluorescence"):
         segment(read(data, "test3-DAPI-2-(387).ndpi", 1), 0.9, 2)
