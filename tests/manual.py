@@ -32,7 +32,7 @@ def write_tcga_stand_in(name):
         clinical = f"{int(i % 7 == 0)},{90 - 30 * (i % 2) - i * 11 % 50},{50 + i % 13},{'MF'[i % 3 > 0]}"
         steps = f"Stage {'I' * (1 + i % 3)},G{1 + i % 5 // 2},{i // 24},site{i // 12}"
         her2 = "ny"[i % 3 > 0] if i > 1 else ("Equivocal", "Indeterminate")[i]
-        markers = f"{('IDC', 'ILC')[i % 2]},{'ny'[i % 2]},{her2},{i // 2 % 2}"
+        markers = f"{('IDC', 'ILC')[i % 2]},{('Negative', 'Positive')[i % 2]},{her2},{i // 2 % 2}"
         lines.append(f"{slide},{name}-p{i},{clinical},{steps},{markers}")
     Path(f"{name}.csv").write_text("\n".join(lines))
 

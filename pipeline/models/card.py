@@ -170,7 +170,7 @@ def _local_calibration(model: ModelRecord) -> Section | None:
         return None
     text = (
         f"It was calibrated again on {_cohort_text(model.local.cohort)}. The network is unchanged. "
-        "These figures are on those patients, and the later ones are cross-validated."
+        "These figures are on those patients, and those after calibration are cross-validated."
     )
     return Section("Local calibration", [text], before_and_after(model.local.table))
 
@@ -183,12 +183,15 @@ def _operating_point(model: ModelRecord) -> Section | None:
         text = "None is set. To flag one class, give predict --positive CLASS with --sensitivity or --specificity."
         return Section("Operating point", [text])
     positive = model.extras["positive"]
-    aim = f"sensitivity of {evidence.sensitivity:.0%}" if evidence.sensitivity else ""
-    aim = aim or f"specificity of {evidence.specificity:.0%}"
+    if evidence.sensitivity:
+        aim = f"sensitivity of {100 * evidence.sensitivity:g}%"
+    else:
+        aim = f"specificity of {100 * (evidence.specificity or 0):g}%"
     patients = "the local patients" if model.local else "held-out patients of the training cohort"
     text = (
-        f"A bag is flagged for {positive} when p_{positive} is at least {model.extras['threshold']:.4g}. "
-        f"That threshold was set for a {aim} on {patients}."
+        f"A {model.level} is flagged for {positive} when p_{positive} is at least {model.extras['threshold']:.4g}. "
+        f"That threshold was set for a {aim} on {patients}. Sensitivity, specificity, ppv and npv are of this flag; "
+        "accuracy and f1 are of the prediction."
     )
     return Section("Operating point", [text])
 

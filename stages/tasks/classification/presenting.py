@@ -145,7 +145,7 @@ class ClassificationPresenting(PresentingPart):
             "The p_ columns are the model's raw output.",
         ]
         if point := OperatingPoint.asked(evidence, classes):
-            lines.append(f"flagged marks possible {point.positive}, whichever class is the likeliest.")
+            lines.append(f"flagged is 1 where {point.positive} reaches the threshold, even if it is not the likeliest.")
         return lines
 
     def evidence_text(self, evidence: EvidenceSettings, corrected: bool) -> list[str]:
