@@ -23,9 +23,9 @@ from wsi_pipeline.stages.slides.formats.ome import ome_images
 from wsi_pipeline.stages.slides.formats.opening import open_slide, openslide_miscolours_tiff
 from wsi_pipeline.stages.slides.formats.scans import choose_scans
 from wsi_pipeline.stages.slides.formats.stored_image import Layer
-from wsi_pipeline.stages.slides.formats.tiff_file import TIFF_SIGNATURES, TiffLayout, is_cut_short, parse_tiff
-from wsi_pipeline.stages.slides.formats.tiff_images import tiff_images
-from wsi_pipeline.stages.slides.formats.tiff_reader import has_one_scan, needs_stitching
+from wsi_pipeline.stages.slides.formats.tiff.file import TIFF_SIGNATURES, TiffLayout, is_cut_short, parse_tiff
+from wsi_pipeline.stages.slides.formats.tiff.images import tiff_images
+from wsi_pipeline.stages.slides.formats.tiff.reader import has_one_scan, needs_stitching
 from wsi_pipeline.stages.slides.geometry import TOLERANCE
 from wsi_pipeline.stages.slides.remote.byte_files import ByteFile, open_bytes
 from wsi_pipeline.stages.slides.remote.location import Location, Remote
@@ -119,8 +119,8 @@ def _misread_tiff(path: Location, first_image_only: bool, out: Path) -> str | No
 
 
 def _was_read_by_openslide(path: Location, tiff: tifffile.TiffFile) -> bool:
-    if isinstance(path, Remote):  # An SVS was read in place, and other scanners' files through OpenSlide.
-        return tiff.is_philips or tiff.is_scn
+    if isinstance(path, Remote):  # It may have been on a disk then.
+        return tiff.is_svs or tiff.is_philips or tiff.is_scn
     if openslide.OpenSlide.detect_format(path) in (None, "generic-tiff"):
         return False
     with suppress(openslide.OpenSlideError), openslide.OpenSlide(path):

@@ -13,7 +13,7 @@ from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.slides.remote.location import Location
 
 if TYPE_CHECKING:
-    from wsi_pipeline.stages.slides.formats.tiff_file import StoredPage
+    from wsi_pipeline.stages.slides.formats.tiff.file import StoredPage
 
 DECODE_ERRORS = (ValueError, RuntimeError, OSError, SyntaxError)  # Pillow raises the last for a bad header
 

@@ -8,7 +8,7 @@ import numpy as np
 from wsi_pipeline.stages.common.errors import PipelineError
 from wsi_pipeline.stages.slides.drawn import write_slide
 from wsi_pipeline.stages.slides.formats.openslide_reader import OpenSlideReader
-from wsi_pipeline.stages.slides.formats.tiff_reader import TiffReader
+from wsi_pipeline.stages.slides.formats.tiff.reader import TiffReader
 from wsi_pipeline.stages.slides.reading.direct import open_plane
 
 COLOUR = (200, 120, 170)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.slides.formats.openslide_reader import OpenSlideReader
-from wsi_pipeline.stages.slides.formats.tiff_reader import TiffReader
+from wsi_pipeline.stages.slides.formats.tiff.reader import TiffReader
 from wsi_pipeline.stages.slides.reading.direct import open_plane
 from wsi_pipeline.stages.slides.reading.plane import Plane
 from wsi_pipeline.stages.slides.reading.shared_tiles import HEADER, SharedTiles

@@ -16,7 +16,7 @@ from wsi_pipeline.features.sources import find_slides
 from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.slides.formats.codecs import shrink
 from wsi_pipeline.stages.slides.formats.opening import open_slide
-from wsi_pipeline.stages.slides.formats.tiff_reader import TiffReader
+from wsi_pipeline.stages.slides.formats.tiff.reader import TiffReader
 from wsi_pipeline.stages.slides.slide import DamagedPixels
 
 PIXELS = tissue_pixels(600, 520)

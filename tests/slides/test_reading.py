@@ -12,7 +12,7 @@ from wsi_pipeline.stages.segment.geojson import read_outlines
 from wsi_pipeline.stages.slides.formats.codecs import shrink
 from wsi_pipeline.stages.slides.formats.opening import open_slide
 from wsi_pipeline.stages.slides.formats.openslide_reader import OpenSlideReader
-from wsi_pipeline.stages.slides.formats.tiff_reader import TiffReader
+from wsi_pipeline.stages.slides.formats.tiff.reader import TiffReader
 from wsi_pipeline.stages.slides.reading import direct
 from wsi_pipeline.stages.slides.reading.direct import open_plane
 from wsi_pipeline.stages.slides.reading.overview import read_overview

@@ -13,9 +13,9 @@ from wsi_pipeline.stages.slides.find.dicom_series import check_one_scan, series_
 from wsi_pipeline.stages.slides.find.names import is_folder
 from wsi_pipeline.stages.slides.find.sampling import companions
 from wsi_pipeline.stages.slides.formats.openslide_reader import OpenSlideReader
-from wsi_pipeline.stages.slides.formats.tiff_file import TIFF_SIGNATURES, check_whole, parse_tiff
-from wsi_pipeline.stages.slides.formats.tiff_reader import TiffReader, aperio_value, has_one_scan, needs_stitching
-from wsi_pipeline.stages.slides.formats.tiff_tiles import has_mislabelled_colours
+from wsi_pipeline.stages.slides.formats.tiff.file import TIFF_SIGNATURES, check_whole, parse_tiff
+from wsi_pipeline.stages.slides.formats.tiff.reader import TiffReader, aperio_value, has_one_scan, needs_stitching
+from wsi_pipeline.stages.slides.formats.tiff.tiles import has_mislabelled_colours
 from wsi_pipeline.stages.slides.geometry import check_size
 from wsi_pipeline.stages.slides.remote import requests
 from wsi_pipeline.stages.slides.remote.byte_files import open_bytes

@@ -10,7 +10,7 @@ import numpy as np
 import openslide
 from PIL import Image
 
-from wsi_pipeline.stages.slides.formats.tiff_file import StoredPage, find_page, parse_tiff
+from wsi_pipeline.stages.slides.formats.tiff.file import StoredPage, find_page, parse_tiff
 from wsi_pipeline.stages.slides.remote.byte_files import open_bytes
 from wsi_pipeline.stages.slides.remote.retrying import read_through, with_retries
 from wsi_pipeline.stages.slides.slide import DamagedPixels, Level, Region, Slide, positive, stated_mpp

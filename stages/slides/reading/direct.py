@@ -8,8 +8,8 @@ import numpy as np
 from cachetools import LRUCache
 
 from wsi_pipeline.stages.slides.formats.codecs import shrink
-from wsi_pipeline.stages.slides.formats.tiff_file import TiffLayout
-from wsi_pipeline.stages.slides.formats.tiff_tiles import TileDecoder, fast_decoders
+from wsi_pipeline.stages.slides.formats.tiff.file import TiffLayout
+from wsi_pipeline.stages.slides.formats.tiff.tiles import TileDecoder, fast_decoders
 from wsi_pipeline.stages.slides.reading.plane import Plane
 from wsi_pipeline.stages.slides.reading.shared_tiles import LARGEST_TILE_BYTES, SharedTiles
 from wsi_pipeline.stages.slides.remote.byte_files import ByteFile

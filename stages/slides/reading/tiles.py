@@ -10,8 +10,8 @@ from tifffile import COMPRESSION
 
 from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.slides.formats.codecs import has_reversible_wavelet
-from wsi_pipeline.stages.slides.formats.tiff_file import StoredPage, TiffLayout
-from wsi_pipeline.stages.slides.formats.tiff_tiles import JPEG_2000
+from wsi_pipeline.stages.slides.formats.tiff.file import StoredPage, TiffLayout
+from wsi_pipeline.stages.slides.formats.tiff.tiles import JPEG_2000
 from wsi_pipeline.stages.slides.reading.direct import open_plane
 from wsi_pipeline.stages.slides.reading.plane import LARGEST_REDUCTION, Plane, coarsest_level
 from wsi_pipeline.stages.slides.reading.reduced_decode import Filter, ReducedDecode

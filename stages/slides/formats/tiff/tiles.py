@@ -12,7 +12,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TIFF
 from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.slides.formats import codecs
 from wsi_pipeline.stages.slides.formats.stored_image import Layer
-from wsi_pipeline.stages.slides.formats.tiff_file import Page, TiffLayout
+from wsi_pipeline.stages.slides.formats.tiff.file import Page, TiffLayout
 from wsi_pipeline.stages.slides.remote.byte_files import ByteFile
 from wsi_pipeline.stages.slides.slide import DECODE_ERRORS, DamagedPixels, not_brightfield
 

@@ -5,11 +5,11 @@ import re
 import tifffile
 
 from wsi_pipeline.stages.common.errors import SlideError
-from wsi_pipeline.stages.slides.formats.leica import place_leica_scans
 from wsi_pipeline.stages.slides.formats.mosaic import Mosaic
-from wsi_pipeline.stages.slides.formats.tiff_file import StoredPage, check_whole, parse_tiff
-from wsi_pipeline.stages.slides.formats.tiff_images import ome_of_series, tiff_images
-from wsi_pipeline.stages.slides.formats.tiff_tiles import RGB_ORDER
+from wsi_pipeline.stages.slides.formats.tiff.file import StoredPage, check_whole, parse_tiff
+from wsi_pipeline.stages.slides.formats.tiff.images import ome_of_series, tiff_images
+from wsi_pipeline.stages.slides.formats.tiff.leica import place_leica_scans
+from wsi_pipeline.stages.slides.formats.tiff.tiles import RGB_ORDER
 from wsi_pipeline.stages.slides.remote.byte_files import open_bytes
 from wsi_pipeline.stages.slides.remote.location import Location
 from wsi_pipeline.stages.slides.slide import positive, stated_mpp

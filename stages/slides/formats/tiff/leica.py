@@ -11,7 +11,7 @@ from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.slides.formats.mosaic import Mosaic, Point
 from wsi_pipeline.stages.slides.formats.scans import check_one_resolution, choose_scans
 from wsi_pipeline.stages.slides.formats.stored_image import Layer, StoredImage
-from wsi_pipeline.stages.slides.formats.tiff_tiles import tiff_layer
+from wsi_pipeline.stages.slides.formats.tiff.tiles import tiff_layer
 from wsi_pipeline.stages.slides.remote.byte_files import ByteFile
 from wsi_pipeline.stages.slides.slide import Mpp, not_one_plane, positive
 

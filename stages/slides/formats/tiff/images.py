@@ -10,7 +10,7 @@ import tifffile
 from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.slides.formats.ome import OmeImage, ome_images
 from wsi_pipeline.stages.slides.formats.stored_image import Layer, StoredImage
-from wsi_pipeline.stages.slides.formats.tiff_tiles import RGB_ORDER, tiff_layer
+from wsi_pipeline.stages.slides.formats.tiff.tiles import RGB_ORDER, tiff_layer
 from wsi_pipeline.stages.slides.geometry import is_plausible, microns_per
 from wsi_pipeline.stages.slides.remote.byte_files import ByteFile
 from wsi_pipeline.stages.slides.slide import Mpp, not_brightfield, not_one_plane, stated_mpp
