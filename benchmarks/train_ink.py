@@ -3,6 +3,7 @@
 python benchmarks/train_ink.py DATA_FOLDER first.safetensors
 python benchmarks/train_ink.py DATA_FOLDER ink.safetensors --start first.safetensors --pictures 10000 --steps 2500
 
+The shipped weights had both steps, the first without translucent, dry or wiped strokes among its pictures.
 Other weights give other outlines, so raise `FINDER_VERSION` with them.
 """
 
