@@ -19,9 +19,11 @@ def main() -> None:
     parser.add_argument("--counts", type=int, nargs=2, default=[1_000, 10_000])
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    flags, commands = tiny_encoder_flags(arguments.folder), {}
+    flags = tiny_encoder_flags(arguments.folder)
+    commands = {}
     for count in arguments.counts:
-        slides, out = arguments.folder / f"slides-{count}", arguments.folder / f"out-{count}"
+        slides = arguments.folder / f"slides-{count}"
+        out = arguments.folder / f"out-{count}"
         commands[count] = {"cached run": ["run", slides, "--out", out, *flags], "status": ["status", "--out", out]}
         if not slides.exists():
             write_svs(slides / "00000.svs", tissue_pixels(512, 512))

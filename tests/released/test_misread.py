@@ -26,6 +26,7 @@ def test_only_the_misread_slides_are_encoded_again_and_only_once(checkout, tiny,
     command = ["extract", "in", "--tile-size", "256", "--set", "segment.method=all", *tiny]
     released = os.environ | {"PYTHONPATH": str(checkout(2))}
     subprocess.run([sys.executable, "-m", "wsi_pipeline", *command], env=released, check=True)
+    (old_set,) = os.listdir("wsi-out/features")
     Path("in").rename("moved")  # The files are first seen again by a job, not by the folder's upgrade.
 
     flags = {"extractor": tiny[1], "weights": tiny[3], "tile_size": 256, "settings": {"segment.method": "all"}}
@@ -33,6 +34,7 @@ def test_only_the_misread_slides_are_encoded_again_and_only_once(checkout, tiny,
     said = capsys.readouterr().err
     assert said.count("made again: an earlier release read it in the wrong colours") == 2
     assert "Encoded 18 tiles" in said
+    assert list(wsi_pipeline.open_features("wsi-out", old_set)) == ["sound"]
     features = wsi_pipeline.open_features("wsi-out")
     true = np.asarray(features["sound"].features, float)
     for name in ("ycbcr", "bgr"):
