@@ -21,8 +21,6 @@ VERSIONS = {
     "extract": 1,
     "train": 1,
     "evaluate": 3,
-    "explain": 2,
-    "report": 2,
 }
 
 Stage = Literal["segment", "tile", "extract"]
@@ -59,7 +57,9 @@ def make_keys(settings: Upstream, until: Stage, weights: list[Weights]) -> Keys:
     tiles = digest(VERSIONS["tile"], tissue, settings.tile.content())
     feature_sets = []
     for encoder in weights:
-        key = digest(VERSIONS["extract"], tiles, feature_identity(settings, encoder).model_dump())
+        # An option that is off changes no feature, so adding one must not rename every set.
+        identity = feature_identity(settings, encoder).model_dump(exclude_none=True)
+        key = digest(VERSIONS["extract"], tiles, identity)
         feature_sets.append(f"{folder_safe(encoder.spec.name)}-{key}")
     return Keys(
         until=until,
