@@ -38,7 +38,8 @@ def test_a_model_predicts_raw_slides_with_no_other_flag_and_gives_a_failed_one_a
     )
     assert "training cohort, and count towards no score: seen" in errors
     assert json.loads(Path("elsewhere/runs/predict/metrics.json").read_text())["metrics"]["accuracy"]["mean"] == 1
-    assert os.listdir("elsewhere/features") == os.listdir("wsi-out/features")
+    (trained_on,), (predicted_on,) = os.listdir("wsi-out/features"), os.listdir("elsewhere/features")
+    assert predicted_on.startswith(trained_on)
     assert wsi_pipeline.run("new", model=MODEL, labels="truth.csv", out="elsewhere").counts["predictions"] == (0, 4, 0)
 
 

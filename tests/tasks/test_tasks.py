@@ -19,6 +19,7 @@ OUTSIDE = [
 ]
 # QuPath has a key of that name.
 QUPATH_FILES = ("stages/segment/geojson.py", "stages/tile/regions/geojson.py", "pipeline/viewer/regions.py")
+DOCTOR = "pipeline/reports/diagnosis.py"  # It builds a classifier as a check.
 
 
 def named_in(source):
@@ -41,7 +42,7 @@ def test_the_search_finds_a_named_task(source):
 def test_no_code_outside_the_tasks_names_one():
     files = [path for path in OUTSIDE if path.suffix == ".py"]
     found = {(path.relative_to(ROOT).as_posix(), name) for path in files for name in named_in(path.read_text("utf-8"))}
-    assert files and found <= {(path, "classification") for path in QUPATH_FILES}
+    assert files and found <= {(path, "classification") for path in (*QUPATH_FILES, DOCTOR)}
 
 
 def test_no_template_names_a_task():
