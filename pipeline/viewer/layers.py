@@ -101,7 +101,7 @@ def _shortened(values: np.ndarray) -> list[float]:
 
 def _find_or_compute(step: TileScoresStep | ColourScaleStep, models: RunModels, scratch: ExitStack) -> Stored[Any]:
     """Return a step's result. In a read-only folder, such as a colleague's, it lasts only as long as `scratch`."""
-    stored = find(step, thorough=True)
+    stored: Stored[Any] | None = find(step, thorough=True)
     if stored:
         return stored
     if not _computing.acquire(timeout=SECONDS_TO_WAIT):
