@@ -34,7 +34,8 @@ def status_text(folder: OutputFolder, states: list[SlideState]) -> str:
     for status in ("failed", "partial", "no_tissue"):
         found = [state for state in states if state.status == status]
         lines += [printable(f"{status}: {state.id}: {state.message}") for state in found[:MOST_LISTED]]
-        lines += [f"{status}: and {len(found) - MOST_LISTED} more; --json lists all."] * (len(found) > MOST_LISTED)
+        if len(found) > MOST_LISTED:
+            lines.append(f"{status}: and {len(found) - MOST_LISTED} more; --json lists all.")
     parts = ["tissue", "tiles", "checkpoints", "features/*", "runs/*"]
     paths = [path for part in parts for path in sorted(folder.root.glob(part)) if path.is_dir()]
     rows = [[path.relative_to(folder.root), size(_disk_use(path))] for path in paths]
@@ -67,8 +68,8 @@ def _speed(folder: OutputFolder, running: bool) -> list[str]:
             slide = path.parent.name.removesuffix(".zarr.partial")
             lines.append(printable(f"Speed: {slide}, {progress.tiles_per_second:.1f} tiles/s"))
     if pace := read_record(folder.jobs / "pace.json", Pace):
-        tiles, seconds = pace.encoded, pace.seconds
-        lines.append(f"Latest job: {tiles} tiles in {duration(seconds)}, {tiles / seconds:.1f} tiles/s a worker.")
+        speed = pace.encoded / pace.seconds
+        lines.append(f"Latest job: {pace.encoded} tiles in {duration(pace.seconds)}, {speed:.1f} tiles/s a worker.")
     return lines
 
 

@@ -1,4 +1,4 @@
-"""A logit a class, under the cross-entropy of every cut between two grades: a far miss crosses more of them."""
+"""The loss for grades: the cross-entropy of every cut between two grades, so that a far miss costs more."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
