@@ -1,4 +1,4 @@
-"""A logit a class, under cross-entropy."""
+"""The loss for classes: one logit for each class, under cross-entropy."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""One standardised value, under squared error."""
+"""The loss for a measurement: the squared error of its standardised value."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""A hazard for each time bin, or one risk under the Cox likelihood."""
+"""The losses for survival: a hazard for each time bin, or one risk under the Cox likelihood."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
