@@ -13,7 +13,7 @@ EXTRAS = {
     "gpu": ["fla-core>=0.6.2"],
     "s3": ["s3fs>=2025.3"],
     "slurm": ["dask-jobqueue>=0.9"],
-    "tables": ["pyarrow>=21", "pyreadstat>=1.3.8", "python-calamine>=0.5"],
+    "tables": ["pyarrow>=21", "pyreadstat>=1.3.8", "python-calamine>=0.12"],
     "transformers": ["transformers>=5"],
 }
 
