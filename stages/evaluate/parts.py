@@ -28,6 +28,8 @@ Outputs = Mapping[str, np.ndarray | list[Any]]
 `inner`, where there is one, is for the `train` samples too, from inner models that were not trained on them.
 """
 
+FINAL_SPARE = 1
+"""The margin of a final model's prediction sets, in patients. It is calibrated only on other models' outputs."""
 OUTPUT = "output"
 Calibrations = dict[str, Calibration]
 """The calibration of a model's `OUTPUT` and, with covariates, those of the `SLIDES` and the `COVARIATES` alone."""
@@ -103,7 +105,9 @@ class CrossValidated:
         for their `train` samples are needed.
         """
         everyone = Split("all", tuple(range(len(self.cohort.samples))), (), ())
-        return self._fit(everyone, own, _held_out(everyone, own) or self._stand_ins(np.array(own["train"])))
+        return self._fit(
+            everyone, own, _held_out(everyone, own) or self._stand_ins(np.array(own["train"])), FINAL_SPARE
+        )
 
     def _stand_ins(self, final: np.ndarray) -> dict[int, np.ndarray]:
         """Return the folds' test outputs on the scale of the `final` model, which is surer of itself than they are.
@@ -121,7 +125,7 @@ class CrossValidated:
             stand_ins |= dict(zip(split.test, moved, strict=True))
         return stand_ins
 
-    def _fit(self, split: Split, own: Outputs, held_out: Mapping[int, np.ndarray]) -> Fitted:
+    def _fit(self, split: Split, own: Outputs, held_out: Mapping[int, np.ndarray], spare: int = 0) -> Fitted:
         """`held_out` has outputs by sample, from models that were not trained on that sample."""
         scoring = self.task.scoring
         indices = sorted(held_out)
@@ -150,7 +154,7 @@ class CrossValidated:
 
         trained_on = None if training is None else self._scored(split.train, training)
         calibrations = {
-            source: scoring.fit_calibration(self._scored(indices, output), trained_on, self.evidence)
+            source: scoring.fit_calibration(self._scored(indices, output), trained_on, self.evidence, spare)
             for source, output in sources.items()
         }
         return Fitted(combiner, calibrations)

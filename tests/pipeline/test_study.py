@@ -166,7 +166,7 @@ def test_a_network_with_covariates_predicts_new_patients_from_their_table(outcom
     assert ours == pytest.approx(new[list(ours)].to_dict()) and ours != older
     assert ("flagged" in ours) == ("positive" in outcome) and ("survival_50" in ours) == ("horizons" in outcome)
     assert wsi_pipeline.predict(model=model, labels="new.csv", out="new-out").metrics
-    with pytest.raises(wsi_pipeline.UsageError, match="age, sex"):
+    with pytest.raises(wsi_pipeline.UsageError, match="takes covariates"):
         wsi_pipeline.predict(model=model, out="new-out")
 
 

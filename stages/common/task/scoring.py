@@ -152,13 +152,16 @@ class ScoringPart(Scorer):
         """Say which cases these samples have too few of to calibrate a saved model again, if any."""
         return None
 
-    def fit_calibration(self, held_out: Scored, training: Scored | None, evidence: EvidenceSettings) -> Calibration:
+    def fit_calibration(
+        self, held_out: Scored, training: Scored | None, evidence: EvidenceSettings, spare: int = 0
+    ) -> Calibration:
         """Fit one model's calibration.
 
         Args:
             held_out: Outputs for patients whom it was not trained on. There may be none.
             training: Its outputs for its own training patients, if `outputs_are_relative`.
             evidence: What is asked for now, which the calibration must give exactly.
+            spare: A margin for prediction sets, in patients.
         """
         return []
 

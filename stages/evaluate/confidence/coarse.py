@@ -46,8 +46,11 @@ class LowerBounds:
     values: list[float | None]
 
     @classmethod
-    def fit(cls, scores: np.ndarray, asked: float | None = None) -> "LowerBounds":
-        """Take one score a patient. The `asked` level is stored too, so that it needs no interpolation."""
+    def fit(cls, scores: np.ndarray, asked: float | None = None, spare: int = 0) -> "LowerBounds":
+        """Take one score a patient. The `asked` level is stored too, so that it needs no interpolation.
+
+        Each bound is taken `spare` patients lower than it need be, as far as there are any.
+        """
         count = len(scores)
         highest_level = math.floor(1000 * count / (count + 1)) / 1000
         levels = sorted({*LEVELS, highest_level or LEVELS[0], asked or LEVELS[0]})
@@ -56,7 +59,7 @@ class LowerBounds:
         values: list[float | None] = []
         for level in levels:
             rank = max(math.ceil((count + 1) * level - 1e-9), 1)
-            values.append(_just_below(descending[rank - 1], decimals) if rank <= count else None)
+            values.append(_just_below(descending[min(rank + spare, count) - 1], decimals) if rank <= count else None)
         return cls(levels, values)
 
     def _known(self) -> dict[float, float]:

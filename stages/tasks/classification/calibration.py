@@ -72,8 +72,8 @@ class ClassCalibration:
     absent: list[LowerBounds]
 
     @classmethod
-    def fit(cls, held_out: Scored, evidence: EvidenceSettings) -> "ClassCalibration":
-        """Fit on rows that the model was not trained on."""
+    def fit(cls, held_out: Scored, evidence: EvidenceSettings, spare: int = 0) -> "ClassCalibration":
+        """Fit on rows that the model was not trained on. The prediction sets get a margin of `spare` patients."""
         present = []
         absent = []
         for index in range(held_out.output.shape[1]):
@@ -82,7 +82,7 @@ class ClassCalibration:
             others = held_out.take(~is_of_class).one_row_a_patient()
             present.append(LowerBounds.fit(log_odds(own.output[:, index]), evidence.sensitivity))
             absent.append(LowerBounds.fit(-log_odds(others.output[:, index]), evidence.specificity))
-        truth = LowerBounds.fit(log_odds(_given_to_truth(held_out)), evidence.coverage)
+        truth = LowerBounds.fit(log_odds(_given_to_truth(held_out)), evidence.coverage, spare)
         return cls(Scaling.fit(held_out.output, held_out.truth), truth, present, absent)
 
     @classmethod

@@ -125,8 +125,10 @@ class ClassificationScoring(ScoringPart):
         rare = [f"{name} has {counts[name]}" for name in classes if counts[name] < FEWEST_LOCAL_CASES]
         return f"it takes {FEWEST_LOCAL_CASES} patients of each class, and {listing(rare)}" if rare else None
 
-    def fit_calibration(self, held_out: Scored, training: Scored | None, evidence: EvidenceSettings) -> Calibration:
-        return [asdict(ClassCalibration.fit(held_out, evidence))]
+    def fit_calibration(
+        self, held_out: Scored, training: Scored | None, evidence: EvidenceSettings, spare: int = 0
+    ) -> Calibration:
+        return [asdict(ClassCalibration.fit(held_out, evidence, spare))]
 
     def ensemble_calibration(
         self, calibrations: Sequence[Calibration], held_out: Scored, evidence: EvidenceSettings

@@ -120,7 +120,9 @@ class SurvivalScoring(ScoringPart):
             return None
         return f"it takes {FEWEST_LOCAL_EVENTS} events, and there are {events}"
 
-    def fit_calibration(self, held_out: Scored, training: Scored | None, evidence: EvidenceSettings) -> Calibration:
+    def fit_calibration(
+        self, held_out: Scored, training: Scored | None, evidence: EvidenceSettings, spare: int = 0
+    ) -> Calibration:
         assert training
         judges = by_patient(held_out) if len(held_out.truth) else None
         return [asdict(RiskModel.fit(by_patient(training), judges, evidence.horizons))]
