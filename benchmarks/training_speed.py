@@ -55,7 +55,7 @@ def time_steps() -> Seconds:
     import_module(f"wsi_pipeline.{'' if first_layout else 'runner.'}engines.worker")._keep_freed_memory()
     bag = Bag(np.random.default_rng(0).standard_normal((TILES, WIDTH)).astype(np.float16), square_cells(TILES))
     cohort = Cohort("regression", "slide", (Sample("s", ("s",), "p", value=1.0),), ())
-    settings = TrainSettings(tile_dropout=0, earliest_kept=1).for_bags(TILES)
+    settings = TrainSettings(tile_dropout=0, earliest_kept=1).for_bags(TILES).model_copy(update={"epoch_tiles": 0})
     inputs = [cohort, Split("0", (0,), (), ()), Bags(lambda _: bag), NetworkSettings()]
     if not first_layout:
         inputs.insert(0, import_module("wsi_pipeline.stages.tasks.catalogue").TASKS[cohort.task])

@@ -112,6 +112,7 @@ class Learning(Fields):
     candidates: list[Json] = []
     history: list[Epoch] = []
     best_epoch: int | None = None
+    floor_share: float | None = None
     device: str | None = None
     backend: str | None = None
 

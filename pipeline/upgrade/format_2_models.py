@@ -54,7 +54,20 @@ def _run(data: Json, path: Path) -> Json:
     table = data.get("table", [])
     if data["kind"] == "compare":
         table = _with_adjusted_p(table)
-    return data | {"parts": parts, "table": table, "features": upgrade_features(data["features"])}
+    return data | {
+        "parts": parts,
+        "table": table,
+        "features": upgrade_features(data["features"]),
+        "settings": _settings(data["settings"]),
+    }
+
+
+def _settings(settings: Json) -> Json:
+    """These formats trained on whole bags, with no floor. `await_fit` only said when their training stopped."""
+    if "train" not in settings:
+        return settings
+    train = {name: value for name, value in settings["train"].items() if name != "await_fit"}
+    return settings | {"train": train | {"epoch_tiles": 0, "floor_share": 0.0}}
 
 
 def _with_adjusted_p(table: list[Json]) -> list[Json]:
@@ -86,6 +99,7 @@ def _model(data: Json, path: Path) -> Json:
         "calibrations": {"output": calibration},
         "covariates": _with_limits(data.get("covariates", []), data["folds"][0].get("combiner")),
         "features": upgrade_features(data["features"]),
+        "settings": _settings(data["settings"]),
         "own_weights": bool(weights),
         "origin": origin,
     }

@@ -61,6 +61,26 @@ class OwnLogits(nn.Module, ABC):
         return result.embedding, result.attention
 
 
+class Floor(nn.Module):
+    """A linear model of a bag's mean tile, which has a `share` in a network's logits.
+
+    Under discrete survival it gives one risk, which shifts the hazards of all time bins alike.
+    """
+
+    weight: Tensor
+    bias: Tensor
+    share: Tensor
+
+    def __init__(self, weight: Tensor, bias: Tensor, share: float) -> None:
+        super().__init__()
+        self.register_buffer("weight", weight.clone())
+        self.register_buffer("bias", bias.clone())
+        self.register_buffer("share", torch.tensor(float(share)))
+
+    def forward(self, features: Tensor, logits: Tensor) -> Tensor:
+        return (1 - self.share) * logits + self.share * F.linear(features.mean(0), self.weight, self.bias)
+
+
 class Network(nn.Module):
     """An aggregator under a task's head. It sorts the tiles, so that their stored order cannot matter.
 
@@ -86,6 +106,7 @@ class Network(nn.Module):
         self.zscore = zscore
         self.aggregator: Any
         self.head: nn.Module | None = None
+        self.floor: Floor | None = None
         if hasattr(kind, "with_logits"):
             self.aggregator = kind(in_dim, outputs, make_head, **options)
         else:
@@ -119,8 +140,16 @@ class Network(nn.Module):
         ends = getattr(self.aggregator, declared, ())
         return [value for name, value in named if any(fnmatch(name, f"{layer}.*") for layer in ends)]
 
+    def blend_with(self, weight: Tensor, bias: Tensor, share: float) -> None:
+        """Give a `Floor` its share in the logits. This comes after training, so `forward_many` leaves it out."""
+        self.floor = Floor(weight, bias, share)
+
     def forward(self, features: Tensor, cells: Tensor | None = None, label: int | None = None) -> Output:
         """Evaluate one bag, with attention in the caller's order. `label` is for training a classifier."""
+        result = self._unblended(features, cells, label)
+        return result if self.floor is None else result._replace(logits=self.floor(features, result.logits))
+
+    def _unblended(self, features: Tensor, cells: Tensor | None, label: int | None) -> Output:
         if self.zscore:
             features = F.layer_norm(features, features.shape[1:])
         if cells is None:

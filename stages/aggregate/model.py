@@ -72,6 +72,8 @@ class Model(nn.Module):
         objective = kinds[fields.pop("kind")](**fields)
         network = description["network"] | ({"aggregator": code} if code else {})
         model = cls(NetworkSettings(**network), objective, len(weights["scaler.mean"]))
+        if "network.floor.share" in weights:
+            model.network.blend_with(weights["network.floor.weight"], weights["network.floor.bias"], share=0)
         model.load_state_dict(weights)
         return model.eval()
 

@@ -8,7 +8,9 @@ from wsi_pipeline.stages.common.settings import Flag, StageSettings
 
 LARGE_BAG_TILES = 100
 LARGE_BAG_MIXER_GAIN = 0.5
-LARGE_BAG_AIDS = ("await_fit", "witnesses", "mixer_gain", "bfloat16")
+LARGE_BAG_EPOCH_TILES = 65_536
+AIDS = ("epoch_tiles", "witnesses", "mixer_gain", "bfloat16", "floor_share")
+"""The settings that 0 or false turns off, and that are then in no key."""
 
 
 class TrainSettings(StageSettings):
@@ -26,10 +28,6 @@ class TrainSettings(StageSettings):
         None,
         ge=1,
         description="The epochs to wait for a better validation result. Unset, it depends on the cohort's size.",
-    )
-    await_fit: bool | None = Field(
-        None,
-        description="Start early stopping only once the model fits its training bags. Unset, it is on for large bags.",
     )
     stop_on: Literal["loss", "metric"] = Field(
         "loss", description="Keep the epoch with the best validation loss, or the best validation metric."
@@ -50,6 +48,19 @@ class TrainSettings(StageSettings):
     )
     tile_dropout: float = Field(
         0.5, ge=0, lt=1, description="The share of a bag's tiles hidden at each training step. At least four stay."
+    )
+    epoch_tiles: int | None = Field(
+        None,
+        ge=0,
+        description="The tiles that an epoch samples from all bags, though at least 128 from each; 0 takes whole bags. "
+        "Unset, it is 65,536 for large bags.",
+    )
+    floor_share: float | None = Field(
+        None,
+        ge=0,
+        le=1,
+        description="The share of a ridge model of the bag's mean in a network's logits; 0 leaves the network alone. "
+        "Unset, each fold's validation patients decide.",
     )
     branch_gain: float = Field(
         0.01,
@@ -93,7 +104,7 @@ class TrainSettings(StageSettings):
         """Decide the settings that were left to depend on the size of the bags."""
         large = typical_tiles >= LARGE_BAG_TILES
         usual = {
-            "await_fit": large and self.patience is None,
+            "epoch_tiles": LARGE_BAG_EPOCH_TILES if large else 0,
             "witnesses": large,
             "mixer_gain": LARGE_BAG_MIXER_GAIN if large else 0.0,
             "bfloat16": large,
@@ -101,5 +112,5 @@ class TrainSettings(StageSettings):
         return self.model_copy(update={name: value for name, value in usual.items() if getattr(self, name) is None})
 
     def content(self) -> dict[str, Any]:
-        """Return the settings that change the result. An aid for large bags that is off changes nothing."""
-        return {name: value for name, value in super().content().items() if value or name not in LARGE_BAG_AIDS}
+        """Return the settings that change the result. An aid that is off changes nothing."""
+        return {name: value for name, value in super().content().items() if value != 0 or name not in AIDS}

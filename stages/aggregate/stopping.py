@@ -10,6 +10,8 @@ from wsi_pipeline.stages.aggregate.settings import TrainSettings
 WAITED_EPOCHS = 2
 WAITED_BAGS = 400
 SLOW_START_EPOCHS = 10  # for which a score near chance is no reason to stop
+SAMPLED_EPOCHS = 14  # that a network gets on samples of large bags, unless it fits them sooner
+SAMPLED_TOLERANCE = 0.03  # of the validation loss: on samples, a later epoch that is this near the best is kept
 WORTHWHILE_GAIN = 0.01  # of the validation loss
 FITTING = 0.8  # of the loss of a network that knows nothing
 
@@ -27,13 +29,18 @@ def best_epoch(history: Sequence[Epoch], settings: TrainSettings) -> int:
     """Return the epoch to keep, from 1.
 
     The first epochs are passed over once there are later ones: their timid outputs often have the least loss on
-    a small validation part, yet they rank patients worse.
+    a small validation part, yet they rank patients worse. On samples of large bags a network learns slowly and
+    steadily, so a small rise of the validation loss is more often noise than overfitting.
     """
     skipped = min(settings.earliest_kept, len(history)) - 1
-    return skipped + _best(history[skipped:], settings) + 1
+    best = skipped + _best(history[skipped:], settings)
+    if settings.epoch_tiles and settings.stop_on == "loss" and not settings.patience:
+        limit = (history[best].validation_loss or 0) * (1 + SAMPLED_TOLERANCE)
+        best = max(index for index, epoch in enumerate(history) if (epoch.validation_loss or 0) <= limit)
+    return best + 1
 
 
-def has_fitted(history: Sequence[Epoch], chance_loss: float) -> bool:
+def _has_fitted(history: Sequence[Epoch], chance_loss: float) -> bool:
     """Tell whether the training loss has ever been well below chance."""
     return any(epoch.train_loss < FITTING * chance_loss for epoch in history)
 
@@ -62,12 +69,11 @@ def should_stop(
     if done < settings.min_epochs or history[-1].validation_loss is None:
         return False
     patience = settings.patience or max(WAITED_EPOCHS, WAITED_BAGS // training_bags)
-    # Attention can search a large bag for many epochs before it finds the few tiles that matter. Until the training
-    # loss falls nothing is overfitting, and a flat or lucky validation score says nothing.
-    if settings.await_fit and not has_fitted(history[:-patience], chance_loss):
-        return False
     if settings.patience:
         return done - best_epoch(history, settings) >= patience
+    # Until the training loss falls nothing is overfitting, and a flat or lucky validation score says little.
+    if settings.epoch_tiles and done < SAMPLED_EPOCHS and not _has_fitted(history[:-patience], chance_loss):
+        return False
     metrics = [epoch.validation_metric for epoch in history if epoch.validation_metric is not None]
     if done < SLOW_START_EPOCHS and metrics and max(metrics) < near_chance:
         return False  # A signal in a few of many tiles takes some epochs to find.

@@ -20,6 +20,7 @@ AUTO = (
     f"auto is the mean output of {', '.join(MEMBERS)}, each trained on its own; within each fold, a member was left "
     "out if it was clearly behind the best on the validation part."
 )
+BLENDED = "its logits shrunk toward those of a ridge model of the bag's mean feature"
 VARIANCE = "The variance of each score came from 1,000 bootstrap resamples of patients"
 CORRECTION = "and was multiplied by 1 + k/(k − 1) for the dependence between k folds (Nadeau and Bengio, 2003)"
 INTERVALS = (
@@ -185,6 +186,8 @@ def _fitting_text(task: Task, train: TrainSettings) -> str:
         measures.append("balanced sampling")
     if train.tile_dropout:
         measures.append(f"{train.tile_dropout:.0%} tile dropout")
+    if train.epoch_tiles:
+        measures.append(f"samples of each bag ({train.epoch_tiles:,} tiles an epoch, and at least 128 a bag)")
     if train.logit_penalty:
         measures.append(f"a squared-logit penalty of {train.logit_penalty:g}")
     if train.branch_gain < 1:
@@ -194,6 +197,10 @@ def _fitting_text(task: Task, train: TrainSettings) -> str:
         measures.append(penalty)
     if train.averaging:
         measures.append("a moving average of the weights")
+    if train.floor_share is None:
+        measures.append(f"{BLENDED} by a share estimated on the validation part, except for a small lesion")
+    elif train.floor_share:
+        measures.append(f"{BLENDED} by a share of {train.floor_share:g}")
     optimiser = {"adam": "Adam", "adamw": "AdamW"}[train.optimiser]
     text = (
         f"trained on {task.presenting.loss_text(train)} with {optimiser} (learning rate {train.learning_rate:g}, "

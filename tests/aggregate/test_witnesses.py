@@ -135,6 +135,19 @@ def test_the_mixer_is_freed_only_where_tiles_have_places(alternating):
     assert rates(alternating, branch_gain=1) == pytest.approx([1e-3] * 3)
 
 
+def test_around_witnesses_the_mixer_is_held_back_and_the_floor_left_out(alternating, monkeypatch):
+    monkeypatch.setattr(training, "WARM_UP", ())
+    fold = trainer("classification", Bags(alternating.__getitem__), "deltamil")
+    block = fold.model.network.aggregator.blocks[0]
+    before = block.mixer.local_out.weight.detach().clone()
+    assert fold.needs_floor
+    fold._warm_up()
+    rate_of = {weight: group["lr"] for group in fold.optimiser.param_groups for weight in group["params"]}
+    assert rate_of[block.mixer.local_out.weight] == rate_of[block.mlp_out.weight]
+    torch.testing.assert_close(block.mixer.local_out.weight.detach(), before / 50)
+    assert not fold.needs_floor
+
+
 def test_converted_bags_are_made_once_while_they_fit():
     loaded, made = [], []
     bags = Bags(lambda index: loaded.append(index) or Bag(np.full((1, 1), float(index))))
@@ -158,3 +171,4 @@ def test_the_papers_recipes_take_no_aid_on_large_bags(recipe):
         | {"clip_norm": None}
     )
     assert settings.for_bags(20_000) == settings.for_bags(1)
+    assert settings.floor_share == 0

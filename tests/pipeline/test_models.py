@@ -184,24 +184,6 @@ def test_regression_with_sites(project, capsys):
     assert "1 labelled but with no features: lost" in errors and "1 with features but no label: s11" in errors
 
 
-def test_large_bags_without_a_signal_train_to_the_last_epoch_unless_told_otherwise(tmp_path, monkeypatch, capsys):
-    import torch
-
-    monkeypatch.chdir(tmp_path)
-    Path("bags").mkdir()
-    for index in range(80):
-        torch.save(torch.linspace(0, 1, 400).view(100, 4), f"bags/s{index}.pt")
-    Path("labels.csv").write_text("\n".join(["slide_id,label", *(f"s{index},{index % 2}" for index in range(80))]))
-    wsi_pipeline.import_features("bags", "same")
-    flags = {"labels": "labels.csv", "target": "label", "folds": 2, "epochs": 25, "aggregator": "mean"}
-    epochs = []
-    for await_fit in (None, False):
-        (run,) = wsi_pipeline.train(await_fit=await_fit, **flags).runs
-        epochs.append([len(part["history"]) for part in json.loads((run / "run.json").read_text())["parts"]])
-    assert epochs[0] == [25, 25] and max(epochs[1]) < 25
-    assert capsys.readouterr().err.count("never fitted its training bags") == 2
-
-
 def test_a_table_as_a_spreadsheet_saves_it_gives_the_clean_tables_predictions(project):
     clean = [f"s{index:02},p{index},{10.5 + index},{index % 3 > 0:d}" for index in range(12)]
     Path("clean.csv").write_text("\n".join(["slide_id,case_id,months,event", *clean]))

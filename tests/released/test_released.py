@@ -131,7 +131,7 @@ def test_its_folds_are_still_cached_but_not_their_damage(inherited, capsys):
 
 
 def test_a_checkpoint_still_resumes(inherited, capsys):
-    wsi_pipeline.train(name="stopped", epochs=15, settings={"train.min_epochs": 15}, **TRAINING)
+    wsi_pipeline.train(name="stopped", epochs=15, settings={"train.min_epochs": 15}, floor_share=0, **TRAINING)
     assert "fold 0: resuming after epoch" in capsys.readouterr().err
 
 

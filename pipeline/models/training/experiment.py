@@ -9,8 +9,11 @@ from wsi_pipeline.features.feature_set import FeatureSet
 from wsi_pipeline.features.keys import VERSIONS
 from wsi_pipeline.features.records import Features
 from wsi_pipeline.models.cohorts import training_cohort, training_reader
+from wsi_pipeline.models.run_records import RunRecord, TrainingRecord
+from wsi_pipeline.models.runs import run_at
 from wsi_pipeline.models.training.trials import trials_of
 from wsi_pipeline.runner.console import say, warn
+from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.records import digest
 from wsi_pipeline.settings.config import Values
 from wsi_pipeline.settings.effects import check_training, refuse_shard
@@ -166,8 +169,30 @@ def plan_experiments(
             typical_tiles=int(median(features.tiles(slide) for slide in slides)),
             warnings=(*shared_warnings, *warnings),
         )
-        experiments.append(_with_candidates(experiment))
+        earlier = _earlier_training(features.folder, experiment) if len(models) == 1 else None
+        experiments.append(earlier or _with_candidates(experiment))
     return experiments
+
+
+def _earlier_training(folder: OutputFolder, experiment: Experiment) -> Experiment | None:
+    """Return the experiment without the floor, if its run holds just those folds from before there was one."""
+    settings = experiment.settings
+    stored = run_at(folder.run(experiment.name)).open(RunRecord)
+    if not stored or not isinstance(stored.record, TrainingRecord):
+        return None
+    if settings.network.is_linear or settings.train.floor_share is not None:
+        return None
+    if any(part.floor_share is not None for part in stored.record.parts):
+        return None
+    train = settings.train.model_copy(update={"floor_share": 0.0})
+    earlier = _with_candidates(replace(experiment, settings=settings.model_copy(update={"train": train})))
+    if earlier.model_key != stored.record.model_key:
+        return None
+    say(
+        f"{experiment.name} keeps the folds that an earlier release trained, which are not shrunk toward the linear "
+        "floor. To train with today's defaults, give another --name."
+    )
+    return earlier
 
 
 def _with_candidates(experiment: Experiment) -> Experiment:
@@ -175,6 +200,8 @@ def _with_candidates(experiment: Experiment) -> Experiment:
     given = experiment.settings
     candidates = _members(experiment) or _trials(experiment)
     train = given.train.for_bags(experiment.typical_tiles)
+    if given.network.is_linear:
+        train = train.model_copy(update={"epoch_tiles": 0, "floor_share": 0.0})
     settings = given.model_copy(update={"train": train, "tune": given.tune if candidates else {}})
     return replace(experiment, settings=settings, candidates=tuple(candidates))
 

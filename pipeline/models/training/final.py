@@ -43,7 +43,7 @@ class FinalModel(NamedTuple):
 
 
 def on_all_patients(folder: OutputFolder, experiment: Experiment) -> Experiment:
-    """Return the final model's experiment: the folds' usual members, their best trial, and their median best epoch."""
+    """Return the final model's experiment: the folds' usual members, their best trial, and their median choices."""
     folds = [step.record() for step in fold_steps(folder, experiment)]
     final = replace(experiment, splits=(_everyone(experiment),), trial=False)
     tables = [fold.candidates for fold in folds]
@@ -53,7 +53,13 @@ def on_all_patients(folder: OutputFolder, experiment: Experiment) -> Experiment:
     if experiment.candidates:
         return replace(on_all_patients(folder, experiment.candidates[best_overall(tables)]), varied=experiment.varied)
     epochs = [fold.best_epoch for fold in folds if fold.best_epoch]
-    train = experiment.settings.train.model_copy(update={"epochs": round(median(epochs))} if epochs else {})
+    shares = [fold.floor_share for fold in folds if fold.floor_share is not None]
+    choices: dict[str, float] = {}
+    if epochs:
+        choices["epochs"] = round(median(epochs))
+    if shares:
+        choices["floor_share"] = median(shares)
+    train = experiment.settings.train.model_copy(update=choices)
     return replace(final, settings=experiment.settings.model_copy(update={"train": train}))
 
 

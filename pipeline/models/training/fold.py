@@ -20,7 +20,6 @@ from wsi_pipeline.runner.step import Step, ensure, find_anywhere
 from wsi_pipeline.runner.stored import Damaged, Place, Stored
 from wsi_pipeline.runner.workers.worker import TILES_WORTH_THREADS, Worker, use_threads
 from wsi_pipeline.stages.aggregate.bags import Bags
-from wsi_pipeline.stages.aggregate.stopping import has_fitted
 from wsi_pipeline.stages.common.digests import digest
 from wsi_pipeline.stages.common.errors import Diverged
 from wsi_pipeline.stages.common.gpu_errors import is_out_of_memory
@@ -36,7 +35,6 @@ NO_COMPARABLE_PAIR = (
     "no validation patient has an event while another is at risk, so Cox's loss cannot choose one. "
     "Raise split.validation_share, or use survival_loss=discrete."
 )
-NEVER_FITTED = "A low score does not rule out a signal in a few tiles: compare other aggregators, or raise --epochs."
 
 
 def runs_with_model(folder: OutputFolder, model_key: str) -> Iterator[Place]:
@@ -139,6 +137,7 @@ class FoldStep(Step[Fold]):
     def fill(self, partial: Path, worker: Worker) -> Fold:
         import safetensors.torch
 
+        from wsi_pipeline.stages.aggregate.training.floor import shrink_toward_floor
         from wsi_pipeline.stages.aggregate.training.linear_fit import fit_linear
         from wsi_pipeline.stages.aggregate.training.loop import FoldTrainer
 
@@ -161,7 +160,14 @@ class FoldStep(Step[Fold]):
                 return Fold(model_key=experiment.model_key, model={}, outputs={})
             model = trainer.best
             inner = {}
-            learning = Learning(history=trainer.history, best_epoch=trainer.best_epoch, device=worker.device)
+            floor_share = 0.0
+            if trainer.needs_floor:
+                shrunk = shrink_toward_floor(model, experiment.task, experiment.cohort, split, bags, settings.train)
+                inner = {"validation": shrunk.validation}
+                floor_share = shrunk.share
+            learning = Learning(
+                history=trainer.history, best_epoch=trainer.best_epoch, floor_share=floor_share, device=worker.device
+            )
         if self.fold == 0:  # They are the same for every fold, and here the bags are at hand.
             everyone = bags.stream(range(len(experiment.cohort.samples)))
             write_array(partial / MEAN_FEATURES, np.stack([mean_feature(bag.features) for bag in everyone]))
@@ -206,8 +212,6 @@ class FoldStep(Step[Fold]):
             if loss is not None:
                 note += f", validation loss {loss:.3f}"
             worker.progress(self.label, done, settings.epochs, note)
-        if settings.await_fit and not has_fitted(trainer.history, trainer.chance_loss):
-            worker.send({"warning": f"{self.label} never fitted its training bags. {NEVER_FITTED}"})
         if split.validation and not trainer.can_validate:
             worker.send({"warning": f"{self.label} keeps its last epoch: {NO_COMPARABLE_PAIR}"})
         if trainer.witness_auc is not None:

@@ -68,7 +68,9 @@ class MergedFold(FoldStep):
             "members": [member.fold.model for member in used],
             "moves": [list(scale) for scale in scales],
         }
-        return Fold.model_validate(own | {"model": model, "outputs": outputs, "device": used[0].fold.device})
+        shares = [member.fold.floor_share for member in converged if member.fold.floor_share is not None]
+        learning = {"device": used[0].fold.device, "floor_share": float(np.mean(shares)) if shares else None}
+        return Fold.model_validate(own | learning | {"model": model, "outputs": outputs})
 
     def _write_files(self, partial: Path, used: list[_Candidate]) -> None:
         """An average keeps its members' weights in one file, each under its number."""

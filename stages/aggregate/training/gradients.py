@@ -96,12 +96,18 @@ def _augmented(
     return logits, extra + model.objective.penalty(logits, settings)
 
 
+def tiles_kept(tiles: int, tile_dropout: float, recurring_sizes: bool) -> int:
+    """Return how many of a bag's tiles a training step sees."""
+    keep = max(round(tiles * (1 - tile_dropout)), FEWEST_TILES)
+    if recurring_sizes and FEWEST_FOR_BFLOAT16 < keep < tiles:
+        keep -= keep % SIZE_STEP
+    return keep
+
+
 def _thinned(bag: Bag, settings: TrainSettings) -> Bag:
     """Apply tile dropout."""
     tiles = len(bag.features)
-    keep = max(round(tiles * (1 - settings.tile_dropout)), FEWEST_TILES)
-    if settings.bfloat16 and FEWEST_FOR_BFLOAT16 < keep < tiles:
-        keep -= keep % SIZE_STEP
+    keep = tiles_kept(tiles, settings.tile_dropout, recurring_sizes=bool(settings.bfloat16))
     return bag.take(torch.randperm(tiles)[:keep].sort().values.numpy()) if keep < tiles else bag
 
 

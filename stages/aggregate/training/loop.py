@@ -3,8 +3,8 @@
 import copy
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, replace
 from itertools import islice
 from statistics import fmean
 from typing import Any
@@ -21,6 +21,7 @@ from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.aggregate.stopping import Epoch, best_epoch, should_stop
 from wsi_pipeline.stages.aggregate.training.gradients import accumulate_gradients, validation_logits
 from wsi_pipeline.stages.aggregate.training.optimiser import branch_gains, make_optimiser
+from wsi_pipeline.stages.aggregate.training.sampling import Sampler
 from wsi_pipeline.stages.aggregate.training.witnesses import find_witnesses, small_bag
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
 from wsi_pipeline.stages.common.errors import Diverged
@@ -68,25 +69,31 @@ class FoldTrainer:
         self.history: list[Epoch] = []
         self.updates = 0
         self.witness_auc: float | None = None  # Set if training started from witnesses.
+        self._witness_rows: dict[int, list[int]] = {}
+        self._sampler: Sampler | None = None
+        if settings.epoch_tiles:
+            in_windows = network.uses_positions or not network.built_in
+            self._sampler = Sampler.sharing(settings.epoch_tiles, len(split.train), settings.tile_dropout, in_windows)
 
         objective = task.objective.fit_objective(cohort.classes, self._samples(self.training), settings)
         first = next(bags.stream(self.training[:1]))
         torch.manual_seed(int(np.random.default_rng(self.seed).integers(2**62)))
         self.model = Model(network, objective, first.features.shape[1]).to(device)
         if settings.standardise:
-            self.model.scaler.fit(bags.stream(self.training))
-        gains = branch_gains(self.model, settings, placed=first.cells is not None)
-        for parameter in (*gains, *self.model.network.head_parameters()):
-            parameter.data *= gains.get(parameter, settings.branch_gain)
+            self.model.scaler.fit(self._representatives(self.training, in_windows=False))
+        self._gains = branch_gains(self.model, settings, placed=first.cells is not None)
+        for parameter in (*self._gains, *self.model.network.head_parameters()):
+            parameter.data *= self._gains.get(parameter, settings.branch_gain)
         self.averaged = copy.deepcopy(self.model) if settings.averaging else self.model
         self.best = copy.deepcopy(self.model)
-        self.optimiser = make_optimiser(self.model, settings, gains)
+        self.optimiser = make_optimiser(self.model, settings, self._gains)
         # Small cohorts step on every bag; large ones can afford steadier gradients.
         automatic = min(max(len(self.training) // UPDATES_PER_EPOCH, 1), LARGEST_WINDOW)
         self.window = objective.window(settings) or automatic
         self.chance_loss = self._chance_loss()
         self.can_validate = self._can_validate()
-        self._at_hand = _on_device(bags, self.model.device, settings.memory_share)
+        # Samples are cut on the CPU, and are small enough to cross to a GPU at each step.
+        self._at_hand = bags if self._sampler else _on_device(bags, self.model.device, settings.memory_share)
         self._parameters = list(self.model.parameters())
         self._averages = list(self.averaged.parameters())
 
@@ -100,6 +107,13 @@ class FoldTrainer:
         bags = len(self.training) * (len(WARM_UP) if self._warmed else 1)
         return should_stop(self.history, self.settings, self.task.objective.near_chance, bags, self.chance_loss)
 
+    @property
+    def needs_floor(self) -> bool:
+        """Tell whether to shrink the result toward the linear floor. A bag's mean says nothing of a small lesion."""
+        if self.settings.floor_share is None:
+            return not self._warmed
+        return self.settings.floor_share > 0
+
     def run_epoch(self) -> None:
         """Train on every bag once, validate, and keep the weights if they are the best so far."""
         if self.settings.witnesses and not self.history:
@@ -107,7 +121,7 @@ class FoldTrainer:
         self._scale_rate(WARMED_RATE if self._warmed else 1)
         rng = np.random.default_rng([*self.seed, 256 + len(self.history)])
         order = self._order(rng)
-        train_loss = self._learn(order, self._at_hand.stream(order), rng, self.settings)
+        train_loss = self._learn(order, self._training_bags(order, rng), rng, thinned=self._sampler is not None)
         epoch = Epoch(train_loss, *self._validate())
         if not math.isfinite(epoch.train_loss + (epoch.validation_loss or 0)):
             raise Diverged("Training diverged: the loss is not finite. Lower --set train.learning_rate.")
@@ -126,6 +140,7 @@ class FoldTrainer:
             "updates": self.updates,
             "history": [asdict(epoch) for epoch in self.history],
             "witness_auc": self.witness_auc,
+            "witness_rows": list(self._witness_rows.items()),
         }
 
     def resume(self, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
@@ -141,6 +156,7 @@ class FoldTrainer:
         self.updates = facts["updates"]
         self.history = [Epoch(**epoch) for epoch in facts["history"]]
         self.witness_auc = facts["witness_auc"]
+        self._witness_rows = dict(facts.get("witness_rows", ()))
 
     @property
     def _warmed(self) -> bool:
@@ -156,20 +172,39 @@ class FoldTrainer:
         if witnesses is None:
             return
         self.witness_auc = witnesses.auc
+        self._witness_rows = {index: rows.tolist() for index, rows in witnesses.rows.items()}
         rng = np.random.default_rng([*self.seed, 255])
+        for weight, gain in self._gains.items():
+            weight.data *= self.settings.branch_gain / gain
         self._scale_rate(WARM_UP_RATE)
         for others in WARM_UP:
             order = self._order(rng)
             whole = zip(order, self._at_hand.stream(order), strict=True)
             small = (small_bag(bag, witnesses.rows[index], others, rng) for index, bag in whole)
-            self._learn(order, small, rng, self.settings.model_copy(update={"tile_dropout": 0}))
+            self._learn(order, small, rng, thinned=True)
+
+    def _training_bags(self, order: list[int], rng: np.random.Generator) -> Iterator[Bag]:
+        for index, bag in zip(order, self._at_hand.stream(order), strict=True):
+            yield self._sampler.for_training(bag, rng, self._witness_rows.get(index, [])) if self._sampler else bag
+
+    def _representatives(self, indices: Sequence[int], in_windows: bool) -> Iterator[Bag]:
+        """Yield what stands for these bags: themselves, or samples that are the same every time."""
+        rng = np.random.default_rng([*self.seed, 254])
+        for bag in self.bags.stream(indices):
+            yield replace(self._sampler, in_windows=in_windows).for_validation(bag, rng) if self._sampler else bag
 
     def _scale_rate(self, share: float) -> None:
-        for group in self.optimiser.param_groups:
-            group["lr"] = share * group.setdefault("initial_lr", group["lr"])
+        """Set the learning rates. Around witnesses the mixer is held back like any branch.
 
-    def _learn(self, order: list[int], bags: Iterator[Bag], rng: np.random.Generator, settings: TrainSettings) -> float:
-        """Make one pass over the bags, and return its mean loss."""
+        With a free one, some normal slides score as high as those with a lesion.
+        """
+        for group in self.optimiser.param_groups:
+            gain = self.settings.branch_gain if group["gain"] and self._warmed else group["gain"]
+            group["lr"] = share * (self.settings.learning_rate * (gain or 1))
+
+    def _learn(self, order: list[int], bags: Iterator[Bag], rng: np.random.Generator, thinned: bool) -> float:
+        """Make one pass over the bags, and return its mean loss. Bags that are `thinned` lose no more tiles."""
+        settings = self.settings.model_copy(update={"tile_dropout": 0}) if thinned else self.settings
         losses = []
         self.model.train()
         for samples in self._windows(order):
@@ -241,7 +276,11 @@ class FoldTrainer:
             return None, None
         samples = self._samples(self.validation)
         objective = self.model.objective
-        logits = validation_logits(self.averaged, self._at_hand.stream(self.validation), self.settings)
+        if self._sampler and self.witness_auc is None:  # A sample would miss a small lesion.
+            bags = self._representatives(self.validation, self._sampler.in_windows)
+        else:
+            bags = self._at_hand.stream(self.validation)
+        logits = validation_logits(self.averaged, bags, self.settings)
         loss = float(objective.loss(logits, samples))
         if not math.isfinite(loss):
             return loss, None

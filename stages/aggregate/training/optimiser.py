@@ -24,9 +24,9 @@ def make_optimiser(model: Model, settings: TrainSettings, gains: Mapping[nn.Para
     """Return the optimiser. Only matrices decay: biases and norms set scales and time constants."""
     groups = []  # Checkpoints number the weights in the order of these.
     for gain in (None, *sorted(set(gains.values()))):
-        rate = settings.learning_rate * (gain or 1)
+        shared = {"lr": settings.learning_rate * (gain or 1), "gain": gain}
         weights = [weight for weight in model.parameters() if gains.get(weight) == gain]
-        groups.append({"params": [w for w in weights if w.ndim <= 1], "lr": rate, "weight_decay": 0.0})
-        groups.append({"params": [w for w in weights if w.ndim > 1], "lr": rate, "weight_decay": settings.weight_decay})
+        groups.append({"params": [w for w in weights if w.ndim <= 1], "weight_decay": 0.0, **shared})
+        groups.append({"params": [w for w in weights if w.ndim > 1], "weight_decay": settings.weight_decay, **shared})
     kind = torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam
     return kind([group for group in groups if group["params"]], fused=True)
