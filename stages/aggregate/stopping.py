@@ -1,6 +1,5 @@
 """Which epoch to keep, and when to stop. Neither sees the reported fold."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -50,7 +49,7 @@ def should_stop(
     settings: TrainSettings,
     near_chance: float,
     training_bags: int,
-    chance_loss: float = math.inf,
+    chance_loss: float,
 ) -> bool:
     """Tell whether training is over.
 
@@ -83,7 +82,10 @@ def should_stop(
     best = history[_best(history, settings)]
     if settings.stop_on == "metric":
         return (best.validation_metric or 0) <= (earlier.validation_metric or 0)
-    return (best.validation_loss or 0) >= (earlier.validation_loss or 0) * (1 - WORTHWHILE_GAIN)
+    before = earlier.validation_loss or 0
+    if settings.epoch_tiles:  # Fine-tuning can shave a loss that is already near zero for ever.
+        return before - (best.validation_loss or 0) <= WORTHWHILE_GAIN * max(before, chance_loss)
+    return (best.validation_loss or 0) >= before * (1 - WORTHWHILE_GAIN)
 
 
 def _best(epochs: Sequence[Epoch], settings: TrainSettings) -> int:

@@ -29,7 +29,7 @@ from wsi_pipeline.stages.common.task import Task
 
 UPDATES_PER_EPOCH = 40
 LARGEST_WINDOW = 16  # bags in one update
-WARM_UP = (8, 16, 32, 64, 128, 250)  # the random tiles that a bag holds beside its witnesses, pass by pass
+WARM_UP = (8, 16, 32, 64, 120)  # the random tiles that a bag holds beside its witnesses, pass by pass
 # Shares of the learning rate, in the warm-up and after it. At the full rate the tiles' scores soon saturate, and then
 # one odd tile counts as much as a lesion.
 WARM_UP_RATE = 0.2

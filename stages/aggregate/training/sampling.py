@@ -11,6 +11,13 @@ SMALLEST_SAMPLE = LARGEST_PACKED  # tiles. Several samples of this size share a 
 VALIDATION_MULTIPLE = 4  # A validation sample is this many times as large as a training sample.
 WINDOW_TILES = 25
 MOST_WINDOWS = 16  # A larger sample has larger windows.
+# Around witnesses, a sample is one part in so many of its bag. On more, attention grows so sharp that one odd tile
+# counts as much as a lesion.
+WITNESSED_PART = 16
+
+
+def _sample_size(tiles: int) -> int:
+    return max(tiles - tiles % SIZE_STEP, SMALLEST_SAMPLE)
 
 
 @dataclass(frozen=True)
@@ -30,12 +37,13 @@ class Sampler:
     @classmethod
     def sharing(cls, epoch_tiles: int, bags: int, tile_dropout: float, in_windows: bool) -> "Sampler":
         """Return the sampler that shares an epoch's tiles among so many bags."""
-        share = epoch_tiles // bags
-        return cls(max(share - share % SIZE_STEP, SMALLEST_SAMPLE), tile_dropout, in_windows)
+        return cls(_sample_size(epoch_tiles // bags), tile_dropout, in_windows)
 
     def for_training(self, bag: Bag, rng: np.random.Generator, witnesses: list[int]) -> Bag:
         """Return a sample that holds the rows `witnesses`, with its grid turned and flipped at random."""
         count = min(tiles_kept(len(bag.features), self.tile_dropout, recurring_sizes=True), self.tiles)
+        if witnesses:
+            count = min(count, _sample_size(len(bag.features) // WITNESSED_PART))
         sample = self._draw(bag, max(count, len(witnesses)), rng, witnesses)
         if sample.cells is None:
             return sample
