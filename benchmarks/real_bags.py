@@ -10,8 +10,8 @@ labels are real, but the features are not an encoder's. Finished folds in FOLDER
 import argparse
 import csv
 import json
+import os
 import tempfile
-import time
 import zipfile
 from pathlib import Path
 
@@ -72,6 +72,11 @@ def scores(run: Path, positive: str) -> tuple[float, float]:
     return float(auc), log_loss(truth, found, sample_weight=compute_sample_weight("balanced", truth))
 
 
+def cpu_seconds() -> float:
+    """Return those of this process, and of the workers that have ended."""
+    return sum(os.times()[:4])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
@@ -84,7 +89,7 @@ def main() -> None:
     print("| Target | Model | AUC | Log loss | Epochs | Floor's share | CPU seconds |\n|---|---|--:|--:|---|---|--:|")
     for target in arguments.targets:
         for aggregator in arguments.aggregators:
-            began = time.process_time()
+            began = cpu_seconds()
             (run,) = wsi_pipeline.train(
                 out=arguments.folder,
                 name=f"{target}-{aggregator}",
@@ -95,7 +100,7 @@ def main() -> None:
                 fold_column="fold",
                 workers=1,
             ).runs
-            seconds = time.process_time() - began
+            seconds = cpu_seconds() - began
             auc, loss = scores(run, CLASSES[target][1])
             parts = json.loads((run / "run.json").read_text())["parts"]
             epochs = [len(part["history"]) for part in parts]

@@ -29,7 +29,7 @@ from wsi_pipeline.stages.common.task import Task
 
 UPDATES_PER_EPOCH = 40
 LARGEST_WINDOW = 16  # bags in one update
-WARM_UP = (8, 16, 32, 64, 120)  # the random tiles that a bag holds beside its witnesses, pass by pass
+WARM_UP = (4, 12, 28, 56, 92)  # the random tiles that a bag holds beside its witnesses, pass by pass
 # Shares of the learning rate, in the warm-up and after it. At the full rate the tiles' scores soon saturate, and then
 # one odd tile counts as much as a lesion.
 WARM_UP_RATE = 0.2
@@ -178,7 +178,8 @@ class FoldTrainer:
             weight.data *= self.settings.branch_gain / gain
         self._scale_rate(WARM_UP_RATE)
         for others in WARM_UP:
-            order = self._order(rng)
+            # Where the search missed the lesion, the network would learn to take a normal tile for one.
+            order = [index for index in self._order(rng) if index not in witnesses.missed]
             whole = zip(order, self._at_hand.stream(order), strict=True)
             small = (small_bag(bag, witnesses.rows[index], others, rng) for index, bag in whole)
             self._learn(order, small, rng, thinned=True)

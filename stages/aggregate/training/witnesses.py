@@ -7,7 +7,7 @@ apart training patients that its search never saw.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, compress
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -29,14 +29,22 @@ SEARCHED_TILES = 600_000
 FITTED_TILES = 8192  # that the whitening is fitted on
 AXES = 256  # that it keeps
 WITNESSES = 4  # of a bag, for each detector
+MISSED_QUANTILE = 0.75  # of the scores of bags without the lesion
 
 
 @dataclass(frozen=True)
 class Witnesses:
-    """Each training bag's rows, and the best detector's AUC on the patients that checked it."""
+    """What a search found.
+
+    Attributes:
+        rows: Each training bag's witnesses, with their neighbours.
+        auc: The best detector's, on the patients that checked it.
+        missed: The bags that should hold a lesion, and whose witnesses look like those of bags that do not.
+    """
 
     rows: Mapping[int, np.ndarray]
     auc: float
+    missed: frozenset[int]
 
 
 class _Detector(NamedTuple):
@@ -102,22 +110,46 @@ def _search(
     whiten = _Whitener(torch.cat(sample).float())
     generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
     found = []
+    holders = []  # for each detector, whether each of `groups` is on the side that holds its tiles
     for own, rest in contrasts:
         tiles = SEARCHED_TILES // (len(own) + len(rest))
         one = [whiten(bag) for bag in thinned(own, tiles)]
         other = [whiten(bag) for bag in thinned(rest, tiles)]
-        for holding, lacking in ((one, other), (other, one)):
+        is_own = np.array([group == groups[own[0]] for group in groups.values()])
+        for holding, lacking, holds in ((one, other, is_own), (other, one, ~is_own)):
             detector = _checked_detector(holding, lacking, LARGEST_P / len(contrasts), generator)
             if detector:
                 found.append(detector)
+                holders.append(holds)
     if not found:
         return None
     directions = torch.stack([detector.direction for detector in found])
     rows = {}
+    peaks = []
     for index, bag in zip(groups, bags.stream(groups), strict=True):
-        best = (directions @ whiten(bag).T).topk(min(WITNESSES, len(bag.features))).indices
-        rows[index] = best.unique().cpu().numpy()
-    return Witnesses(rows, max(detector.auc for detector in found))
+        best = (directions @ whiten(bag).T).topk(min(WITNESSES, len(bag.features)))
+        rows[index] = _with_neighbours(bag, best.indices.unique().cpu().numpy())
+        peaks.append(best.values[:, 0].cpu().numpy())
+    missed = _missed(groups, np.stack(peaks, 1), np.stack(holders))
+    return Witnesses(rows, max(detector.auc for detector in found), missed)
+
+
+def _with_neighbours(bag: Bag, rows: np.ndarray) -> np.ndarray:
+    """Add the tiles that touch these. A detector often finds only one or two tiles of a lesion."""
+    if bag.cells is None:
+        return rows
+    return np.flatnonzero((np.abs(bag.cells[:, None] - bag.cells[rows]).max(2) <= 1).any(1))
+
+
+def _missed(groups: Mapping[int, int | None], peaks: np.ndarray, holders: np.ndarray) -> frozenset[int]:
+    """Return the bags in which no detector of their side stands out. Both arrays are [detectors, bags]."""
+    grouped = np.array([group is not None for group in groups.values()])
+    usual = [
+        np.quantile(scores[grouped & ~holds], MISSED_QUANTILE) for scores, holds in zip(peaks, holders, strict=True)
+    ]
+    stands_out = holders & (peaks > np.array(usual)[:, None])
+    missed = grouped & holders.any(0) & ~stands_out.any(0)
+    return frozenset(compress(groups, missed))
 
 
 def _contrasts(
