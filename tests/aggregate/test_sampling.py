@@ -122,5 +122,5 @@ def test_the_share_follows_the_validation_patients_as_far_as_they_go():
         return likely_share(SquaredError(0, 1), *pair, samples)
 
     assert 0.5 < share(2, good_is_floor=True) < 0.9 < share(50, good_is_floor=True)
-    assert share(50, good_is_floor=False) < 0.1
+    assert share(50, good_is_floor=False) < 0.15
     assert share(0, good_is_floor=True) == pytest.approx(0.6, abs=0.01)

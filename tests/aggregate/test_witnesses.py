@@ -66,7 +66,7 @@ def test_the_witnesses_are_the_lesions_whichever_groups_hold_them(group_of_kind)
     groups = np.arange(96) % 3 if group_of_kind == (0, 1, 1) else np.take(group_of_kind, kinds)
     found = search(lesioned(kinds), groups)
     assert np.mean([row in found.rows[index] for index in np.flatnonzero(kinds) for row in range(LESION)]) > 0.9
-    assert max(map(len, found.rows.values())) <= 16 * 9
+    assert max(map(len, found.rows.values())) <= 16
 
 
 def test_bags_whose_lesion_was_not_found_are_known():

@@ -29,7 +29,8 @@ from wsi_pipeline.stages.common.task import Task
 
 UPDATES_PER_EPOCH = 40
 LARGEST_WINDOW = 16  # bags in one update
-WARM_UP = (4, 12, 28, 56, 92)  # the random tiles that a bag holds beside its witnesses, pass by pass
+WARM_UP = (8, 16, 28, 56, 92)  # the random tiles that a bag holds beside its witnesses, pass by pass
+BARE_PASSES = 2  # in which the witnesses come without their neighbours, so that they stand out
 # Shares of the learning rate, in the warm-up and after it. At the full rate the tiles' scores soon saturate, and then
 # one odd tile counts as much as a lesion.
 WARM_UP_RATE = 0.2
@@ -172,16 +173,17 @@ class FoldTrainer:
         if witnesses is None:
             return
         self.witness_auc = witnesses.auc
-        self._witness_rows = {index: rows.tolist() for index, rows in witnesses.rows.items()}
+        self._witness_rows = {index: rows.tolist() for index, rows in witnesses.surroundings.items()}
         rng = np.random.default_rng([*self.seed, 255])
         for weight, gain in self._gains.items():
             weight.data *= self.settings.branch_gain / gain
         self._scale_rate(WARM_UP_RATE)
-        for others in WARM_UP:
+        for done, others in enumerate(WARM_UP):
+            rows = witnesses.rows if done < BARE_PASSES else witnesses.surroundings
             # Where the search missed the lesion, the network would learn to take a normal tile for one.
             order = [index for index in self._order(rng) if index not in witnesses.missed]
             whole = zip(order, self._at_hand.stream(order), strict=True)
-            small = (small_bag(bag, witnesses.rows[index], others, rng) for index, bag in whole)
+            small = (small_bag(bag, rows[index], others, rng) for index, bag in whole)
             self._learn(order, small, rng, thinned=True)
 
     def _training_bags(self, order: list[int], rng: np.random.Generator) -> Iterator[Bag]:

@@ -37,12 +37,14 @@ class Witnesses:
     """What a search found.
 
     Attributes:
-        rows: Each training bag's witnesses, with their neighbours.
+        rows: Each training bag's witnesses.
+        surroundings: The same with their neighbours.
         auc: The best detector's, on the patients that checked it.
         missed: The bags that should hold a lesion, and whose witnesses look like those of bags that do not.
     """
 
     rows: Mapping[int, np.ndarray]
+    surroundings: Mapping[int, np.ndarray]
     auc: float
     missed: frozenset[int]
 
@@ -125,13 +127,15 @@ def _search(
         return None
     directions = torch.stack([detector.direction for detector in found])
     rows = {}
+    surroundings = {}
     peaks = []
     for index, bag in zip(groups, bags.stream(groups), strict=True):
         best = (directions @ whiten(bag).T).topk(min(WITNESSES, len(bag.features)))
-        rows[index] = _with_neighbours(bag, best.indices.unique().cpu().numpy())
+        rows[index] = best.indices.unique().cpu().numpy()
+        surroundings[index] = _with_neighbours(bag, rows[index])
         peaks.append(best.values[:, 0].cpu().numpy())
     missed = _missed(groups, np.stack(peaks, 1), np.stack(holders))
-    return Witnesses(rows, max(detector.auc for detector in found), missed)
+    return Witnesses(rows, surroundings, max(detector.auc for detector in found), missed)
 
 
 def _with_neighbours(bag: Bag, rows: np.ndarray) -> np.ndarray:
