@@ -38,4 +38,4 @@ def _renamed(models: Mapping[str, Json], weights: Mapping[str, Weight]) -> dict[
 def _is_the_aggregators(layer: str, aggregator: str) -> bool:
     if layer.startswith("head."):
         return aggregator in HOLDING_THEIR_HEAD
-    return not layer.startswith("aggregator.")
+    return not layer.startswith(("aggregator.", "floor."))

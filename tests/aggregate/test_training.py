@@ -118,6 +118,7 @@ def test_resuming_and_streaming_give_the_unbroken_result(aggregator):
 @pytest.mark.parametrize("aggregator", ["deltamil", "clam", "dsmil", "max"])
 def test_weights_under_the_names_of_format_1_are_renamed_and_todays_are_kept(aggregator):
     model = trainer(*planted("classification"), aggregator).model
+    model.network.blend_with(torch.ones(3, 6), torch.ones(3), 0.5)
     for description, prefix in ((model.describe(), ""), ({"members": [model.describe()]}, "0/")):
         today = {prefix + name: number for number, name in enumerate(model.state_dict())}
         old = {name.replace(".aggregator.", "."): number for name, number in today.items()}
