@@ -146,8 +146,9 @@ def test_a_final_model_is_added_to_its_run_and_changes_no_score(bags, capsys, as
 def test_compare_adds_the_linear_floor_unless_told_not_to(bags):
     def models(**flags):
         run, *members = wsi_pipeline.compare(**CLASSES, **flags).runs
-        assert [each.name for each in members] == flags["aggregators"].split(",")
-        return list(dict.fromkeys(row["model"] for row in rows(run / "comparison.csv")))
+        compared = list(dict.fromkeys(row["model"] for row in rows(run / "comparison.csv")))
+        assert [each.name for each in members] == compared
+        return compared
 
     assert models(aggregators="mean") == ["mean", "linear"] and models(aggregators="linear,mean") == ["linear", "mean"]
     assert models(aggregators="mean", floor=False) == ["mean"]

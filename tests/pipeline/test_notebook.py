@@ -73,7 +73,7 @@ def test_a_results_table_stays_its_own_and_keeps_ids_as_text():
     written = pd.read_csv(first.runs[0] / "predictions.csv", dtype={"slide_id": str, "fold": str})
     compared = wsi_pipeline.compare(aggregators=["mean", "max"], seed=1, **flags)
     pd.testing.assert_frame_equal(first.predictions, written)
-    assert compared.predictions["run"].value_counts().to_dict() == {"mean": 12, "max": 12}
+    assert compared.predictions["run"].value_counts().to_dict() == {"mean": 12, "max": 12, "linear": 12}
 
 
 def test_each_function_shows_its_commands_flags():

@@ -28,6 +28,7 @@ EFFECTS = {
     "tile.min_tissue": (0.5, 1),
     "extract.read": ("fast", 2),
     "extract.stain": ("macenko", 2),
+    "extract.colour": ("icc", 2),
     "extract.precision": ("float32", None),
     "extract.compile": (True, None),
     "extract.batch_size": (2, None),

@@ -107,7 +107,7 @@ class ClassificationPresenting(PresentingPart):
 
     def verdict(self, output: np.ndarray, classes: Sequence[str], confidence: Confidence) -> str:
         chances = calibrated_chances(output, confidence)
-        return f"{classes[chances.argmax()]} (p = {chances.max():.3f})"
+        return f"{classes[int(chances.argmax())]} (p = {chances.max():.3f})"
 
     def mistakes(self, part: Part, classes: Sequence[str]) -> Iterator[Mistake]:
         chances = calibrated_chances(part.output, part.confidence)
