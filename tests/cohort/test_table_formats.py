@@ -1,5 +1,4 @@
 import gzip
-import importlib
 import json
 import pickle
 import tracemalloc
@@ -141,7 +140,7 @@ def test_small_files_that_unpack_past_the_limit_are_refused(tmp_path):
 def test_a_wide_table_takes_memory_in_proportion_to_its_size(tmp_path):
     header = ",".join(["slide_id", *(f"gene{number}" for number in range(20_000))])
     (path := tmp_path / "t.csv").write_text("\n".join([header, *(f"s{row}" + ",no" * 20_000 for row in range(10))]))
-    importlib.import_module("bs4")  # Its loading is not the table's cost.
+    read_table(path, ["slide_id"])  # The first read also loads libraries, which are not the table's cost.
     tracemalloc.start()
     table = read_table(path, ["slide_id"])
     peak = tracemalloc.get_traced_memory()[1]
