@@ -1,6 +1,6 @@
 """The reduced decode of `--read exact` against a full decode: tiles per CPU second, and the features' cosines.
 
-python benchmarks/reduced_decode.py SLIDE... [--recode jpeg jpeg2000] [--footprints 1024] [--extractors resnet50]
+python benchmarks/reduced_decode.py SLIDE... [--recode jpeg2000 lossless] [--footprints 1024] [--extractors resnet50]
 
 `plain` is the route that serves other codecs: at least 448 pixels a tile, and the ordinary resize.
 """
@@ -26,7 +26,6 @@ from wsi_pipeline.stages.slides.reading.tiles import TileReader, open_reduced_ti
 from wsi_pipeline.stages.slides.slide import Slide
 
 CODINGS: dict[str, dict] = {
-    "jpeg": {"compression": "jpeg", "compressionargs": {"level": 70}},
     "jpeg2000": {"compression": 33005, "compressionargs": {"level": 38, "reversible": False, "codecformat": "j2k"}},
     "lossless": {"compression": 33005, "compressionargs": {"reversible": True, "codecformat": "j2k"}},
 }

@@ -22,7 +22,6 @@ from wsi_pipeline.stages.slides.reading.tiles import open_reduced_tiles
 PIXELS = tissue_pixels(720, 600, dark=0.8)
 SMALL = Preprocessing(resize=56, crop=56)
 CODINGS = {
-    "box": {"compression": "jpeg", "compressionargs": {"outcolorspace": "RGB"}, "subsampling": (1, 1)},
     "9/7": {"compression": 33005, "compressionargs": {"level": 45, "reversible": False, "codecformat": "j2k"}},
     "5/3": {"compression": 33005, "compressionargs": {"reversible": True, "codecformat": "j2k"}},
 }
@@ -50,9 +49,10 @@ def test_any_footprint_and_stored_tile_gives_the_full_decodes_pixels(tmp_path, c
 
 
 def test_other_codecs_and_large_inputs_get_no_reduced_decode(tmp_path):
-    with open_slide(write_svs(tmp_path / "a.svs", PIXELS, compression="zlib")) as slide:
-        assert open_reduced_tiles(slide, 1024, 512, None, 224) is None
-    with open_slide(write_svs(tmp_path / "b.svs", PIXELS)) as slide:
+    for codec in ("zlib", "jpeg"):
+        with open_slide(write_svs(tmp_path / f"{codec}.svs", PIXELS, compression=codec)) as slide:
+            assert open_reduced_tiles(slide, 1024, 512, None, 224) is None
+    with open_slide(write_svs(tmp_path / "b.svs", PIXELS, **CODINGS["9/7"])) as slide:
         assert open_reduced_tiles(slide, 1024, 512, None, 518) is None
 
 

@@ -1,8 +1,8 @@
-"""What a codec's reduced decode does to a tile, as a matrix.
+"""What JPEG 2000's reduced decode does to a tile, as a matrix.
 
-JPEG averages blocks of pixels. JPEG 2000 keeps its wavelet's low-pass band, which is sharper, sits on the first pixel
-of each block and not on its centre, and is mirrored at the edges of each stored tile. A resize that knows the filter
-can undo the difference, so a tile need be decoded at little more than the encoder's size.
+It keeps the wavelet's low-pass band. That is sharper than a block's mean, sits on the first pixel of each block and not
+on its centre, and is mirrored at the edges of each stored tile. A resize that knows the filter can undo the difference,
+so a tile need be decoded at little more than the encoder's size.
 """
 
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-Filter = Literal["box", "9/7", "5/3"]
+Filter = Literal["9/7", "5/3"]
 
 # JPEG 2000's analysis filters, from the centre outward.
 LOW_PASS = {
@@ -57,7 +57,7 @@ class ReducedDecode:
 
     def phase(self, position: int, axis: int) -> Phase:
         """Return the phase of a tile whose corner has this level-0 position, across (axis 0) or down (axis 1)."""
-        period = self.reduction if self.filter == "box" else self.stored_size[axis]
+        period = self.stored_size[axis]
         first = round(position / (self.level_downsample * self.reduction))
         offset = round(position / self.level_downsample) - first * self.reduction
         return Phase(period, first % (period // self.reduction), offset)
@@ -79,8 +79,6 @@ class ReducedDecode:
 @cache
 def _period_matrix(filter: Filter, period: int, reduction: int) -> np.ndarray:
     """Return the matrix [period / reduction, period] that gives one period's decoded pixels."""
-    if filter == "box":
-        return np.full((1, reduction), 1 / reduction)
     matrix = np.eye(period)
     taps = LOW_PASS[filter]
     reach = len(taps) - 1

@@ -6,7 +6,6 @@ from typing import Literal
 
 import numpy as np
 from PIL import Image, ImageCms
-from tifffile import COMPRESSION
 
 from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.slides.formats.codecs import has_reversible_wavelet
@@ -84,7 +83,7 @@ def open_reduced_tiles(
 ) -> tuple[TileReader, ReducedDecode] | None:
     """Return an exact reader whose tiles are little larger than `encoder_side`, and how it decodes them.
 
-    They are exact only after a resize that is matched to that. Return None if the codec has no reduced decode.
+    They are exact only after a resize that is matched to that. Return None unless the codec is JPEG 2000.
     """
     level = _exact_level(slide, footprint, tile_size)
     stored = slide.stored_page(level)
@@ -95,9 +94,8 @@ def open_reduced_tiles(
     level_downsample = slide.levels[level].downsample
     span = round(footprint / level_downsample)
     for reduction in (8, 4, 2):
-        # The wavelet of lossless JPEG 2000 aliases more, and halving saves JPEG too little to be worth any loss.
-        needs_more = codec_filter == "5/3" or (codec_filter == "box" and reduction == 2)
-        headroom = AMPLE_HEADROOM if needs_more else LEAST_HEADROOM
+        # The wavelet of lossless JPEG 2000 aliases more.
+        headroom = AMPLE_HEADROOM if codec_filter == "5/3" else LEAST_HEADROOM
         if span < reduction * round(encoder_side * headroom) or layout.tile_width % reduction:
             continue
         tiles = TileReader(open_plane(slide, level, reduction), footprint, colour)
@@ -112,8 +110,6 @@ def _exact_level(slide: Slide, footprint: int, tile_size: int) -> int:
 
 
 def _codec_filter(stored: StoredPage) -> Filter | None:
-    if stored.page.compression == COMPRESSION.JPEG:
-        return "box"
     layout = TiffLayout.of(stored.page)
     samples = layout.sample_indices()
     if stored.page.compression not in JPEG_2000 or not samples:
