@@ -56,11 +56,11 @@ def test_features_match_the_baseline_at_x40(data, tmp_path, inline):
     for codec in ("jpeg", "j2k"):
         make_slide.write_slide(tmp_path / f"{codec}.svs", 3900, 2900, 0.25, [1, 4], codec, 240)
     wsi_pipeline.extract(tmp_path, out=tmp_path / "out")
-    for codec in ("jpeg", "j2k"):
+    for codec, reduction in (("jpeg", 2), ("j2k", 4)):
         group = store(tmp_path / "out", codec)
         assert (group.attrs["footprint"], group.attrs["reading"]) == (
             1024,
-            {"method": "direct", "level": 0, "reduction": 4},
+            {"method": "direct", "level": 0, "reduction": reduction},
         )
         assert_matches_baseline(tmp_path / f"{codec}.svs", group)
 
