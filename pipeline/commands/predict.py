@@ -19,6 +19,7 @@ from wsi_pipeline.settings.config import Config, Overrides, PathLike, Values, bu
 from wsi_pipeline.settings.keyword_types import CalibrateFlags, EmbedFlags, PredictFlags
 from wsi_pipeline.settings.keywords import takes_flags
 from wsi_pipeline.settings.sections import Settings
+from wsi_pipeline.stages.common.errors import UsageError
 
 
 @takes_flags
@@ -110,6 +111,8 @@ def _open_model(
 
 
 def _on_new_bags(call: BagsCommand, sources: Sequence[PathLike], dry_run: bool = False) -> Result:
+    if dry_run and not sources:
+        raise UsageError("A dry run says what would be computed from slides. Give slides, or leave it out.")
     call.check(from_slides=bool(sources))
     if not sources:
         with open_job(call.settings, call.command) as job:

@@ -115,7 +115,9 @@ def build_settings(*layers: Values) -> Settings:
 
 def changed(settings: Settings, overrides: Mapping[str, Any], origin: str) -> Settings:
     """Return the settings with some of them replaced. `origin` says in an error where the overrides came from."""
-    return build_settings(flatten(settings.model_dump(exclude_unset=True), "settings"), flatten(overrides, origin))
+    result = build_settings(flatten(settings.model_dump(exclude_unset=True), "settings"), flatten(overrides, origin))
+    result._set_by_call = settings.set_by_call  # It is still the same call, whose flags are checked strictly.
+    return result
 
 
 def recipes() -> list[str]:

@@ -152,3 +152,16 @@ def test_compare_adds_the_linear_floor_unless_told_not_to(bags):
 
     assert models(aggregators="mean") == ["mean", "linear"] and models(aggregators="linear,mean") == ["linear", "mean"]
     assert models(aggregators="mean", floor=False) == ["mean"]
+
+
+def test_compare_refuses_an_exclusion_list_that_matches_no_slide(bags):
+    Path("wrong.csv").write_text("slide_id\nnobody\n")
+    with pytest.raises(UsageError, match="matches no slide"):
+        wsi_pipeline.compare(aggregators="linear,mean", exclude_slides="wrong.csv", **CLASSES)
+
+
+def test_a_dry_run_on_stored_features_is_refused_and_predicts_nothing(bags):
+    (run,) = wsi_pipeline.train(aggregator="linear", **SURVIVAL).runs
+    with pytest.raises(UsageError, match="Give slides"):
+        wsi_pipeline.predict(model=run, dry_run=True)
+    assert not (run.parent / "predict").exists()
