@@ -38,10 +38,11 @@ def clean(
         if running:
             raise UsageError(f"A job is running in {folder.root}, on {running[0].host}. Clean when it has ended.")
         groups = find_removable(folder, chosen)
-        rows = [[group.folder, size(group.size()), group.why] for group in groups]
+        sizes = [group.size() for group in groups]
+        rows = [[group.folder, size(taken), group.why] for group, taken in zip(groups, sizes, strict=True)]
         print(table(["path", "size", "why"], rows) if rows else "Nothing to clean.")
         files = [file for group in groups for file in group.files]
-        total = size(sum(group.size() for group in groups))
+        total = size(sum(sizes))
         if yes:
             remove_files(files, folder.root)
     if files:

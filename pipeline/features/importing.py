@@ -15,9 +15,9 @@ from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.runner.console import ProgressDisplay, say, shown, warn
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.job import Counts
-from wsi_pipeline.runner.records import digest
 from wsi_pipeline.runner.step import ensure, withdraw
 from wsi_pipeline.runner.workers.hardware import usable_memory
+from wsi_pipeline.stages.common.digests import digest
 from wsi_pipeline.stages.common.errors import SlideError, UsageError, listing
 from wsi_pipeline.stages.extract.interchange.bag import ForeignBag
 from wsi_pipeline.stages.extract.interchange.finding import printable

@@ -50,7 +50,7 @@ def upgrade_record(kind: str, data: Json, path: Path) -> Json | None:
 def upgrade_notes(root: Path) -> dict[str, Json]:
     """Return the records that an older output folder lacks, by their paths inside it."""
     with migrating(root):
-        return format_1.notes(root) | format_2_features.notes(root) | format_2_models.notes(root)
+        return format_1.notes(root) | format_2_features.notes(root)
 
 
 @contextmanager

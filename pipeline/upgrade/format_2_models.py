@@ -24,11 +24,6 @@ LEVELS = [level / 100 for level in range(1, 100)]
 FARTHEST_DEVIATIONS = 6
 
 
-def notes(root: Path) -> dict[str, Json]:
-    """Return the records that the folder lacks, by their paths inside it."""
-    return {}
-
-
 def upgrade_reference(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Return the arrays of cohort.safetensors. Format 2 took distances from the training bags themselves."""
     if "signatures" not in arrays:

@@ -7,6 +7,7 @@ import numpy as np
 
 from wsi_pipeline.stages.aggregate.family import Family, Loss
 from wsi_pipeline.stages.cohort.samples import Sample
+from wsi_pipeline.stages.cohort.splits.stratify import deal_patients
 from wsi_pipeline.stages.common.task import Task
 
 INNER_FOLDS = 4
@@ -35,7 +36,7 @@ def fit_ridge(task: Task, family: Family, rows: np.ndarray, samples: Sequence[Sa
         seed: That of the inner folds.
     """
     penalties = PENALTIES * max(float(rows.var(0).sum()), 1e-12)
-    fold_of = _inner_folds(task, samples, seed)
+    fold_of = deal_patients(task, samples, INNER_FOLDS, seed)
     held_out = np.zeros((len(penalties), len(rows), family.outputs))
     losses = np.zeros(len(penalties))
     folds = fold_of.max() + 1
@@ -50,14 +51,6 @@ def fit_ridge(task: Task, family: Family, rows: np.ndarray, samples: Sequence[Sa
     best = int(losses.argmin())
     ((weights, bias),) = _path(rows, family.loss(samples), family.outputs, penalties[best : best + 1])
     return Ridge(weights, bias, held_out[best])
-
-
-def _inner_folds(task: Task, samples: Sequence[Sample], seed: int) -> np.ndarray:
-    """Return each sample's inner fold. Patients are dealt out in order of their outcome."""
-    _, first, owner = np.unique([sample.unit for sample in samples], return_index=True, return_inverse=True)
-    strata = task.outcome.strata([samples[row] for row in first], len(first) // INNER_FOLDS)
-    order = np.lexsort((np.random.default_rng(seed).random(len(first)), strata))
-    return (np.argsort(order) % INNER_FOLDS)[owner]
 
 
 def _path(rows: np.ndarray, loss: Loss, outputs: int, penalties: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:

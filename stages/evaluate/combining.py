@@ -9,9 +9,9 @@ import numpy as np
 from wsi_pipeline.stages.aggregate.family import Family
 from wsi_pipeline.stages.aggregate.ridge import fit_ridge
 from wsi_pipeline.stages.cohort.samples import Cohort, Covariate, Sample, Value, one_each
+from wsi_pipeline.stages.cohort.splits.stratify import deal_patients
 from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.evaluate.confidence.coarse import coarse_median
-from wsi_pipeline.stages.evaluate.inner_folds import deal_patients
 
 # The priors of a blend. The slides' share is for each standard deviation of their logits.
 EXPECTED_SHARES = np.array([1.0, 0.0])  # of the covariates and of the slides

@@ -4,20 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
+from wsi_pipeline.stages.cohort.samples import Cohort, Split
+from wsi_pipeline.stages.cohort.splits.stratify import deal_patients
 from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 
 INNER_FOLDS = 3
-
-
-def deal_patients(task: Task, samples: Sequence[Sample], folds: int) -> np.ndarray:
-    """Return a fold for each sample. Patients are dealt out in order of their outcome, and stay whole."""
-    _, first, owner = np.unique([sample.unit for sample in samples], return_index=True, return_inverse=True)
-    strata = task.outcome.strata([samples[row] for row in first], len(first) // folds)
-    order = np.lexsort((np.random.default_rng(0).random(len(first)), strata))
-    return (np.argsort(order) % folds)[owner]
 
 
 def check_operating_point(task: Task, cohort: Cohort, splits: Sequence[Split], evidence: EvidenceSettings) -> None:

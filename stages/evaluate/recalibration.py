@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from wsi_pipeline.stages.cohort.samples import Sample
+from wsi_pipeline.stages.cohort.splits.stratify import deal_patients
 from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.evaluate.confidence.familiarity import Reference
-from wsi_pipeline.stages.evaluate.inner_folds import deal_patients
 from wsi_pipeline.stages.evaluate.parts import OUTPUT, Calibrations, with_confidence, with_distances
 from wsi_pipeline.stages.evaluate.predictions import Part, Predictions, Row
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings

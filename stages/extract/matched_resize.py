@@ -56,7 +56,7 @@ class _Band(NamedTuple):
 def _resize_in_bands(
     tiles: Tensor, across: list[Phase], down: list[Phase], decode: ReducedDecode, preprocessing: Preprocessing
 ) -> Tensor:
-    """Multiply by the matrices' narrow bands alone. On a CPU, the whole product costs more than JPEG saves."""
+    """Multiply by the matrices' narrow bands alone, which on a CPU is faster than the whole product."""
     resized = np.empty((len(tiles), preprocessing.crop, preprocessing.crop, 3), np.uint8)
     for number, tile in enumerate(tiles.numpy()):
         shortened = _multiply(_bands(decode, down[number], preprocessing), tile.astype(np.float32))

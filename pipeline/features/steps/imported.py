@@ -8,9 +8,9 @@ import numpy as np
 
 from wsi_pipeline.features.places import earlier_folder, store_place
 from wsi_pipeline.features.records import Foreign, Import, ImportedStore, Store
-from wsi_pipeline.runner.records import digest
 from wsi_pipeline.runner.step import Step
 from wsi_pipeline.runner.stored import Place
+from wsi_pipeline.stages.common.digests import digest
 from wsi_pipeline.stages.extract.interchange.bag import ForeignBag
 from wsi_pipeline.stages.extract.store import StoreWriter
 

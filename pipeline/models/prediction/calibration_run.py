@@ -25,7 +25,6 @@ from wsi_pipeline.models.saved_model import SavedModel
 from wsi_pipeline.runner.console import warn
 from wsi_pipeline.runner.files import write_atomic, write_record
 from wsi_pipeline.runner.job import Job
-from wsi_pipeline.runner.job_records import versions
 from wsi_pipeline.runner.step import ensure
 from wsi_pipeline.runner.workers.choice import Engines
 from wsi_pipeline.stages.cohort.samples import Cohort
@@ -78,17 +77,10 @@ class CalibrationStep(RunStep):
         slide_means = (inference.slide_means[slide] for sample in part.samples for slide in sample.slides)
         write_origin(partial, self.bags.features, part.samples, self.bags.cohort.patients_known, slide_means)
 
-        own = {
-            "level": self.bags.cohort.level,
-            "features": self.bags.described,
-            "settings": model.record.settings | {"evidence": self.evidence.model_dump(mode="json")},
-            "versions": versions(),
-        }
         return self.record(
             CalibrationRecord,
             account,
-            **model.record.described() | own,
-            stamps=dict(self.bags.source.stamps),
+            **self.bags.run_fields(model, self.evidence),
             table=table,
             notes=notes,
         )

@@ -35,7 +35,10 @@ class InferenceTask:
             outputs.append([network.predict([bag])[0] for network in networks])
             bag_means.append(mean_feature(bag.features))
             slides = self.samples[done - 1].slides
-            cuts = np.cumsum([self.source.tiles(slide) for slide in slides[:-1]], dtype=int)
-            slide_means |= dict(zip(slides, map(mean_feature, np.split(bag.features, cuts)), strict=True))
+            if len(slides) == 1:
+                slide_means[slides[0]] = bag_means[-1]
+            else:
+                cuts = np.cumsum([self.source.tiles(slide) for slide in slides[:-1]], dtype=int)
+                slide_means |= dict(zip(slides, map(mean_feature, np.split(bag.features, cuts)), strict=True))
             worker.progress("predict", done, total, f"{done}/{total} bags")
         return Inference(np.array(outputs).swapaxes(0, 1), np.stack(bag_means), slide_means)

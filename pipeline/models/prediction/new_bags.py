@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from wsi_pipeline.features.bags import BagSource
 from wsi_pipeline.features.feature_set import FeatureSet, open_set
@@ -18,11 +18,13 @@ from wsi_pipeline.models.saved_model import SavedModel
 from wsi_pipeline.runner.console import warn
 from wsi_pipeline.runner.folder import OutputFolder, checked_name
 from wsi_pipeline.runner.job import Counts, Job
+from wsi_pipeline.runner.job_records import versions
 from wsi_pipeline.settings.config import PathLike
 from wsi_pipeline.settings.effects import check_no_slides, refuse_shard
 from wsi_pipeline.settings.sections import Settings
 from wsi_pipeline.stages.cohort.samples import Cohort
 from wsi_pipeline.stages.common.errors import UsageError
+from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 
 
 class Made(NamedTuple):
@@ -48,6 +50,16 @@ class NewBags:
         features = self.described.model_dump(exclude={"settings"})
         samples = [asdict(sample) for sample in cohort.samples]
         return [features, dict(self.source.stamps), samples, cohort.task, cohort.level, cohort.patients_known]
+
+    def run_fields(self, model: SavedModel, evidence: EvidenceSettings) -> dict[str, Any]:
+        """Return what a run's record says of this model, used on these bags."""
+        return model.record.described() | {
+            "level": self.cohort.level,
+            "features": self.described,
+            "settings": model.record.settings | {"evidence": evidence.model_dump(mode="json")},
+            "versions": versions(),
+            "stamps": dict(self.source.stamps),
+        }
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,6 @@ from wsi_pipeline.models.runs import ScoredRun
 from wsi_pipeline.models.saved_model import SavedModel
 from wsi_pipeline.runner.console import say, warn
 from wsi_pipeline.runner.job import Job
-from wsi_pipeline.runner.job_records import versions
 from wsi_pipeline.runner.step import ensure
 from wsi_pipeline.runner.workers.choice import Engines
 from wsi_pipeline.stages.cohort.samples import Cohort
@@ -56,21 +55,14 @@ class PredictionStep(RunStep):
         if self.failures.rows or self.failures.notes:
             columns[FAILURE] = [self.failures.notes.get(sample.id) for sample in cohort.samples]
         part = replace(model.uncalibrated_part(cohort.samples, inference.outputs, seen), columns=columns)
-        own = {
-            "level": cohort.level,
-            "features": self.bags.described,
-            "settings": model.record.settings | {"evidence": self.evidence.model_dump(mode="json")},
-            "versions": versions(),
-        }
         record = self.record(
             PredictionRecord,
             account,
-            **model.record.described() | own,
+            **self.bags.run_fields(model, self.evidence),
             model=model.checksum,
             labelled=any(map(model.task.outcome.is_labelled, cohort.samples)),
             patients_known=cohort.patients_known,
             unseen=self.overlap.unseen,
-            stamps=dict(self.bags.source.stamps),
             parts=[PartRecord.of(model.calibrated(part, inference.bag_means, self.evidence))],
             failures=self.failures.rows,
         )

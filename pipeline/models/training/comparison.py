@@ -13,11 +13,11 @@ from wsi_pipeline.models.training.running import Summary, Training, train_all
 from wsi_pipeline.runner.files import write_atomic
 from wsi_pipeline.runner.folder import checked_name
 from wsi_pipeline.runner.job import Job
-from wsi_pipeline.runner.records import digest
 from wsi_pipeline.runner.step import ensure
 from wsi_pipeline.settings.config import changed, flatten
 from wsi_pipeline.settings.sections import Settings
 from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS
+from wsi_pipeline.stages.common.digests import digest
 from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.common.tables import write_csv
 from wsi_pipeline.stages.common.user_code import folder_safe

@@ -14,7 +14,6 @@ from wsi_pipeline.models.runs import run_at
 from wsi_pipeline.models.training.trials import trials_of
 from wsi_pipeline.runner.console import say, warn
 from wsi_pipeline.runner.folder import OutputFolder
-from wsi_pipeline.runner.records import digest
 from wsi_pipeline.settings.config import Values
 from wsi_pipeline.settings.effects import check_training, refuse_shard
 from wsi_pipeline.settings.sections import Settings
@@ -22,6 +21,7 @@ from wsi_pipeline.stages.cohort.covariates import describe_covariates
 from wsi_pipeline.stages.cohort.reader import CohortReader, describe_cohort
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
 from wsi_pipeline.stages.cohort.splits.folds import make_splits
+from wsi_pipeline.stages.common.digests import digest
 from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.evaluate.combining import giveaways
@@ -177,10 +177,10 @@ def plan_experiments(
 def _earlier_training(folder: OutputFolder, experiment: Experiment) -> Experiment | None:
     """Return the experiment without the floor, if its run holds just those folds from before there was one."""
     settings = experiment.settings
+    if settings.network.is_linear or settings.train.floor_share is not None:
+        return None
     stored = run_at(folder.run(experiment.name)).open(RunRecord)
     if not stored or not isinstance(stored.record, TrainingRecord):
-        return None
-    if settings.network.is_linear or settings.train.floor_share is not None:
         return None
     if any(part.floor_share is not None for part in stored.record.parts):
         return None

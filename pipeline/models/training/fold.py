@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -173,7 +173,8 @@ class FoldStep(Step[Fold]):
             write_array(partial / MEAN_FEATURES, np.stack([mean_feature(bag.features) for bag in everyone]))
         state = {name: tensor.cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
         write_atomic(partial / self.weights, safetensors.torch.save(state))
-        outputs = fold_outputs(experiment.task, model, split, bags) | inner
+        not_yet_predicted = replace(split, validation=()) if "validation" in inner else split
+        outputs = fold_outputs(experiment.task, model, not_yet_predicted, bags) | inner
         return Fold(
             model_key=experiment.model_key,
             model=model.describe(),

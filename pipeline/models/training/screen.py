@@ -16,11 +16,11 @@ from wsi_pipeline.runner.console import say, warn
 from wsi_pipeline.runner.files import write_atomic
 from wsi_pipeline.runner.folder import checked_name
 from wsi_pipeline.runner.job import Job
-from wsi_pipeline.runner.records import digest
 from wsi_pipeline.runner.step import ensure
 from wsi_pipeline.settings.sections import Settings
 from wsi_pipeline.stages.cohort.reader import CohortReader
 from wsi_pipeline.stages.cohort.samples import Cohort
+from wsi_pipeline.stages.common.digests import digest
 from wsi_pipeline.stages.common.errors import UsageError, listing
 from wsi_pipeline.stages.common.tables import write_csv
 from wsi_pipeline.stages.common.user_code import folder_safe

@@ -71,7 +71,7 @@ class Explainer:
             warn("The retention experiment needs labels to score against, and this run has none.")
 
     def _choose_bags(self, ids: list[str]) -> list[PredictedBag]:
-        bags = predicted_bags(self._first)
+        bags = next(iter(self._bags.values()))
         bag_of_slide = {slide: name for name, bag in bags.items() for slide in bag.sample.slides}
         slides = match_slides(ids, bag_of_slide, "explain")
         unknown = [name for name in ids if name not in slides and name not in bags]

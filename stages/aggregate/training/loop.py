@@ -157,7 +157,7 @@ class FoldTrainer:
         self.updates = facts["updates"]
         self.history = [Epoch(**epoch) for epoch in facts["history"]]
         self.witness_auc = facts["witness_auc"]
-        self._witness_rows = dict(facts.get("witness_rows", ()))
+        self._witness_rows = dict(facts["witness_rows"])
 
     @property
     def _warmed(self) -> bool:

@@ -80,3 +80,11 @@ def _deal(counts: np.ndarray, order: np.ndarray, folds: int) -> tuple[np.ndarray
         fold_of[group] = fold
         filled[fold] += counts[group]
     return fold_of, filled
+
+
+def deal_patients(task: Task, samples: Sequence[Sample], folds: int, seed: int = 0) -> np.ndarray:
+    """Return a fold for each sample. Patients are dealt out in order of their outcome, and stay whole."""
+    _, first, owner = np.unique([sample.unit for sample in samples], return_index=True, return_inverse=True)
+    strata = task.outcome.strata([samples[row] for row in first], len(first) // folds)
+    order = np.lexsort((np.random.default_rng(seed).random(len(first)), strata))
+    return (np.argsort(order) % folds)[owner]

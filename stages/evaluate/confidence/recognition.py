@@ -1,6 +1,5 @@
 """Telling which new bags come from a model's training patients, by their ids and by their content."""
 
-import hashlib
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ import numpy as np
 
 from wsi_pipeline.stages.cohort.identifiers import barcode_patient, bare_name, folded, loose_id
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample
+from wsi_pipeline.stages.common.digests import checksum
 
 CHANCE_OF_A_STRANGER = 1e-5
 SMALLEST_SHARE = 0.01
@@ -87,4 +87,4 @@ def _patient_hashes(name: str) -> set[str]:
 
 
 def _hashed(name: str) -> str:
-    return hashlib.sha256(folded(bare_name(name)).encode()).hexdigest()[:16]
+    return checksum(folded(bare_name(name)).encode())

@@ -45,8 +45,9 @@ def build_own(code: FileCode, state: dict[str, Tensor] | None) -> OwnEncoder:
         for name, value in sorted({**vars(part), **part._parameters, **part._buffers}.items()):
             if isinstance(value, Tensor | np.ndarray):
                 array = value.detach().cpu().double().numpy() if isinstance(value, Tensor) else value
+                content = f"{name} {array.shape}".encode() + array.tobytes()
                 for hashed in hashes:
-                    hashed.update(f"{name} {array.shape}".encode() + array.tobytes())
+                    hashed.update(content)
     return OwnEncoder(module, preprocessing, *(hashed.hexdigest() for hashed in hashes))
 
 

@@ -115,7 +115,7 @@ def _try_direct(slide: Slide, level: int, reduction: int) -> DirectPlane | None:
         for decode in decoders:
             full = DirectPlane(slide, level, 1, layout, file, decode)
             reduced = DirectPlane(slide, level, reduction, layout, file, decode)
-            if _agrees(full, index, expected) and _agrees(reduced, index, expected):
+            if _agrees(full, index, expected) and (reduction == 1 or _agrees(reduced, index, expected)):
                 return reduced
     return None
 

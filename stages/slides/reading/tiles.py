@@ -9,7 +9,7 @@ from PIL import Image, ImageCms
 
 from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.slides.formats.codecs import has_reversible_wavelet
-from wsi_pipeline.stages.slides.formats.tiff.file import StoredPage, TiffLayout
+from wsi_pipeline.stages.slides.formats.tiff.file import TiffLayout
 from wsi_pipeline.stages.slides.formats.tiff.tiles import JPEG_2000
 from wsi_pipeline.stages.slides.reading.direct import open_plane
 from wsi_pipeline.stages.slides.reading.plane import LARGEST_REDUCTION, Plane, coarsest_level
@@ -87,10 +87,13 @@ def open_reduced_tiles(
     """
     level = _exact_level(slide, footprint, tile_size)
     stored = slide.stored_page(level)
-    codec_filter = _codec_filter(stored) if stored else None
-    if not stored or not codec_filter:
+    if not stored or stored.page.compression not in JPEG_2000:
         return None
     layout = TiffLayout.of(stored.page)
+    samples = layout.sample_indices()
+    if not samples:
+        return None
+    codec_filter: Filter = "5/3" if has_reversible_wavelet(stored.file.read(*layout.span(samples[0]))) else "9/7"
     level_downsample = slide.levels[level].downsample
     span = round(footprint / level_downsample)
     for reduction in (8, 4, 2):
@@ -107,14 +110,6 @@ def open_reduced_tiles(
 
 def _exact_level(slide: Slide, footprint: int, tile_size: int) -> int:
     return coarsest_level(slide, footprint / (2 * max(tile_size, 2 * ENCODER_SIDE)))
-
-
-def _codec_filter(stored: StoredPage) -> Filter | None:
-    layout = TiffLayout.of(stored.page)
-    samples = layout.sample_indices()
-    if stored.page.compression not in JPEG_2000 or not samples:
-        return None
-    return "5/3" if has_reversible_wavelet(stored.file.read(*layout.span(samples[0]))) else "9/7"
 
 
 def _srgb_transform(profile: bytes) -> ImageCms.ImageCmsTransform:

@@ -74,7 +74,7 @@ class ClassificationOutcome(OutcomePart):
         return warnings
 
     def too_rare(self, cohort: Cohort, fewest: int) -> list[str]:
-        counts = Counter(label for label, _ in {(sample.label, sample.patient) for sample in cohort.samples})
+        counts = patients_by_class(cohort.samples)
         return [name for name in cohort.classes if counts[name] < fewest]
 
     def in_order(self, classes: Sequence[str], labels: LabelSettings) -> Sequence[str]:
@@ -83,3 +83,7 @@ class ClassificationOutcome(OutcomePart):
 
 def _all_numbers(names: tuple[str, ...]) -> bool:
     return all(re.fullmatch(r"[+-]?[\d.,]+(e[+-]?\d+)?", name, re.IGNORECASE) for name in names)
+
+
+def patients_by_class(samples: Sequence[Sample]) -> Counter[str | None]:
+    return Counter(label for label, _ in {(sample.label, sample.patient) for sample in samples})

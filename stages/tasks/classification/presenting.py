@@ -15,7 +15,8 @@ from wsi_pipeline.stages.evaluate.predictions import Confidence, Part, Predictio
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.tasks.classification.calibration import ClassConfidence
 from wsi_pipeline.stages.tasks.classification.operating_point import OperatingPoint, flags, positive_index
-from wsi_pipeline.stages.tasks.classification.scoring import calibrated_chances, patients_by_class, ranked_classes
+from wsi_pipeline.stages.tasks.classification.outcome import patients_by_class
+from wsi_pipeline.stages.tasks.classification.scoring import calibrated_chances, ranked_classes
 
 if TYPE_CHECKING:
     from wsi_pipeline.stages.evaluate.drawing import Chart

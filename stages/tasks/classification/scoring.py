@@ -27,6 +27,7 @@ from wsi_pipeline.stages.tasks.classification.operating_point import (
     flagged_rows,
     positive_index,
 )
+from wsi_pipeline.stages.tasks.classification.outcome import patients_by_class
 
 FEWEST_LOCAL_CASES = 5  # of each class
 
@@ -169,10 +170,6 @@ def ranked_classes(count: int, positive: int | None = None) -> list[int]:
     if positive is not None:
         return [positive]
     return [1] if count == 2 else list(range(count))
-
-
-def patients_by_class(samples: Sequence[Sample]) -> Counter[str | None]:
-    return Counter(label for label, _ in {(sample.label, sample.patient) for sample in samples})
 
 
 def calibrated_chances(output: np.ndarray, confidence: Confidence) -> np.ndarray:

@@ -26,28 +26,28 @@ class SurvivalOutcome(OutcomePart):
 
     def describe_outcomes(self, cohort: Cohort) -> str:
         patients = len({sample.patient for sample in cohort.samples})
-        events = _count_events(cohort.samples)
+        events = count_events(cohort.samples)
         return f"{events} events, {patients - events} censored"
 
     def strata(self, samples: Sequence[Sample], bins: int) -> np.ndarray:
         return np.array([sample.event for sample in samples])
 
     def check_cohort(self, cohort: Cohort) -> None:
-        if (events := _count_events(cohort.samples)) < 2:
+        if (events := count_events(cohort.samples)) < 2:
             raise UsageError(
                 f"Survival training needs at least 2 events, and the cohort has {events}. "
                 "Check the flag: 1 means an event under --event, and no event under --censored."
             )
 
     def check_fold(self, cohort: Cohort, train: Sequence[Sample], test: Sequence[Sample], where: str) -> list[str]:
-        if not _count_events(train):
+        if not count_events(train):
             raise UsageError(f"{where} has no event to train on. Spread the events over the folds.")
-        return [] if _count_events(test) else [f"{where} has no event to test on, so its C-index is undefined."]
+        return [] if count_events(test) else [f"{where} has no event to test on, so its C-index is undefined."]
 
 
 def times_and_events(samples: Sequence[Sample]) -> tuple[np.ndarray, np.ndarray]:
     return np.array([sample.time for sample in samples], float), np.array([sample.event for sample in samples], bool)
 
 
-def _count_events(samples: Sequence[Sample]) -> int:
+def count_events(samples: Sequence[Sample]) -> int:
     return len({sample.patient for sample in samples if sample.event})

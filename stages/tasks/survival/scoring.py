@@ -14,7 +14,7 @@ from wsi_pipeline.stages.evaluate.predictions import Calibration, Predictions
 from wsi_pipeline.stages.evaluate.scores.intervals import summarise
 from wsi_pipeline.stages.evaluate.scores.metrics import patients_of, ratio, weighted_auc
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
-from wsi_pipeline.stages.tasks.survival.outcome import times_and_events
+from wsi_pipeline.stages.tasks.survival.outcome import count_events, times_and_events
 from wsi_pipeline.stages.tasks.survival.risks import (
     RiskModel,
     by_patient,
@@ -115,7 +115,7 @@ class SurvivalScoring(ScoringPart):
                 )
 
     def local_shortage(self, samples: Sequence[Sample], classes: Sequence[str]) -> str | None:
-        events = len({sample.patient for sample in samples if sample.event})
+        events = count_events(samples)
         if events >= FEWEST_LOCAL_EVENTS:
             return None
         return f"it takes {FEWEST_LOCAL_EVENTS} events, and there are {events}"

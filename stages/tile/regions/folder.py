@@ -16,7 +16,7 @@ import shapely
 from shapely import MultiPolygon
 
 from wsi_pipeline.stages.common.errors import SlideError, UsageError, listing
-from wsi_pipeline.stages.slides.find.names import PICTURES, SLIDE_FILES, ZARR
+from wsi_pipeline.stages.slides.find.names import PICTURES, SLIDE_FILES, ZARR, has_extension
 from wsi_pipeline.stages.tile.regions.reading import read_annotations, read_region_file
 from wsi_pipeline.stages.tile.regions.region import class_names
 
@@ -74,7 +74,7 @@ class RegionFolder:
 
         # A TIFF with a slide's very name is either that slide or a mask of it.
         tiffs = [entry for slide in by_slide.keys() - files.keys() for entry in by_slide[slide] if _is_tiff(entry)]
-        unused = [entry for entry in strangers if not _has_suffix(entry, SLIDE_SUFFIXES) or _is_tiff(entry)]
+        unused = [entry for entry in strangers if not has_extension(entry, SLIDE_SUFFIXES) or _is_tiff(entry)]
         return cls(path, class_names(*classes), files, sorted(entry.name for entry in unused + tiffs))
 
     def key(self, slide: str) -> str | None:
@@ -166,11 +166,11 @@ def _choose_files(by_slide: dict[str, list[Path]], where: str) -> dict[str, Path
 
 def _is_other_format(entry: Path, has_regions: bool) -> bool:
     """Say whether something with a slide's name may be its regions, in a form that we cannot read."""
-    if _is_readable(entry) or _has_suffix(entry, SLIDE_SUFFIXES):
+    if _is_readable(entry) or has_extension(entry, SLIDE_SUFFIXES):
         return False
     if entry.with_name(f"{entry.name}.mrxs").exists():  # The slide's own pixels.
         return False
-    if _has_suffix(entry, PICTURES):  # Beside regions it is a preview or the slide. Alone it may be a mask.
+    if has_extension(entry, PICTURES):  # Beside regions it is a preview or the slide. Alone it may be a mask.
         return not has_regions
     return True
 
@@ -182,7 +182,7 @@ def _refuse_near_misses(strangers: list[Path], without_file: set[str], where: st
     by_name = {name.partition(".")[0]: slide for name, slide in by_name.items() if _ends_in_uuid(name)} | by_name
     misses = {}
     for entry in strangers:
-        if _has_suffix(entry, SLIDE_SUFFIXES) and not _is_tiff(entry):
+        if has_extension(entry, SLIDE_SUFFIXES) and not _is_tiff(entry):
             continue
         name = entry.name.casefold()
         starts = [name[: separator.start()] for separator in re.finditer(r"[\W_]|$", name)]
@@ -219,17 +219,13 @@ def _ends_in_uuid(name: str) -> bool:
     return re.search(r"\.[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$", name) is not None
 
 
-def _has_suffix(entry: Path, suffixes: tuple[str, ...]) -> bool:
-    return entry.name.lower().endswith(suffixes)
-
-
 def _is_tiff(entry: Path) -> bool:
-    return _has_suffix(entry, TIFF_SUFFIXES)
+    return has_extension(entry, TIFF_SUFFIXES)
 
 
 def _is_readable(entry: Path) -> bool:
-    return _has_suffix(entry, REGION_SUFFIXES) and not entry.is_dir()
+    return has_extension(entry, REGION_SUFFIXES) and not entry.is_dir()
 
 
 def _holds_regions(file: Path) -> bool:
-    return _has_suffix(file, (".geojson",)) or REGION_CONTENT.search(file.read_bytes()) is not None
+    return has_extension(file, (".geojson",)) or REGION_CONTENT.search(file.read_bytes()) is not None
