@@ -48,18 +48,22 @@ def time_steps() -> Seconds:
     from wsi_pipeline.stages.aggregate.grid import square_cells
     from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
     from wsi_pipeline.stages.aggregate.settings import TrainSettings
-    from wsi_pipeline.stages.aggregate.training.loop import FoldTrainer
     from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
 
-    first_layout = "task" not in inspect.signature(FoldTrainer).parameters  # before tasks had packages of their own
-    import_module(f"wsi_pipeline.{'' if first_layout else 'runner.'}engines.worker")._keep_freed_memory()
+    # This also runs in the checkout of an earlier commit, whose modules have other names.
+    training = import_module("wsi_pipeline.stages.aggregate.training")
+    is_package = hasattr(training, "__path__")
+    trainer_class = (import_module(f"{training.__name__}.loop") if is_package else training).FoldTrainer
+    first_layout = "task" not in inspect.signature(trainer_class).parameters  # before tasks had packages of their own
+    workers = "engines" if first_layout else "runner.workers" if is_package else "runner.engines"
+    import_module(f"wsi_pipeline.{workers}.worker")._keep_freed_memory()
     bag = Bag(np.random.default_rng(0).standard_normal((TILES, WIDTH)).astype(np.float16), square_cells(TILES))
     cohort = Cohort("regression", "slide", (Sample("s", ("s",), "p", value=1.0),), ())
     settings = TrainSettings(tile_dropout=0, earliest_kept=1).for_bags(TILES).model_copy(update={"epoch_tiles": 0})
     inputs = [cohort, Split("0", (0,), (), ()), Bags(lambda _: bag), NetworkSettings()]
     if not first_layout:
         inputs.insert(0, import_module("wsi_pipeline.stages.tasks.catalogue").TASKS[cohort.task])
-    trainer, times = FoldTrainer(*inputs, settings, "cpu"), []
+    trainer, times = trainer_class(*inputs, settings, "cpu"), []
     for _ in range(WARM_UP + STEPS):
         wall, cpu = time.perf_counter(), time.process_time()
         trainer.run_epoch()
