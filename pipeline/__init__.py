@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from wsi_pipeline.commands.predict import calibrate, embed, predict
     from wsi_pipeline.commands.result import Result
     from wsi_pipeline.commands.run import extract, run, segment, tile
+    from wsi_pipeline.commands.runs import runs
     from wsi_pipeline.commands.status import status
     from wsi_pipeline.commands.train import compare, train
     from wsi_pipeline.stages.common.errors import PipelineError, UsageError
@@ -52,6 +53,7 @@ __all__ = [
     "predict",
     "report",
     "run",
+    "runs",
     "segment",
     "status",
     "tile",

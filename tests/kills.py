@@ -6,6 +6,7 @@ Whenever the job finishes, its folder must equal the unbroken run's, file for fi
 """
 
 import itertools
+import json
 import os
 import random
 import shutil
@@ -27,11 +28,18 @@ MOST_CHANGES = {"segment": 6, "tile": 4, "extract": 60, "train": 15, "publish": 
 LONGEST_RUN_SECONDS = 600
 
 
+def undated(path: Path) -> bytes:
+    """Return a file's content, less what says when and by which command a run was made."""
+    if path.name not in ("run.json", "summary.json"):
+        return path.read_bytes()
+    return json.dumps(json.loads(path.read_bytes()) | {"provenance": None, "checksum": None}).encode()
+
+
 def contents(out: Path) -> dict[str, bytes | None]:
     """Return every file and folder, debris included. Job records hold dates, so only their debris counts."""
     paths = {path.relative_to(out).as_posix(): path for path in out.rglob("*")}
     return {
-        name: path.read_bytes() if path.is_file() else None
+        name: undated(path) if path.is_file() else None
         for name, path in paths.items()
         if not name.startswith((".locks", "jobs/")) or name.endswith(".partial")
     }

@@ -16,7 +16,8 @@ from wsi_pipeline.cli import listings
 from wsi_pipeline.cli.flags import StrictCommand, with_flags
 from wsi_pipeline.runner.console import table
 from wsi_pipeline.runner.folder import OutputFolder
-from wsi_pipeline.settings.config import load_settings
+from wsi_pipeline.settings.config import given_values, load_settings
+from wsi_pipeline.settings.effects import check_command
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 command = partial(app.command, cls=StrictCommand)
@@ -172,6 +173,27 @@ def status(
         print(listings.status_text(OutputFolder(out), states))
 
 
+@command()
+@with_flags
+def runs(
+    names: Annotated[list[str] | None, Argument(metavar="[A B]", help="Two runs, to see what differs.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print every column, as JSON.")] = False,
+    **flags: Any,
+) -> None:
+    """List the runs, the best validation score first, or say what differs between two."""
+    from wsi_pipeline.cli.run_tables import differences_text, runs_text
+    from wsi_pipeline.commands.runs import run_rows
+
+    config = flags.pop("config")
+    overrides = flags.pop("settings")
+    check_command("runs", given_values(overrides, flags))
+    rows = run_rows(load_settings(config, overrides, flags), names or [])
+    if as_json:
+        print(json.dumps({"differences" if names else "runs": rows}, indent=1))
+    else:
+        print(differences_text(rows) if names else runs_text(rows))
+
+
 @command("import")
 @with_flags
 def import_features(
@@ -225,7 +247,7 @@ def clean(
     yes: Annotated[bool, Option("--yes", help="Remove what is listed.")] = False,
     **flags: Any,
 ) -> None:
-    """List unfinished and unused work, or the feature set or run that you name. With --yes, remove it."""
+    """List unfinished and unused work, or the feature set or runs that you name. With --yes, remove it."""
     wsi_pipeline.clean(yes=yes, **flags)
 
 

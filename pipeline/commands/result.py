@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from wsi_pipeline.features.slide_work import SlideWork
 from wsi_pipeline.features.steps.slide_state import SlideState
+from wsi_pipeline.models.run_list import ensure_summary
 from wsi_pipeline.models.run_records import CalibrationRecord, ComparisonRecord
 from wsi_pipeline.models.runs import Run, ScoredRun
 from wsi_pipeline.models.training.running import Training
@@ -73,6 +74,8 @@ def announce(result: Result, run: Run, members: Sequence[ScoredRun] = ()) -> Non
     """Add a run, and those that it sums up, to the result, and show it in the terminal."""
     result.runs += [run.path, *(member.path for member in members)]
     result._predicted += members
+    for finished in (run, *members):
+        ensure_summary(finished)
     if isinstance(run, ScoredRun):
         result._predicted.append(run)
         result.metrics = result.metrics or run.scores().metrics

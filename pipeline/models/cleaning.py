@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from wsi_pipeline.models.derived import RECORDS
 from wsi_pipeline.models.kept_models import KEPT_MODELS
 from wsi_pipeline.models.model_folder import MODEL_FILE
 from wsi_pipeline.models.run_records import PredictionRecord, RunRecord
-from wsi_pipeline.models.runs import open_run, run_places
+from wsi_pipeline.models.runs import Run, open_run, run_of, run_places
 from wsi_pipeline.runner.files import read_record
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.records import Sealed
@@ -73,11 +74,42 @@ def _named(folder: OutputFolder, settings: Settings) -> Iterator[Removable]:
         files = [file for store in stores for file in _matching(store, IN_A_STORE)]
         yield Removable(path, "named with --features", [*path.glob(SET_FILE), *files])
     if settings.name:
-        run = open_run(folder, settings.name)
-        derived = [read_record(path, _AnyResult) for path in run.path.glob(f"{RECORDS}/*.json")]
-        listed = {run.path / name for record in (run.record, *derived) if record for name in record.files}
-        files = sorted({*_matching(run.path, IN_A_RUN), *listed.intersection(_matching(run.path, ".*"))})
-        yield Removable(run.path, "named with --name", files)
+        named = _runs_matching(folder, settings.name)
+        for run in named:
+            yield Removable(run.path, "named with --name", _files_of(run))
+        for run in _members_of_only(folder, named):
+            yield Removable(run.path, "a member of a comparison that is named", _files_of(run))
+
+
+def _runs_matching(folder: OutputFolder, pattern: str) -> list[Run]:
+    """Return the run of this very name, or else those that it matches as a shell pattern."""
+    names = [place.root.name for place in run_places(folder)]
+    matching = [] if pattern in names else [name for name in names if fnmatchcase(name, pattern)]
+    return [open_run(folder, name) for name in matching or [pattern]]
+
+
+def _members_of_only(folder: OutputFolder, named: list[Run]) -> list[Run]:
+    """Return the runs that the named ones sum up, and that no run which stays does."""
+    if not any(run.record.member_keys() for run in named):
+        return []
+    going = {run.path: run for run in named}
+    opened = filter(None, (place.open(RunRecord) for place in run_places(folder) if place.root not in going))
+    staying = [run_of(folder, stored) for stored in opened]
+    members: list[Run] = []
+    while True:  # A member may have members of its own.
+        needed = [member for run in staying for member in run.record.member_keys().items()]
+        freed = [member for run in (*named, *members) for member in run.record.member_keys().items()]
+        found = [run for run in staying if run.is_among(freed) and not run.is_among(needed)]
+        if not found:
+            return members
+        members += found
+        staying = [run for run in staying if run not in found]
+
+
+def _files_of(run: Run) -> list[Path]:
+    derived = [read_record(path, _AnyResult) for path in run.path.glob(f"{RECORDS}/*.json")]
+    listed = {run.path / name for record in (run.record, *derived) if record for name in record.files}
+    return sorted({*_matching(run.path, IN_A_RUN), *listed.intersection(_matching(run.path, ".*"))})
 
 
 def _unfinished(folder: OutputFolder) -> Iterator[Removable]:

@@ -74,6 +74,15 @@ class PartRecord(Learning):
         )
 
 
+class Provenance(Fields):
+    """When and by what a run was made. The date is in UTC."""
+
+    date: str
+    version: str | None = None
+    command: str | None = None
+    slurm_job: str | None = None
+
+
 class RunRecord(Sealed, Account):
     """What every run.json has. Each kind of run has a subclass, and reading a record gives that subclass."""
 
@@ -85,10 +94,15 @@ class RunRecord(Sealed, Account):
     features: Features
     versions: dict[str, str]
     stamps: dict[str, str] = {}  # for each slide that was used, a key of its bag's content
+    provenance: Provenance | None = None
 
     @classmethod
     def _kind_of(cls, data: Json) -> Any:
         return RECORD_OF_KIND[data["kind"]]
+
+    def member_keys(self) -> dict[str, str]:
+        """Return the keys of the runs that this one compares, by the names that they had."""
+        return {}
 
 
 class ScoredRecord(RunRecord, Described):
@@ -120,6 +134,7 @@ class TrainingRecord(ScoredRecord):
     kind: Literal["train"] = "train"
     model_key: str
     samples: list[Sample] = []  # in the order of the rows of the run's mean features
+    validation_score: float | None = None  # the headline metric on the folds' validation patients
 
 
 class PredictionRecord(ScoredRecord):
@@ -145,6 +160,9 @@ class ComparisonRecord(RunRecord, Described):
     corrected: bool = False
     members: dict[str, dict[str, str]]  # for each model, the names and keys of its runs
     table: list[Row]
+
+    def member_keys(self) -> dict[str, str]:
+        return {name: key for runs in self.members.values() for name, key in runs.items()}
 
 
 class EmbeddingRecord(RunRecord):

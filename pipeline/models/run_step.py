@@ -1,12 +1,16 @@
 """What the steps that make a folder under runs/ share."""
 
+import os
+import shlex
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
 from wsi_pipeline.features.feature_set import FeatureSet
-from wsi_pipeline.models.run_records import Account, Flow, RunRecord, ScoredRecord, Scores
+from wsi_pipeline.models.run_records import Account, Flow, Provenance, RunRecord, ScoredRecord, Scores
 from wsi_pipeline.models.runs import kept_name, kept_places, run_at
 from wsi_pipeline.runner.console import ProgressDisplay
 from wsi_pipeline.runner.files import write_atomic, write_record
@@ -19,6 +23,7 @@ from wsi_pipeline.stages.cohort.samples import Cohort
 from wsi_pipeline.stages.common.errors import PipelineError
 from wsi_pipeline.stages.common.tables import write_csv
 from wsi_pipeline.stages.evaluate.results import all_scores, result_tables
+from wsi_pipeline.stages.slides.remote.redaction import without_secrets
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 
 R = TypeVar("R", bound=RunRecord)
@@ -53,7 +58,14 @@ class RunStep(Step[RunRecord]):
 
     def record(self, kind: type[R], account: Account, **fields: Any) -> R:
         """Return this run's record, of the class `kind`."""
-        return kind(**{"versions": versions()} | dict(account) | fields, key=self.key)
+        installed = versions()
+        provenance = Provenance(
+            date=datetime.now(UTC).isoformat(timespec="seconds"),
+            version=installed.get("wsi-pipeline"),
+            command=shlex.join(map(without_secrets, sys.argv)),
+            slurm_job=os.environ.get("SLURM_JOB_ID"),
+        )
+        return kind(**{"versions": installed} | dict(account) | fields, key=self.key, provenance=provenance)
 
 
 def account_of(features: FeatureSet, cohort: Cohort, warnings: Iterable[str]) -> Account:

@@ -1,6 +1,6 @@
 """A finished run, which stays the same run when a later one takes its name."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -75,6 +75,11 @@ class Run(Generic[R]):
     @property
     def bags(self) -> BagSource:
         return BagSource(self.folder, self.record.features.name, self.record.stamps)
+
+    def is_among(self, members: Iterable[tuple[str, str]]) -> bool:
+        """Tell whether it is one of these runs, given as names and keys, even if it has since lost its name."""
+        names = [name for name, key in members if key == self.record.key]
+        return any(self.name == name or self.name.startswith(kept_name(name, self.record.key)) for name in names)
 
 
 class ScoredRun(Run[ScoredRecord]):

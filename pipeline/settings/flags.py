@@ -25,6 +25,7 @@ COMMAND_FLAGS: dict[str, tuple[str, ...]] = {
     "report": ("Run", "aggregator"),
     "view": ("Run", "aggregator"),
     "status": (),
+    "runs": (),
     "import_features": ("slide_mpp",),
     "export_features": ("Stored features", "Regions", "slide_mpp"),
     "clean": ("features", "name"),

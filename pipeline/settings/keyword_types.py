@@ -376,6 +376,11 @@ class StatusFlags(TypedDict, total=False):
     device: str | None
 
 
+class RunsFlags(TypedDict, total=False):
+    out: PathLike | None
+    device: str | None
+
+
 class ImportFeaturesFlags(TypedDict, total=False):
     slide_mpp: float | None
     out: PathLike | None

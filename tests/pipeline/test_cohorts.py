@@ -181,7 +181,8 @@ def test_training_again_rebuilds_whatever_is_damaged_and_no_more(trained, file, 
     rot(RUN / file)
     assert wsi_pipeline.train(**QUICK).counts["folds"] == (folds, 2 - folds, 0)
     shutil.rmtree(RUN / "edited", ignore_errors=True)  # A page that differs may have been edited, and is kept.
-    assert files(RUN) == sound
+    dated = dict.fromkeys([Path("run.json"), Path(".derived/summary.json")])
+    assert files(RUN) | dated == sound | dated and files(RUN).keys() == sound.keys()
 
 
 def test_a_new_account_of_the_cohort_changes_the_report_and_not_the_run(trained):

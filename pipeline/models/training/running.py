@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from wsi_pipeline.features.feature_set import FeatureSet
+from wsi_pipeline.models.differences import Setup, describe_differences, differences
 from wsi_pipeline.models.run_records import Account, RunRecord, TrainingRecord
 from wsi_pipeline.models.run_step import account_of, on_a_worker
 from wsi_pipeline.models.runs import FINAL, Run, ScoredRun
@@ -152,20 +153,21 @@ def _try_own_aggregator(experiment: Experiment, features: FeatureSet) -> None:
 
 
 def _warn_of_changes(step: TrainingStep) -> None:
-    """Say which slides differ from those of the run that has this name now."""
+    """Say what differs from the run that has this name now."""
     earlier = step.place.read_record(RunRecord)
-    if not isinstance(earlier, TrainingRecord):
+    if not isinstance(earlier, TrainingRecord) or earlier.key == step.key:
         return
-    then = earlier.stamps
-    now = step.experiment.stamps
-    changes = {
-        "changed": sorted(slide for slide in now.keys() & then.keys() if now[slide] != then[slide]),
-        "new": sorted(now.keys() - then.keys()),
-        "no longer used": sorted(then.keys() - now.keys()),
-    }
-    lines = [f"{len(slides)} {what}: {listing(slides)}" for what, slides in changes.items() if slides]
-    if lines:
-        warn(f"The slides of {step.name} differ from its last training's. {'; '.join(lines)}")
+    experiment = step.experiment
+    samples = experiment.cohort.samples
+    now = Setup.of(
+        settings=experiment.settings.recorded(),
+        features=experiment.features.name,
+        stamps=experiment.stamps,
+        samples=samples,
+        tested={split.name: [samples[index] for index in split.test] for split in experiment.splits},
+    )
+    for what, line in describe_differences(differences(Setup.of_record(earlier), now)).items():
+        warn(f"The {what.lower()} of {step.name} differ from its last training's. {line}")
 
 
 def _describe_failure(fold: FoldStep, outcome: Crash | OutOfMemory, features: FeatureSet) -> str:

@@ -100,7 +100,19 @@ class TrainingStep(RunStep):
             samples=list(cohort.samples),
             parts=list(map(_part_record, parts, experiment.splits, folds)),
             corrected=len(parts) > 1,
+            validation_score=self._validation_score(folds),
         )
+
+    def _validation_score(self, folds: list[Fold]) -> float | None:
+        """Return the mean of the headline metric on validation patients, over the folds in which it is defined."""
+        experiment = self.experiment
+        scores = []
+        for number, fold in enumerate(folds):
+            if samples := experiment.validation(number):
+                output = np.array(fold.outputs["validation"])
+                scores.append(experiment.task.scoring.headline_score(experiment.cohort.classes, samples, output))
+        defined = [score for score in scores if score is not None]
+        return float(np.mean(defined)) if defined else None
 
     def _facts(self, record: TrainingRecord, scores: Scores) -> TrainingFacts:
         task = self.experiment.task
