@@ -14,8 +14,14 @@ $(VENV)/installed: pyproject.toml constraints.txt
 demo: install
 	$(BIN)/wsi-pipeline demo
 
-test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup --durations 25
+# Snakemake wants older libraries than ours, so it has an environment of its own.
+$(VENV)-snakemake/installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile snakemake
+	touch $@
+
+test: install $(VENV)-snakemake/installed
+	SNAKEMAKE=$(abspath $(VENV)-snakemake/bin/snakemake) OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup --durations 25
 
 lint: install
 	$(BIN)/ruff check .

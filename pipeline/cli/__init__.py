@@ -1,5 +1,6 @@
 """The command line: its entry point, its signals and its exit status."""
 
+import errno
 import logging
 import os
 import signal
@@ -10,7 +11,10 @@ from types import FrameType
 
 from wsi_pipeline.cli.commands import app
 from wsi_pipeline.runner.console import say
-from wsi_pipeline.stages.common.errors import PipelineError, UsageError
+from wsi_pipeline.runner.files import FULL_DISK
+from wsi_pipeline.stages.common.errors import DiskError, PipelineError, UsageError
+
+DISK_FAULTS = (*FULL_DISK, errno.EIO, errno.EROFS, errno.ESTALE)
 
 
 class Stopped(BaseException):
@@ -42,6 +46,12 @@ def _stopped_behind(error: BaseException | None) -> Stopped | None:
     return error
 
 
+def _exit_status(error: BaseException) -> int:
+    if isinstance(error, DiskError) or (isinstance(error, OSError) and error.errno in DISK_FAULTS):
+        return 3
+    return 2 if isinstance(error, UsageError) else 1
+
+
 def main() -> None:
     """Run the command that the arguments name. An error becomes one message and an exit status."""
     logging.disable(logging.INFO)  # dask notes closed connections, with tracebacks, after its own silencing has ended.
@@ -63,4 +73,4 @@ def main() -> None:
         else:
             hint = "" if verbose else " --verbose shows where."
             say(f"Error: unexpected {error!r}.{hint}", "red")
-        sys.exit(2 if isinstance(error, UsageError) else 1)
+        sys.exit(_exit_status(error))

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from functools import partial
 from importlib import metadata
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -14,10 +14,14 @@ from typer import Argument, Option
 import wsi_pipeline
 from wsi_pipeline.cli import listings
 from wsi_pipeline.cli.flags import StrictCommand, with_flags
+from wsi_pipeline.cli.outcome import with_outcome
 from wsi_pipeline.runner.console import table
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.settings.config import given_values, load_settings
 from wsi_pipeline.settings.effects import check_command
+
+if TYPE_CHECKING:
+    from wsi_pipeline.commands.result import Result
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 command = partial(app.command, cls=StrictCommand)
@@ -26,10 +30,6 @@ SLIDES = Argument(metavar="SLIDES...", help="Files, folders, a quoted glob, or a
 Slides = Annotated[list[str], SLIDES]
 MODEL = Option(metavar="FOLDER", help="A saved model, such as wsi-out/runs/deltamil/model, or hf:OWNER/NAME.")
 MovedSlides = Annotated[str | None, Option(metavar="FOLDER", help="Where the slides are now, if they have moved.")]
-
-
-def _exit_with(result: "wsi_pipeline.Result") -> None:
-    raise typer.Exit(1 if result.failed else 0)
 
 
 def _print_version(asked: bool) -> None:
@@ -48,76 +48,90 @@ def _program(
 
 @command()
 @with_flags
+@with_outcome
 def run(
     slides: Slides,
     model: Annotated[Path | None, MODEL] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Say what would be computed, and why.")] = False,
     **flags: Any,
-) -> None:
+) -> "Result":
     """Run every stage that is not cached. With --labels it trains; with --model it predicts."""
-    _exit_with(wsi_pipeline.run(slides, model=model, dry_run=dry_run, **flags))
+    return wsi_pipeline.run(slides, model=model, dry_run=dry_run, **flags)
 
 
 @command()
 @with_flags
-def segment(slides: Slides, **flags: Any) -> None:
+@with_outcome
+def segment(slides: Slides, **flags: Any) -> "Result":
     """Find the tissue, and write a contact sheet of the outlines."""
-    _exit_with(wsi_pipeline.segment(slides, **flags))
+    return wsi_pipeline.segment(slides, **flags)
 
 
 @command()
 @with_flags
-def tile(slides: Slides, **flags: Any) -> None:
+@with_outcome
+def tile(slides: Slides, **flags: Any) -> "Result":
     """Stop after laying the tile grid."""
-    _exit_with(wsi_pipeline.tile(slides, **flags))
+    return wsi_pipeline.tile(slides, **flags)
 
 
 @command()
 @with_flags
-def extract(slides: Slides, **flags: Any) -> None:
+@with_outcome
+def extract(slides: Slides, **flags: Any) -> "Result":
     """Stop after storing features."""
-    _exit_with(wsi_pipeline.extract(slides, **flags))
+    return wsi_pipeline.extract(slides, **flags)
 
 
 @command()
 @with_flags
-def train(**flags: Any) -> None:
+@with_outcome
+def train(**flags: Any) -> "Result":
     """Cross-validate an aggregator on stored features. Needs no slide, encoder or network."""
-    _exit_with(wsi_pipeline.train(**flags))
+    return wsi_pipeline.train(**flags)
 
 
 @command()
 @with_flags
-def compare(**flags: Any) -> None:
+@with_outcome
+def compare(**flags: Any) -> "Result":
     """Train several aggregators on the same folds, with paired intervals."""
-    _exit_with(wsi_pipeline.compare(**flags))
+    return wsi_pipeline.compare(**flags)
 
 
 @command()
 @with_flags
-def predict(model: Annotated[Path, MODEL], slides: Annotated[list[str] | None, SLIDES] = None, **flags: Any) -> None:
+@with_outcome
+def predict(
+    model: Annotated[Path, MODEL], slides: Annotated[list[str] | None, SLIDES] = None, **flags: Any
+) -> "Result":
     """Apply a saved model to new slides, with the settings it was trained on, or to stored features."""
-    _exit_with(wsi_pipeline.predict(slides or [], model=model, **flags))
+    return wsi_pipeline.predict(slides or [], model=model, **flags)
 
 
 @command()
 @with_flags
-def calibrate(model: Annotated[Path, MODEL], slides: Annotated[list[str] | None, SLIDES] = None, **flags: Any) -> None:
+@with_outcome
+def calibrate(
+    model: Annotated[Path, MODEL], slides: Annotated[list[str] | None, SLIDES] = None, **flags: Any
+) -> "Result":
     """Refit a saved model's probabilities, sets and threshold on labelled local patients. Its network is unchanged."""
-    _exit_with(wsi_pipeline.calibrate(slides or [], model=model, **flags))
+    return wsi_pipeline.calibrate(slides or [], model=model, **flags)
 
 
 @command()
 @with_flags
+@with_outcome
 def embed(
     slides: Annotated[list[str] | None, SLIDES] = None, model: Annotated[Path | None, MODEL] = None, **flags: Any
-) -> None:
+) -> "Result":
     """Write a vector for each bag: a model's embeddings, or else its mean feature."""
-    _exit_with(wsi_pipeline.embed(slides or [], model=model, **flags))
+    return wsi_pipeline.embed(slides or [], model=model, **flags)
 
 
 @command()
 @with_flags
+@with_outcome
 def explain(
     ids: Annotated[list[str] | None, Argument(metavar="[IDS]...", help="Default: every slide of the run.")] = None,
     annotations: Annotated[
@@ -128,18 +142,19 @@ def explain(
     ] = None,
     slides: MovedSlides = None,
     **flags: Any,
-) -> None:
+) -> "Result":
     """Write attention and evidence as tables, heatmaps and QuPath files, and test whether attention matters."""
-    _exit_with(
-        wsi_pipeline.explain(ids or [], annotations=annotations, retention=retention, slide_folder=slides, **flags)
-    )
+    return wsi_pipeline.explain(ids or [], annotations=annotations, retention=retention, slide_folder=slides, **flags)
 
 
 @command()
 @with_flags
-def report(**flags: Any) -> None:
+@with_outcome
+def report(**flags: Any) -> "Result":
     """Write a run's report.html again."""
-    print(wsi_pipeline.report(**flags))
+    page = wsi_pipeline.report(**flags)
+    print(page)
+    return wsi_pipeline.Result(page.parents[2], runs=[page.parent])
 
 
 @command()
@@ -196,26 +211,28 @@ def runs(
 
 @command("import")
 @with_flags
+@with_outcome
 def import_features(
     folder: Annotated[Path, Argument(help="The folder of feature files.")],
     name: Annotated[str, Option("--as", metavar="NAME", help="The feature set's name here.")],
     encoder: Annotated[str | None, Option(metavar="NAME", help="What made them, where the files don't say.")] = None,
     tile_microns: Annotated[float | None, Option(metavar="X", help="A tile's side, for STAMP 1's files.")] = None,
     **flags: Any,
-) -> None:
+) -> "Result":
     """Bring in features from CLAM, TRIDENT, STAMP or Slideflow, or plain .pt bags."""
-    _exit_with(wsi_pipeline.import_features(folder, name, encoder=encoder, tile_microns=tile_microns, **flags))
+    return wsi_pipeline.import_features(folder, name, encoder=encoder, tile_microns=tile_microns, **flags)
 
 
 @command("export")
 @with_flags
+@with_outcome
 def export_features(
     folder: Annotated[Path, Argument(help="The folder to write.")],
     format: Annotated[str, Option(metavar="clam|trident|stamp", help="The tool whose layout to write.")],
     **flags: Any,
-) -> None:
+) -> "Result":
     """Write features in another tool's layout."""
-    _exit_with(wsi_pipeline.export_features(folder, format, **flags))  # type: ignore[arg-type]
+    return wsi_pipeline.export_features(folder, format, **flags)  # type: ignore[arg-type]
 
 
 @command()
@@ -267,6 +284,7 @@ def doctor(
 
 @command()
 @with_flags
-def demo(**flags: Any) -> None:
+@with_outcome
+def demo(**flags: Any) -> "Result":
     """Run everything on generated slides, in wsi-demo/."""
-    _exit_with(wsi_pipeline.demo(**flags))
+    return wsi_pipeline.demo(**flags)

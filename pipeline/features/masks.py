@@ -37,8 +37,13 @@ class Regions:
     folders: dict[MaskKind, "RegionFolder"] = field(default_factory=dict)
 
     @classmethod
-    def open(cls, settings: SegmentSettings, out: OutputFolder, slides: Collection[str]) -> Self:
-        """Find the files of these slides, which must be all that are known. A misnamed file is refused."""
+    def open(
+        cls, settings: SegmentSettings, out: OutputFolder, slides: Collection[str], more_to_come: bool = False
+    ) -> Self:
+        """Find the files of these slides, which must be all that are known. A misnamed file is refused.
+
+        With `more_to_come`, as in a job for one slide, files of unknown slides get no warning.
+        """
         if not settings.has_regions:
             return cls()
         from wsi_pipeline.stages.tile.regions.folder import RegionFolder
@@ -49,7 +54,7 @@ class Regions:
         if settings.exclude:
             folders["exclude"] = RegionFolder.open(settings.exclude, slides, settings.exclude_classes, "--exclude")
         for folder in {folder.path: folder for folder in folders.values()}.values():
-            if folder.unused:
+            if folder.unused and not more_to_come:
                 warn(f"These files in {folder.path} belong to no slide, and are not read: {listing(folder.unused)}")
         if settings.review:
             review = Review(out)

@@ -60,7 +60,7 @@ class SetRecord(Record):
 
     Attributes:
         slides: Every slide that any call gave it, by id.
-        latest: The slides of the latest call.
+        latest: The slides of the latest call that was given several, and those that were given singly since.
         keys: The folders of the latest job. An imported set has none.
         for_prediction: Whether it holds the slides given to `predict` and `embed`, apart from any training set.
         superseded: Whether another set has taken its place, so that it is used only when it is named in full.
@@ -139,7 +139,8 @@ def record_job(
     for name in own_sets:
         with changing_set(folder, name) as record:
             replaced.update(_enter(record.slides, given, versions))
-            record.latest = list(given)
+            # A workflow manager starts a job for each slide, and none of those leaves the others out.
+            record.latest = sorted({*record.latest, *given}) if len(given) == 1 else list(given)
             record.keys = keys
             record.for_prediction = for_prediction
 

@@ -75,7 +75,7 @@ class SlideWork:
         self._regions = Regions()
         if settings.segment.has_regions:
             known_ids = {slide.id for slide in slides}.union(*(record.slides for record in self._set_records.values()))
-            self._regions = Regions.open(settings.segment, self.folder, known_ids)
+            self._regions = Regions.open(settings.segment, self.folder, known_ids, more_to_come=len(slides) == 1)
             if until == "segment":  # Regions choose tiles, and the contact sheet shows which.
                 until = "tile"
         self._region_keys, unreadable = self._read_region_keys()

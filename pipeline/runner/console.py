@@ -3,8 +3,10 @@
 import os
 import re
 import sys
+import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
@@ -17,10 +19,23 @@ from wsi_pipeline.runner.job_records import JobProgress
 from wsi_pipeline.stages.slides.remote.redaction import without_secrets
 
 PLAIN_INTERVAL = 30.0  # seconds between lines of progress in a log
+PROBLEM_STYLES = ("yellow", "red")
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 progress_listener: ContextVar[Callable[[str, JobProgress], None] | None] = ContextVar("listener", default=None)
 """The open job sets this, and is then told each display's title and counts whenever they change."""
+_only_problems = threading.Event()  # Shared by all threads, since dask passes on workers' messages in its own.
+
+
+@contextmanager
+def quietly(quiet: bool) -> Iterator[None]:
+    """With `quiet`, show only warnings and errors inside the block."""
+    if quiet:
+        _only_problems.set()
+    try:
+        yield
+    finally:
+        _only_problems.clear()
 
 
 @cache
@@ -34,7 +49,8 @@ def printable(text: str) -> str:
 
 
 def say(message: str, style: str | None = None) -> None:
-    _console().print(printable(without_secrets(message)), style=style)
+    if style in PROBLEM_STYLES or not _only_problems.is_set():
+        _console().print(printable(without_secrets(message)), style=style)
 
 
 def warn(message: str) -> None:
@@ -82,7 +98,7 @@ class ProgressDisplay:
         self._done = 0
         self._failed = 0
         self._began = self._printed = time.monotonic()
-        self._live = sys.stderr.isatty()
+        self._live = sys.stderr.isatty() and not _only_problems.is_set()
         self._bars = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),

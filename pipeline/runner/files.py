@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from wsi_pipeline.runner.records import Record
-from wsi_pipeline.stages.common.errors import StorageError
+from wsi_pipeline.stages.common.errors import DiskError
 
 PARTIAL = ".partial"
 FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -84,7 +84,7 @@ def locked(path: Path, wait: bool = True) -> Iterator[None]:
     except OSError as error:
         if error.errno not in NO_LOCKS:
             raise
-        raise StorageError(
+        raise DiskError(
             f"The file system of {path.parent} has no flock locks ({error.strerror}). Choose another --out, or have "
             "it mounted with them: `flock` on Lustre, a running lock service on NFS."
         ) from error
@@ -102,7 +102,7 @@ def disk_errors(folder: Path) -> Iterator[None]:
     except OSError as error:
         if error.errno not in FULL_DISK:
             raise
-        raise StorageError(
+        raise DiskError(
             f"Cannot write to {folder}: {error.strerror}. The disk or your quota is full. Finished work is intact: "
             "free some space (`wsi-pipeline clean` lists what can go) and run the same command again."
         ) from error

@@ -23,7 +23,11 @@ class SlideError(PipelineError):
 
 
 class StorageError(PipelineError):
-    """The output folder cannot be written, or something in it is damaged. Exit status 1."""
+    """Something is wrong with what is stored, or with where. Exit status 1."""
+
+
+class DiskError(StorageError):
+    """The disk itself stopped the job: it is full, or cannot be written or locked. Exit status 3."""
 
 
 def listing(names: Sequence[str], most: int = 10) -> str:

@@ -182,7 +182,7 @@ def test_a_thin_biopsy_gives_tiles_and_ink_alone_gives_none():
 def test_a_full_disk_stops_the_job_and_leaves_the_cache_sound(finished, tiny):
     command = ["extract", finished / "slides", "--tile-size", 256, *tiny]
     cli("tile", *command[1:4])
-    assert "is full" in cli(*command, status=1, **full_disk(20_000)).stderr
+    assert "is full" in cli(*command, status=3, **full_disk(20_000)).stderr
     assert {slide["status"] for slide in states().values()} == {"partial"}
     cli(*command)
     assert stores("wsi-out") == stores(finished / "wsi-out")

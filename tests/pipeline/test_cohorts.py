@@ -195,7 +195,7 @@ def test_a_new_account_of_the_cohort_changes_the_report_and_not_the_run(trained)
 
 @pytest.mark.parametrize("tool", ["clam", "trident", "stamp"])
 def test_a_failed_export_says_so_and_leaves_no_half_file(finished, tool):
-    done = cli("export", "theirs", "--format", tool, "--out", finished / "wsi-out", status=1, **full_disk(2000))
+    done = cli("export", "theirs", "--format", tool, "--out", finished / "wsi-out", status=3, **full_disk(2000))
     assert "Cannot write" in done.stderr and not files("theirs")
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from wsi_pipeline.stages.common.errors import StorageError, UsageError
+from wsi_pipeline.stages.common.errors import DiskError, UsageError
 from wsi_pipeline.stages.common.extras import install_command
 from wsi_pipeline.stages.common.user_code import FileCode, locate_code
 from wsi_pipeline.stages.extract.encoders.catalogue import EncoderSpec, pretrained_config
@@ -192,7 +192,7 @@ def _download(spec: EncoderSpec, files: tuple[str, ...]) -> Path:
         raise _unavailable(spec, "they are not in the local cache, and Hugging Face did not provide them") from error
     except Exception as error:  # The hub's two transports pass on errors of their own, which share no type.
         if isinstance(error, OSError) and error.errno in CANNOT_WRITE:
-            raise StorageError(
+            raise DiskError(
                 f"Cannot write the weights of {spec.name} to {constants.HF_HUB_CACHE}: {error.strerror}. "
                 "Free some space there, or set HF_HOME to another folder."
             ) from error

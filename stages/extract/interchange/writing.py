@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 import h5py
 import numpy as np
 
-from wsi_pipeline.stages.common.errors import SlideError, StorageError
+from wsi_pipeline.stages.common.errors import DiskError, SlideError
 from wsi_pipeline.stages.extract.interchange.bag import ForeignBag
 from wsi_pipeline.stages.extract.interchange.reading import read_attributes, read_bag
 
@@ -228,4 +228,4 @@ def _write(path: Path, content: bytes) -> None:
         finally:
             temporary.unlink(missing_ok=True)
     except OSError as error:
-        raise StorageError(f"Cannot write {path}: {error}. Check the folder's permissions and free space.") from error
+        raise DiskError(f"Cannot write {path}: {error}. Check the folder's permissions and free space.") from error
