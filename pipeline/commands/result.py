@@ -84,8 +84,16 @@ def announce(result: Result, run: Run, members: Sequence[ScoredRun] = ()) -> Non
     print_summary(run)
 
 
-def announce_training(result: Result, training: Training) -> None:
-    """Write a training's reports, and add its runs to the result. Then raise its failures, if it had any."""
+def announce_training(result: Result, *trainings: Training) -> None:
+    """Write the trainings' reports, and add their runs to the result. Then raise their failures, if they had any."""
+    for training in trainings:
+        _report_training(result, training)
+    failures = [failure for training in trainings for failure in training.failures.values()]
+    if failures:
+        raise PipelineError("\n".join(failures))
+
+
+def _report_training(result: Result, training: Training) -> None:
     summary = training.summary
     comparison = summary.run.record.table if summary and isinstance(summary.run.record, ComparisonRecord) else ()
     for trained in training.runs.values():
@@ -97,5 +105,3 @@ def announce_training(result: Result, training: Training) -> None:
     else:
         for run in runs:
             announce(result, run)
-    if training.failures:
-        raise PipelineError("\n".join(training.failures.values()))

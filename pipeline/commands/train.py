@@ -5,7 +5,8 @@ from typing import Unpack
 from wsi_pipeline.commands.result import Result, announce_training
 from wsi_pipeline.features.feature_set import FeatureSet, open_set
 from wsi_pipeline.features.slide_work import after_slides
-from wsi_pipeline.models.training.comparison import check_comparison, train_comparison
+from wsi_pipeline.models.training.by_cohort import train_by_cohort
+from wsi_pipeline.models.training.comparison import check_comparison, plan_members, train_comparison
 from wsi_pipeline.models.training.experiment import check_models, plan_training
 from wsi_pipeline.models.training.running import train_all
 from wsi_pipeline.models.training.screen import train_screen
@@ -40,7 +41,7 @@ def train(*, config: Config = None, settings: Overrides = None, **flags: Unpack[
 def compare(*, config: Config = None, settings: Overrides = None, **flags: Unpack[CompareFlags]) -> Result:
     """Train several aggregators on the same folds, and compare each with the first. `linear` is added as the floor.
 
-    The parameters are those of `train`, with `aggregators` and `seeds`.
+    The parameters are those of `train`, with `aggregators`, `seeds` and `by`.
     """
     chosen = load_settings(config, settings, flags)
     name = checked_name(chosen.name or "compare", "--name")
@@ -48,7 +49,10 @@ def compare(*, config: Config = None, settings: Overrides = None, **flags: Unpac
     OutputFolder(chosen.out).require()
     with open_job(chosen, "compare") as job:
         result, features = _stored_features(job, chosen)
-        announce_training(result, train_comparison(job, name, chosen, features))
+        if chosen.compare.by:
+            announce_training(result, *train_by_cohort(job, name, chosen, features))
+        else:
+            announce_training(result, train_comparison(job, name, chosen, plan_members(chosen, features), features))
         return result
 
 

@@ -165,6 +165,17 @@ class ComparisonRecord(RunRecord, Described):
         return {name: key for runs in self.members.values() for name, key in runs.items()}
 
 
+class CohortsRecord(RunRecord):
+    """A comparison inside each of several cohorts. `cells` are the table of models by cohorts, its header first."""
+
+    kind: Literal["cohorts"] = "cohorts"
+    members: dict[str, str]  # the names and keys of the comparisons
+    cells: list[list[str]]
+
+    def member_keys(self) -> dict[str, str]:
+        return self.members
+
+
 class EmbeddingRecord(RunRecord):
     """A vector for each bag. `task` is empty unless a model or a table gave one."""
 
@@ -186,6 +197,7 @@ RECORD_OF_KIND: dict[str, type[RunRecord]] = {
     "predict": PredictionRecord,
     "calibrate": CalibrationRecord,
     "compare": ComparisonRecord,
+    "cohorts": CohortsRecord,
     "embed": EmbeddingRecord,
     "screen": ScreenRecord,
 }

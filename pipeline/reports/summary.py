@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from wsi_pipeline.models.card import before_and_after
 from wsi_pipeline.models.derived import derived_place
-from wsi_pipeline.models.run_records import CalibrationRecord, ComparisonRecord, Derived, ScreenRecord
+from wsi_pipeline.models.run_records import CalibrationRecord, CohortsRecord, ComparisonRecord, Derived, ScreenRecord
 from wsi_pipeline.models.runs import CALIBRATION, CANDIDATES, EMBEDDINGS, FINAL, Run, ScoredRun
 from wsi_pipeline.runner.console import say, shown, table
 from wsi_pipeline.stages.evaluate.choosing import used_text
@@ -23,6 +23,10 @@ def print_summary(run: Run) -> None:
         headline = run.task.scoring.headline
         rows = [comparison_cells(row) for row in record.table if row["metric"] == headline]
         print(table(["model", f"{headline} (95% CI)", f"minus {rows[0][0]} (95% CI)", "p, adjusted"], rows))
+    elif isinstance(record, CohortsRecord):
+        say(f"{run.task.scoring.headline}, as the mean ± SD over the folds:")
+        print(table(record.cells[0], record.cells[1:]))
+        files += [name for name in record.files if name.startswith("table.")]
     elif isinstance(record, ScreenRecord):
         rows = [_screen_cells(row) for row in record.table]
         print(table(["target", "patients", f"{run.task.scoring.headline} (95% CI)", "p", "q", ""], rows))

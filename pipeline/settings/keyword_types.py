@@ -168,6 +168,7 @@ class TrainFlags(TypedDict, total=False):
 class CompareFlags(TypedDict, total=False):
     aggregators: str | Sequence[str | type] | None
     seeds: str | Sequence[int] | None
+    by: str | None
     features: str | None
     extractor: str | Sequence[str] | None
     labels: PathLike | Sequence[PathLike] | None

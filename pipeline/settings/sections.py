@@ -55,6 +55,9 @@ class CompareSettings(StageSettings):
     seeds: Annotated[tuple[int, ...], CommaSeparated, Flag("Comparison", "0,1,2")] = Field(
         (), description="Repeat everything with each seed."
     )
+    by: Annotated[str | None, Flag("Comparison", "COLUMN")] = Field(
+        None, description="Train each cohort that this column names apart, and give one table of models by cohorts."
+    )
     variants: dict[str, dict[str, Any]] = Field({}, description="More models by name, each with its own settings.")
     floor: bool = Field(True, description="Also train `linear`, as the score that a network has to beat.")
 

@@ -1,6 +1,7 @@
 """A comparison: several models trained on the same folds, in one table."""
 
 from collections.abc import Mapping
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,9 @@ from wsi_pipeline.features.feature_set import FeatureSet
 from wsi_pipeline.models.run_records import Account, ComparisonRecord, RunRecord
 from wsi_pipeline.models.run_step import RunStep
 from wsi_pipeline.models.runs import ComparisonRun, Members, folds_by_model
-from wsi_pipeline.models.training.experiment import check_models, plan_training
+from wsi_pipeline.models.training.experiment import Experiment, check_models, plan_training
 from wsi_pipeline.models.training.running import Summary, Training, train_all
+from wsi_pipeline.runner.console import warn
 from wsi_pipeline.runner.files import write_atomic
 from wsi_pipeline.runner.folder import checked_name
 from wsi_pipeline.runner.job import Job
@@ -67,11 +69,20 @@ def check_comparison(name: str, settings: Settings) -> None:
     check_models(settings, list(runs.values()))
 
 
-def train_comparison(job: Job, name: str, settings: Settings, features: FeatureSet) -> Training:
-    """Train every model, and compare those that finished."""
+def plan_members(settings: Settings, features: FeatureSet) -> list[Experiment]:
+    """Read the cohort, and return an experiment for each of a comparison's runs."""
+    experiments = plan_training(features, _by_run(_with_floor(plan_comparison(settings), settings)))
+    _check_choices_of_regions(experiments, features)
+    return experiments
+
+
+def train_comparison(
+    job: Job, name: str, settings: Settings, experiments: list[Experiment], features: FeatureSet
+) -> Training:
+    """Train the `experiments` of `plan_members`, and compare the models that finished."""
     asked = plan_comparison(settings)
     models = _with_floor(asked, settings)
-    training = train_all(job, plan_training(features, _by_run(models)), features)
+    training = train_all(job, experiments, features)
 
     # A model that lacks one of its seeds cannot be paired with the others.
     finished = {model: runs for model, runs in models.items() if runs.keys() <= training.runs.keys()}
@@ -82,6 +93,32 @@ def train_comparison(job: Job, name: str, settings: Settings, features: FeatureS
         stored = ensure(ComparisonStep(job.folder, name, key), members, account)
         training.summary = Summary(ComparisonRun(job.folder, stored), account)
     return training
+
+
+def _check_choices_of_regions(experiments: list[Experiment], features: FeatureSet) -> None:
+    """Querent chooses regions only in bags that have more than K. Below that, its variants differ by chance alone."""
+    querents = [experiment for experiment in experiments if experiment.settings.network.aggregator == "querent"]
+    if len(querents) < 2:
+        return
+    from wsi_pipeline.stages.aggregate.layers.region_attention import REGION
+
+    tiles = [sum(map(features.tiles, sample.slides)) for sample in querents[0].cohort.samples]
+    for one, other in combinations(querents, 2):
+        ours = one.settings.network.content() | one.settings.train.content()
+        theirs = other.settings.network.content() | other.settings.train.content()
+        varied = {name for name in ours if ours[name] != theirs.get(name)}
+        if not varied or not varied <= {"selection", "metadata", "top_k"}:
+            continue
+        limit = REGION * min(one.settings.network.top_k, other.settings.network.top_k)
+        small = sum(count <= limit for count in tiles)
+        same = f"{one.name} and {other.name} are both full attention on bags of up to {limit} tiles"
+        if small == len(tiles):
+            raise UsageError(
+                f"{same}, and the largest here has {max(tiles)}. Their scores would differ by chance alone. "
+                "Use larger bags, as from a smaller --tile-size, or a lower --set top_k."
+            )
+        if one is querents[0] and small > len(tiles) / 2:
+            warn(f"{same}, which {small} of the {len(tiles)} bags are. Their scores may differ mostly by chance.")
 
 
 def _with_floor(models: Models, settings: Settings) -> Models:

@@ -1,7 +1,7 @@
 """A run's charts, by the section of its report."""
 
 from wsi_pipeline.models.model_records import MEAN_FEATURES
-from wsi_pipeline.models.run_records import CalibrationRecord, ScreenRecord, TrainingRecord
+from wsi_pipeline.models.run_records import CalibrationRecord, CohortsRecord, ScreenRecord, TrainingRecord
 from wsi_pipeline.models.runs import EMBEDDINGS, ComparisonRun, Run, ScoredRun, folds_by_model
 from wsi_pipeline.stages.evaluate.charts.common import learning_charts, result_charts, score_charts
 from wsi_pipeline.stages.evaluate.charts.forest import forest_chart
@@ -17,7 +17,7 @@ def run_charts(run: Run) -> dict[str, list[Chart]]:
         return _scored_charts(run)
     if isinstance(run, ComparisonRun):
         return _comparison_charts(run)
-    if isinstance(run.record, CalibrationRecord):
+    if isinstance(run.record, CalibrationRecord | CohortsRecord):
         return {}
     if isinstance(run.record, ScreenRecord):
         rows = sorted(run.record.table, key=lambda row: (row["score"] is None, -(row["score"] or 0)))

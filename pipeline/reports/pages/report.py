@@ -6,7 +6,7 @@ from importlib import metadata
 from typing import Any, NamedTuple
 
 from wsi_pipeline.models.card import Section, before_and_after, card_sections
-from wsi_pipeline.models.run_records import Account, CalibrationRecord, PredictionRecord, ScreenRecord
+from wsi_pipeline.models.run_records import Account, CalibrationRecord, CohortsRecord, PredictionRecord, ScreenRecord
 from wsi_pipeline.models.runs import FINAL, ComparisonRun, Run, ScoredRun, own_model
 from wsi_pipeline.reports.maps.run_models import WITHOUT_ATTENTION, PredictedBag, RunModels, tile_layouts
 from wsi_pipeline.reports.maps.slide_pictures import SlidePictures
@@ -79,6 +79,8 @@ def report_files(
     elif isinstance(run.record, CalibrationRecord):
         card = card_sections(own_model(run).record)
         files["report.html"] = render("calibration.html", **page, table=before_and_after(run.record.table), card=card)
+    elif isinstance(run.record, CohortsRecord):
+        files["report.html"] = render("cohorts.html", **page, headline=run.task.scoring.headline)
     elif isinstance(run.record, ScreenRecord):
         columns = [name for name in _column_names(run.record.table) if name != "note"]
         files["report.html"] = render("screen.html", **page, columns=columns)
