@@ -10,6 +10,7 @@ from wsi_pipeline.features.keys import Stage
 from wsi_pipeline.features.slide_work import SlideWork
 from wsi_pipeline.features.sources import Slides, find_slides, listed
 from wsi_pipeline.models.cohorts import training_cohort, training_reader
+from wsi_pipeline.models.training.curves import check_tensorboard
 from wsi_pipeline.models.training.experiment import check_models, plan_training
 from wsi_pipeline.models.training.running import folds_left
 from wsi_pipeline.reports.pages.contact_sheet import write_contact_sheet
@@ -97,6 +98,8 @@ def extract(
 def _check_training(settings: Settings, slides: list[str]) -> None:
     """A typing error must not wait for days of extraction."""
     check_models(settings, [settings])
+    if settings.jobs.tensorboard:
+        check_tensorboard()
     reader = training_reader(settings, slides, contents={})
     if not settings.labels.screen:
         cohort = training_cohort(reader, settings)

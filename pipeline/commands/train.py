@@ -41,7 +41,7 @@ def train(*, config: Config = None, settings: Overrides = None, **flags: Unpack[
 def compare(*, config: Config = None, settings: Overrides = None, **flags: Unpack[CompareFlags]) -> Result:
     """Train several aggregators on the same folds, and compare each with the first. `linear` is added as the floor.
 
-    The parameters are those of `train`, with `aggregators`, `seeds` and `by`.
+    The parameters are those of `train`, with `aggregators`, `seeds`, `sweep` and `by`.
     """
     chosen = load_settings(config, settings, flags)
     name = checked_name(chosen.name or "compare", "--name")

@@ -26,7 +26,7 @@ KEY = "[0-9a-f]" * 12 + "*"
 IN_A_STORE = r"(zarr\.json|progress\.json|(features|coords)/(zarr\.json|c\.\d+\.0))|.*\.partial"
 IN_A_RUN = (
     r"((model|folds)/)?(fold-\d+\.(safetensors|json|checkpoint)|signatures\.npy|(cohort|slides)\.safetensors|model\.json"
-    r"|run\.json|metrics\.json|report\.html|(predictions|comparison|survival_curves)\.csv"
+    r"|run\.json|metrics\.json|report\.html|(predictions|history|comparison|survival_curves)\.csv"
     r"|(retention|annotations)\.(csv|png))(\.partial)?|\.derived/[^/]*\.json"
 )
 

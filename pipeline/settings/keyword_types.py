@@ -45,6 +45,7 @@ class RunFlags(TypedDict, total=False):
     aggregator: str | type | None
     seed: int | None
     epochs: int | None
+    tensorboard: bool | None
     include: PathLike | None
     exclude: PathLike | None
     include_classes: str | Sequence[str] | None
@@ -146,6 +147,7 @@ class TrainFlags(TypedDict, total=False):
     aggregator: str | type | None
     seed: int | None
     epochs: int | None
+    tensorboard: bool | None
     include: PathLike | None
     exclude: PathLike | None
     include_classes: str | Sequence[str] | None
@@ -168,6 +170,7 @@ class TrainFlags(TypedDict, total=False):
 class CompareFlags(TypedDict, total=False):
     aggregators: str | Sequence[str | type] | None
     seeds: str | Sequence[int] | None
+    sweep: str | Sequence[str] | None
     by: str | None
     features: str | None
     extractor: str | Sequence[str] | None
@@ -196,6 +199,7 @@ class CompareFlags(TypedDict, total=False):
     aggregator: str | type | None
     seed: int | None
     epochs: int | None
+    tensorboard: bool | None
     include: PathLike | None
     exclude: PathLike | None
     include_classes: str | Sequence[str] | None

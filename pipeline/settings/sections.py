@@ -9,7 +9,7 @@ from pydantic import Field, PrivateAttr, field_validator
 from wsi_pipeline.stages.aggregate.networks.settings import Aggregator, NetworkSettings
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.cohort.settings import LabelSettings, SplitSettings
-from wsi_pipeline.stages.common.settings import CommaSeparated, Flag, StageSettings
+from wsi_pipeline.stages.common.settings import CommaSeparated, Flag, Repeated, StageSettings
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.extract.settings import ExtractSettings
 from wsi_pipeline.stages.segment.settings import SegmentSettings
@@ -31,6 +31,9 @@ class JobSettings(StageSettings):
     )
     shard: Annotated[str | None, Flag("Jobs", "I/N")] = Field(
         None, description="I/N takes every Nth slide, starting from the Ith, counted from 0."
+    )
+    tensorboard: Annotated[bool, Flag("Training")] = Field(
+        False, description="Also write the learning curves for TensorBoard, in the output folder's tensorboard/."
     )
     stall_seconds: float = Field(
         900, gt=0, description="A reader that makes no progress for this many seconds is replaced."
@@ -54,6 +57,9 @@ class CompareSettings(StageSettings):
     )
     seeds: Annotated[tuple[int, ...], CommaSeparated, Flag("Comparison", "0,1,2")] = Field(
         (), description="Repeat everything with each seed."
+    )
+    sweep: Annotated[Repeated, Flag("Comparison", "KEY=A,B")] = Field(
+        (), description="Values of a train or network setting to try. Every combination is trained."
     )
     by: Annotated[str | None, Flag("Comparison", "COLUMN")] = Field(
         None, description="Train each cohort that this column names apart, and give one table of models by cohorts."

@@ -14,6 +14,7 @@ EXTRAS = {
     "s3": ["s3fs>=2025.3"],
     "slurm": ["dask-jobqueue>=0.9"],
     "tables": ["pyarrow>=21", "pyreadstat>=1.3.8", "python-calamine>=0.12"],
+    "tensorboard": ["tensorboard>=2.18"],
     "transformers": ["transformers>=5"],
 }
 

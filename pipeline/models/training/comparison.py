@@ -1,7 +1,7 @@
 """A comparison: several models trained on the same folds, in one table."""
 
 from collections.abc import Mapping
-from itertools import combinations
+from itertools import combinations, product
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,8 @@ from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.common.tables import write_csv
 from wsi_pipeline.stages.common.user_code import folder_safe
 from wsi_pipeline.stages.evaluate.comparison import comparison_rows
+
+SWEPT_IN_LINEAR = ("train.standardise", "train.balance", "network.zscore")
 
 Models = dict[str, dict[str, Settings]]
 """For each model, the names and settings of its runs: one run for each seed."""
@@ -54,14 +56,23 @@ def plan_comparison(settings: Settings) -> Models:
     if len(set(map(str, aggregators))) < len(aggregators):
         raise UsageError("Two of the classes to compare have one name. Rename one of them.")
     models = {str(aggregator): {"aggregator": aggregator} for aggregator in aggregators} | asked.variants
+    if asked.sweep:
+        if "network.aggregator" in settings.set_by_call or not models:
+            own = settings.network.aggregator
+            models = asked.variants or {str(own): {"aggregator": own}}
+        models = _swept(models, settings)
     if not models:
-        raise UsageError("Say what to compare: --aggregators a,b,c (or all), or a --config with [compare.variants].")
+        raise UsageError(
+            "Say what to compare: --aggregators a,b,c (or all), --sweep KEY=A,B, or a --config with [compare.variants]."
+        )
     return {model: _runs_of(settings, model, overrides) for model, overrides in models.items()}
 
 
 def check_comparison(name: str, settings: Settings) -> None:
     """Refuse a comparison that cannot be made as it was asked for."""
-    if "network.aggregator" in settings.set_by_call and not settings.compare.variants:
+    asked = settings.compare
+    is_swept = bool(asked.sweep) and "compare.aggregators" not in settings.set_by_call
+    if "network.aggregator" in settings.set_by_call and not asked.variants and not is_swept:
         raise UsageError("--aggregator has no effect on `compare`. Add that model to --aggregators.")
     runs = _by_run(_with_floor(plan_comparison(settings), settings))
     if name in runs:
@@ -119,6 +130,47 @@ def _check_choices_of_regions(experiments: list[Experiment], features: FeatureSe
             )
         if one is querents[0] and small > len(tiles) / 2:
             warn(f"{same}, which {small} of the {len(tiles)} bags are. Their scores may differ mostly by chance.")
+
+
+def _swept(models: Mapping[str, Mapping[str, Any]], settings: Settings) -> dict[str, dict[str, Any]]:
+    """Return each model with every combination of the swept values. `linear` varies only in what it reads."""
+    sweep = _read_sweep(settings)
+    swept = {}
+    varied: set[str] = set()
+    for model, overrides in models.items():
+        base = flatten(overrides, f"variant {model}")
+        is_linear = base.get("network.aggregator") == "linear" and "network.aggregator" not in sweep
+        own = {name: values for name, values in sweep.items() if not is_linear or name in SWEPT_IN_LINEAR}
+        varied.update(own)
+        for values in product(*own.values()):
+            chosen = dict(zip(own, values, strict=True))
+            words = [f"{name.rpartition('.')[2]}-{value}" for name, value in chosen.items()]
+            swept["-".join([model, *words])] = base | chosen
+    if idle := sweep.keys() - varied:
+        raise UsageError(f"--sweep {min(idle)} has no effect on `linear`. Leave it out, or choose another aggregator.")
+    return swept
+
+
+def _read_sweep(settings: Settings) -> dict[str, list[str]]:
+    """Return the values of each swept setting, by its full name."""
+    tuned = flatten({name: value for name, value in settings.tune.items() if name != "trials"}, "[tune]", bare=False)
+    sweep: dict[str, list[str]] = {}
+    for text in settings.compare.sweep:
+        key, _, listed = text.partition("=")
+        values = list(dict.fromkeys(filter(None, map(str.strip, listed.split(",")))))
+        if not values:
+            raise UsageError(f"--sweep {text}: write it as KEY=A,B, such as learning_rate=1e-4,1e-3.")
+        (name,) = flatten({key: None}, "--sweep")
+        if name in sweep:
+            raise UsageError(f"--sweep has {name} twice. Give all of its values at once, as KEY=A,B.")
+        if name == "train.seed":
+            raise UsageError(f"--sweep {text}: repeat a training with --seeds {listed}.")
+        if not name.startswith(("network.", "train.")):
+            raise UsageError(f"--sweep {text}: a sweep's runs share folds, so only network and train settings vary.")
+        if name in tuned or name in settings.set_by_call:
+            raise UsageError(f"--sweep varies {name}, which is also set by a flag or under [tune]. Keep one of them.")
+        sweep[name] = values
+    return sweep
 
 
 def _with_floor(models: Models, settings: Settings) -> Models:

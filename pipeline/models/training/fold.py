@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -207,6 +207,8 @@ class FoldStep(Step[Fold]):
             began = time.monotonic()
             trainer.run_epoch()
             write_checkpoint(self._checkpoint, *trainer.snapshot())
+            history = [asdict(epoch) for epoch in trainer.history]
+            worker.send({"model_key": self.experiment.model_key, "fold": split.name, "history": history})
             done = len(trainer.history)
             loss = trainer.history[-1].validation_loss
             note = f"epoch {done}, {len(split.train) / (time.monotonic() - began):.0f} bags/s"

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from wsi_pipeline.features.feature_set import FeatureSet
 from wsi_pipeline.models.differences import Setup, describe_differences, differences
 from wsi_pipeline.models.run_records import Account, RunRecord, TrainingRecord
 from wsi_pipeline.models.run_step import account_of, on_a_worker
 from wsi_pipeline.models.runs import FINAL, Run, ScoredRun
+from wsi_pipeline.models.training.curves import LiveCurves, check_tensorboard, finish_curves
 from wsi_pipeline.models.training.experiment import Experiment
 from wsi_pipeline.models.training.final import FinalModel, FinalStep, ReuseFinalTask, finished_final, on_all_patients
 from wsi_pipeline.models.training.fold import FoldStep, OutOfMemory
@@ -55,13 +56,15 @@ class Training:
 
 def train_all(job: Job, experiments: Sequence[Experiment], features: FeatureSet) -> Training:
     """Train whatever is not cached."""
+    if any(experiment.settings.jobs.tensorboard for experiment in experiments):
+        check_tensorboard()
     steps = [TrainingStep(job.folder, experiment.name, experiment.key, experiment) for experiment in experiments]
     for step in steps:
         _warn_of_changes(step)
     cached = {step.name: adopt(step) for step in steps}
     unfinished = [experiment for experiment in experiments if not cached[experiment.name]]
     inner = {experiment.name: list(inner_experiments(experiment).values()) for experiment in unfinished}
-    training = Training(failures=_train_folds(job, experiments, unfinished, features, "Folds"))
+    training = Training(failures=_train_folds(job, experiments, unfinished, features, "Folds", followed=True))
     if all_inner := [experiment for of_one in inner.values() for experiment in of_one]:
         say("The validation patients are too few to set the threshold on, so each fold gets inner folds.")
         training.failures |= _train_folds(job, all_inner, all_inner, features, "Inner folds")
@@ -77,6 +80,7 @@ def train_all(job: Job, experiments: Sequence[Experiment], features: FeatureSet)
         run = ScoredRun(job.folder, stored, experiment.settings.network.code)
         training.runs[step.name] = TrainedRun(run, account)
         _drop_checkpoints(job.folder, [experiment])
+        finish_curves(job.folder, experiment, run.record.parts)
         if experiment.settings.final:
             training.failures |= _fit_final(job, run, experiment, features)
     return training
@@ -89,9 +93,17 @@ def folds_left(folder: OutputFolder, experiments: Iterable[Experiment]) -> list[
 
 
 def _train_folds(
-    job: Job, asked: Sequence[Experiment], unfinished: Sequence[Experiment], features: FeatureSet, title: str
+    job: Job,
+    asked: Sequence[Experiment],
+    unfinished: Sequence[Experiment],
+    features: FeatureSet,
+    title: str,
+    followed: bool = False,
 ) -> dict[str, str]:
-    """Train the folds that the `unfinished` experiments lack. Return why models failed, by their keys."""
+    """Train the folds that the `unfinished` experiments lack. Return why models failed, by their keys.
+
+    If they are `followed`, their epochs are written out as they end.
+    """
     folds = folds_left(job.folder, unfinished)
     for experiment in {fold.experiment.model_key: fold.experiment for fold in folds}.values():
         _try_own_aggregator(experiment, features)
@@ -100,14 +112,23 @@ def _train_folds(
 
     failures: dict[str, str] = {}
     failed = 0
+    curves = LiveCurves(job.folder, unfinished if followed else ())
     with ProgressDisplay(title, len(folds), cached=cached) as display:
-        for fold, outcome in job.engines.share(folds, display.event):
+
+        def on_event(event: dict[str, Any]) -> None:
+            if "history" in event:
+                curves.add(event["model_key"], event["fold"], event["history"])
+            else:
+                display.event(event)
+
+        for fold, outcome in job.engines.share(folds, on_event):
             if isinstance(outcome, Crash | OutOfMemory):
                 failures.setdefault(fold.experiment.model_key, _describe_failure(fold, outcome, features))
                 failed += 1
                 display.finish(fold.label, "failed", failed=True)
             else:
                 display.finish(fold.label, outcome)
+    curves.close()
     job.count(title, Counts(computed=len(folds) - failed, cached=cached, failed=failed))
     return failures
 

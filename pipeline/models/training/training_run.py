@@ -20,6 +20,7 @@ from wsi_pipeline.models.model_records import MEAN_FEATURES, Fold, Learning, Mod
 from wsi_pipeline.models.run_records import Account, PartRecord, RunRecord, Scores, TrainingRecord
 from wsi_pipeline.models.run_step import RunStep, write_tables
 from wsi_pipeline.models.runs import CANDIDATES
+from wsi_pipeline.models.training.curves import HISTORY, history_text
 from wsi_pipeline.models.training.experiment import Experiment
 from wsi_pipeline.models.training.inner import inner_experiments, inner_outputs
 from wsi_pipeline.models.training.merged_fold import fold_steps
@@ -55,6 +56,7 @@ class TrainingStep(RunStep):
 
         record = self._record(account, parts, folds)
         scores = write_tables(partial, record)
+        write_atomic(partial / HISTORY, history_text(record.parts))
         if candidates := [{"fold": part.name} | row for part in record.parts for row in part.candidates]:
             write_atomic(partial / CANDIDATES, write_csv(candidates))
 
