@@ -9,7 +9,7 @@ from wsi_pipeline.commands.train import train_named
 from wsi_pipeline.features.keys import Stage
 from wsi_pipeline.features.slide_work import SlideWork
 from wsi_pipeline.features.sources import Slides, find_slides, listed
-from wsi_pipeline.models.cohorts import training_cohort, training_reader
+from wsi_pipeline.models.cohorts import split_settings, training_cohort, training_reader
 from wsi_pipeline.models.training.curves import check_tensorboard
 from wsi_pipeline.models.training.experiment import check_models, plan_training
 from wsi_pipeline.models.training.running import folds_left
@@ -103,7 +103,7 @@ def _check_training(settings: Settings, slides: list[str]) -> None:
     reader = training_reader(settings, slides, contents={})
     if not settings.labels.screen:
         cohort = training_cohort(reader, settings)
-        make_splits(TASKS[cohort.task], cohort, settings.split, settings.train.seed, settings.labels)
+        make_splits(TASKS[cohort.task], cohort, split_settings(settings), settings.train.seed, settings.labels)
     if code := settings.network.located().code:
         from wsi_pipeline.stages.aggregate.networks.own import class_and_options
 

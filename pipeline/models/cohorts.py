@@ -8,7 +8,8 @@ from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.settings.sections import Settings
 from wsi_pipeline.stages.cohort.reader import CohortReader, Context
 from wsi_pipeline.stages.cohort.samples import Cohort
-from wsi_pipeline.stages.cohort.settings import LabelSettings
+from wsi_pipeline.stages.cohort.settings import LabelSettings, SplitSettings
+from wsi_pipeline.stages.cohort.splits.own_file import SPLITS_FILE
 from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.common.user_code import folder_safe
 from wsi_pipeline.stages.tasks.catalogue import task_for
@@ -43,3 +44,19 @@ def training_cohort(reader: CohortReader, settings: Settings) -> Cohort:
     cohort = reader.training_cohort(task, settings.labels)
     task.scoring.check_evidence(settings.evidence, cohort)
     return cohort
+
+
+def split_settings(settings: Settings) -> SplitSettings:
+    """Return the settings of the folds, with a run's name after --splits replaced by that run's splits.csv."""
+    given = settings.split.file
+    if not given or given.exists() or len(given.parts) != 1:
+        return settings.split
+    run = OutputFolder(settings.out).runs / given
+    if (run / SPLITS_FILE).exists():
+        return settings.split.model_copy(update={"file": run / SPLITS_FILE})
+    if (run / "run.json").exists():
+        raise UsageError(
+            f"--splits {given}: that run has no {SPLITS_FILE}. Name a run of one model, not a comparison. "
+            "A run of an earlier release gets the file when its training command is repeated."
+        )
+    return settings.split

@@ -39,6 +39,7 @@ class RunFlags(TypedDict, total=False):
     final: bool | None
     covariates: str | Sequence[str] | None
     folds: int | None
+    split_seed: int | None
     fold_column: str | None
     splits: PathLike | None
     allow_patient_overlap: bool | None
@@ -141,6 +142,7 @@ class TrainFlags(TypedDict, total=False):
     final: bool | None
     covariates: str | Sequence[str] | None
     folds: int | None
+    split_seed: int | None
     fold_column: str | None
     splits: PathLike | None
     allow_patient_overlap: bool | None
@@ -193,6 +195,7 @@ class CompareFlags(TypedDict, total=False):
     final: bool | None
     covariates: str | Sequence[str] | None
     folds: int | None
+    split_seed: int | None
     fold_column: str | None
     splits: PathLike | None
     allow_patient_overlap: bool | None

@@ -19,7 +19,7 @@ class TrainSettings(StageSettings):
     outside_key = frozenset({"memory_share"})
 
     seed: Annotated[int, Flag("Training", "N")] = Field(
-        0, ge=0, description="The seed of the folds and of the training."
+        0, ge=0, description="The seed of the training and, without --split-seed, of the folds."
     )
     epochs: Annotated[int, Flag("Training", "N")] = Field(40, ge=1, description="The most epochs that a fold may take.")
     min_epochs: int = Field(4, ge=1, description="The fewest epochs before early stopping may end a fold.")

@@ -129,16 +129,21 @@ class LabelSettings(StageSettings):
 class SplitSettings(StageSettings):
     """The folds: drawn here, read from a column of the label table, or read from another tool's files."""
 
-    outside_key: ClassVar[frozenset[str]] = frozenset({"file"})
+    outside_key: ClassVar[frozenset[str]] = frozenset(
+        {"file", "split_seed"}
+    )  # The folds that they give are in the key.
 
     folds: Annotated[int, Flag("Training", "N")] = Field(
         5, ge=2, description="The number of cross-validation folds to draw."
+    )
+    split_seed: Annotated[int | None, Flag("Training", "N")] = Field(
+        None, ge=0, description="The seed of the folds and of their validation patients. Unset, it is --seed."
     )
     fold_column: Annotated[str | None, Flag("Training", "COLUMN")] = Field(
         None, description="The column of the label table that gives each row's fold."
     )
     file: Annotated[Path | None, Flag("Training", "PATH", name="splits")] = Field(
-        None, description="Another tool's split file, or a folder of them."
+        None, description="A run's name or its splits.csv, or another tool's split file or a folder of them."
     )
     validation_share: float = Field(
         0.1, ge=0, lt=1, description="The share of training patients kept for early stopping and calibration."

@@ -130,6 +130,14 @@ def test_its_folds_are_still_cached_but_not_their_damage(inherited, capsys):
     assert "1 computed, 1 cached" in capsys.readouterr().err
 
 
+def test_its_run_keeps_its_folds_however_often_its_command_is_repeated(inherited):
+    before = {row["slide_id"]: row["fold"] for row in rows("wsi-out/runs/deltamil/predictions.csv")}
+    for _ in range(2):
+        assert wsi_pipeline.train(epochs=2, **TRAINING).counts["folds"] == (0, 2, 0)
+    tested = [row for row in rows("wsi-out/runs/deltamil/splits.csv") if row["part"] == "test"]
+    assert {row["slide_id"]: row["fold"] for row in tested} == before
+
+
 def test_a_checkpoint_still_resumes(inherited, capsys):
     wsi_pipeline.train(name="stopped", epochs=15, settings={"train.min_epochs": 15}, floor_share=0, **TRAINING)
     assert "fold 0: resuming after epoch" in capsys.readouterr().err

@@ -8,7 +8,7 @@ from statistics import median
 from wsi_pipeline.features.feature_set import FeatureSet
 from wsi_pipeline.features.keys import VERSIONS
 from wsi_pipeline.features.records import Features
-from wsi_pipeline.models.cohorts import training_cohort, training_reader
+from wsi_pipeline.models.cohorts import split_settings, training_cohort, training_reader
 from wsi_pipeline.models.run_records import RunRecord, TrainingRecord
 from wsi_pipeline.models.runs import run_at
 from wsi_pipeline.models.training.trials import trials_of
@@ -21,6 +21,7 @@ from wsi_pipeline.stages.cohort.covariates import describe_covariates
 from wsi_pipeline.stages.cohort.reader import CohortReader, describe_cohort
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
 from wsi_pipeline.stages.cohort.splits.folds import make_splits
+from wsi_pipeline.stages.cohort.splits.own_file import SPLITS_FILE, splits_text
 from wsi_pipeline.stages.common.digests import digest
 from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.common.task import Task
@@ -28,6 +29,7 @@ from wsi_pipeline.stages.evaluate.combining import giveaways
 from wsi_pipeline.stages.evaluate.parts import CrossValidated, Outputs
 from wsi_pipeline.stages.evaluate.sites import SIGNIFICANT, site_dependence
 from wsi_pipeline.stages.tasks.catalogue import TASKS
+from wsi_pipeline.upgrade.earlier_folds import EARLIER_DRAWING
 from wsi_pipeline.upgrade.unsound_folds import was_trained_wrongly
 
 
@@ -156,7 +158,7 @@ def plan_experiments(
         # The model records the patient column that was really used, so that `predict` can look for the same.
         labels = given.labels.model_copy(update={"patient_column": cohort.patient_columns})
         settings = given.model_copy(update={"network": given.network.located(), "labels": labels})
-        splits, warnings = make_splits(task, cohort, settings.split, settings.train.seed, labels)
+        splits, warnings = make_splits(task, cohort, split_settings(settings), settings.train.seed, labels)
         if without_coords and settings.network.uses_positions:
             warnings.append(f"{without_coords} slides have no tile coordinates, so their stored order stands in.")
         experiment = Experiment(
@@ -169,9 +171,47 @@ def plan_experiments(
             typical_tiles=int(median(features.tiles(slide) for slide in slides)),
             warnings=(*shared_warnings, *warnings),
         )
-        earlier = _earlier_training(features.folder, experiment) if len(models) == 1 else None
-        experiments.append(earlier or _with_candidates(experiment))
+        experiments.append(experiment)
+    experiments = _keeping_earlier_folds(features.folder, experiments)
+    if len(experiments) == 1 and (earlier := _earlier_training(features.folder, experiments[0])):
+        return [earlier]
+    return list(map(_with_candidates, experiments))
+
+
+def _keeping_earlier_folds(folder: OutputFolder, experiments: list[Experiment]) -> list[Experiment]:
+    """Put all of the experiments on the folds that an earlier release drew, if one of them was trained on those."""
+    has_checkpoints = any(folder.root.glob("checkpoints/*"))
+    if not has_checkpoints and not any(folder.run(experiment.name).exists() for experiment in experiments):
+        return experiments
+    redrawn = []
+    for experiment in experiments:
+        settings = experiment.settings
+        inputs = (experiment.task, experiment.cohort, split_settings(settings), settings.train.seed, settings.labels)
+        try:
+            splits, _ = make_splits(*inputs, drawing=EARLIER_DRAWING)
+        except UsageError:  # No earlier release can have trained on them.
+            return experiments
+        redrawn.append(replace(experiment, splits=tuple(splits)))
+    for earlier, today in zip(redrawn, experiments, strict=True):
+        if earlier.splits != today.splits and _was_trained_on(folder, earlier):
+            say(
+                f"{earlier.name} keeps the division of its patients that an earlier release drew. Another --name gets "
+                f"folds that last as the cohort changes, or these with --splits {earlier.name}."
+            )
+            return redrawn
     return experiments
+
+
+def _was_trained_on(folder: OutputFolder, experiment: Experiment) -> bool:
+    """Tell whether the run of the experiment's name, or else an unfinished training, has these very folds."""
+    record = run_at(folder.run(experiment.name)).read_record(RunRecord)
+    if isinstance(record, TrainingRecord):
+        cohort = experiment.cohort
+        if SPLITS_FILE in record.files:
+            return record.vouches_for(SPLITS_FILE, splits_text(cohort, experiment.splits).encode())
+        tested = [[cohort.samples[index].id for index in split.test] for split in experiment.splits]
+        return tested == [[sample.id for sample in part.samples] for part in record.parts]
+    return not experiment.settings.tune and folder.checkpoints(_with_candidates(experiment).model_key).exists()
 
 
 def _earlier_training(folder: OutputFolder, experiment: Experiment) -> Experiment | None:

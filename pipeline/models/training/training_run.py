@@ -27,6 +27,7 @@ from wsi_pipeline.models.training.merged_fold import fold_steps
 from wsi_pipeline.runner.files import write_atomic
 from wsi_pipeline.stages.cohort.samples import Split
 from wsi_pipeline.stages.cohort.splits.folds import shared_patients
+from wsi_pipeline.stages.cohort.splits.own_file import SPLITS_FILE, splits_text
 from wsi_pipeline.stages.common.tables import write_csv
 from wsi_pipeline.stages.evaluate.confidence.familiarity import Reference, mean_feature
 from wsi_pipeline.stages.evaluate.parts import OUTPUT, Outputs
@@ -56,6 +57,7 @@ class TrainingStep(RunStep):
 
         record = self._record(account, parts, folds)
         scores = write_tables(partial, record)
+        write_atomic(partial / SPLITS_FILE, splits_text(cohort, experiment.splits))
         write_atomic(partial / HISTORY, history_text(record.parts))
         if candidates := [{"fold": part.name} | row for part in record.parts for row in part.candidates]:
             write_atomic(partial / CANDIDATES, write_csv(candidates))

@@ -16,8 +16,8 @@ from wsi_pipeline.stages.common.errors import UsageError, listing
 from wsi_pipeline.stages.common.tables import Table, is_missing, is_table, read_table, table_stem
 
 _FORMATS = (
-    "--splits takes CLAM's splits_<k>.csv (one file or their folder), Patho-Bench's k=all.tsv, STAMP's splits.json, "
-    "or folders of train.csv and test.csv."
+    "--splits takes a run's name or its splits.csv, CLAM's splits_<k>.csv (one file or their folder), Patho-Bench's "
+    "k=all.tsv, STAMP's splits.json, or folders of train.csv and test.csv."
 )
 _NO_HEADER = "ids"
 
@@ -56,7 +56,7 @@ def _read_folds(path: Path, labels: LabelSettings) -> tuple[Listed, Kind]:
         return _read_file(path, labels)
     places = sorted(path.glob("[!.]*") if path.is_dir() else map(Path, glob.glob(str(path))))  # noqa: PTH207 (absolute)
     if not places and not path.is_dir():
-        raise UsageError(f"Cannot read the splits {path}: there is no such file or folder. Check the path.")
+        raise UsageError(f"Cannot read the splits {path}: there is no such file or folder, nor run. Check the path.")
     for pattern in (r"splits_\d+", r"splits_\d+_bool", "k=all", "splits"):
         files = [
             file for file in places if is_table(file.name) and re.fullmatch(pattern, table_stem(file.name).lower())

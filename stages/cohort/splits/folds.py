@@ -1,33 +1,56 @@
 """Folds of a cohort, checked before any training starts."""
 
-import zlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
 from wsi_pipeline.stages.cohort.identifiers import natural_order
 from wsi_pipeline.stages.cohort.patients import merge_groups
-from wsi_pipeline.stages.cohort.samples import Cohort, Split
+from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
 from wsi_pipeline.stages.cohort.settings import LabelSettings, SplitSettings
 from wsi_pipeline.stages.cohort.splits.files import read_splits
 from wsi_pipeline.stages.cohort.splits.folders import PART_NAMES
-from wsi_pipeline.stages.cohort.splits.stratify import draw_folds, draw_validation
+from wsi_pipeline.stages.cohort.splits.own_file import kept_splits, own_table
+from wsi_pipeline.stages.cohort.splits.stratify import Queue, draw_folds, draw_validation, lasting_queue
 from wsi_pipeline.stages.common.errors import UsageError, listing
 from wsi_pipeline.stages.common.task import Task
 
 
+class Drawing(NamedTuple):
+    """A way to draw: what gives each sample its fold, and what queues the patients for a validation set."""
+
+    folds: Callable[[Task, Sequence[Sample], Sequence[str], int, int], np.ndarray]
+    queue: Callable[[int, str], Queue]
+
+
+LASTING = Drawing(draw_folds, lasting_queue)
+
+
 def make_splits(
-    task: Task, cohort: Cohort, settings: SplitSettings, seed: int, labels: LabelSettings | None = None
+    task: Task,
+    cohort: Cohort,
+    settings: SplitSettings,
+    seed: int,
+    labels: LabelSettings | None = None,
+    drawing: Drawing = LASTING,
 ) -> tuple[list[Split], list[str]]:
-    """Return the folds and the warnings about them, refusing a cohort or a split that cannot give honest scores."""
+    """Return the folds and the warnings about them, refusing a cohort or a split that cannot give honest scores.
+
+    `seed` is the training's, which counts unless the settings have one of their own.
+    """
+    seed = seed if settings.split_seed is None else settings.split_seed
     if settings.file and settings.fold_column:
         raise UsageError("--splits and --fold-column both set the folds. Give one of them.")
     task.outcome.check_cohort(cohort)
     warnings: list[str] = []
-    if settings.file:
+    if settings.file and (table := own_table(settings.file)):
+        source = str(table.path)
+        splits = kept_splits(table, task, cohort, _undivided_groups(cohort), settings.validation_share, seed, warnings)
+    elif settings.file:
         source = str(settings.file)
         splits = read_splits(settings.file, cohort.samples, labels or LabelSettings(), warnings)
     elif settings.fold_column:
@@ -35,24 +58,20 @@ def make_splits(
         splits = _from_column(cohort, source)
     else:
         source = f"--folds {settings.folds}"
-        splits = _drawn(task, cohort, settings.folds, seed)
+        splits = _drawn(task, cohort, settings.folds, seed, drawing)
 
     _check_patients_apart(cohort, splits, source, settings.allow_patient_overlap, warnings)
     _check_sites_apart(cohort, splits, source)
     for split in splits:
         _check_fold(task, cohort, split, source, warnings)
-    splits = [_with_validation(task, cohort, split, settings.validation_share, seed) for split in splits]
+    splits = [_with_validation(task, cohort, split, settings.validation_share, seed, drawing) for split in splits]
     bare = [split.name for split in splits if not split.validation]
     if settings.validation_share and bare:
         warnings.append(f"Too few patients for a validation set, so no early stopping, in fold {listing(bare)}.")
     return splits, warnings
 
 
-def _random(seed: int, purpose: str) -> np.random.Generator:
-    return np.random.default_rng(zlib.crc32(f"{seed} {purpose}".encode()))
-
-
-def _drawn(task: Task, cohort: Cohort, folds: int, seed: int) -> list[Split]:
+def _drawn(task: Task, cohort: Cohort, folds: int, seed: int, drawing: Drawing) -> list[Split]:
     unit = "site" if any(sample.site for sample in cohort.samples) else "patient"
     groups = _undivided_groups(cohort)
     if len(set(groups)) < folds:
@@ -60,7 +79,7 @@ def _drawn(task: Task, cohort: Cohort, folds: int, seed: int) -> list[Split]:
         raise UsageError(f"{folds} folds need at least {folds} {unit}s, and there are {len(set(groups))}. {remedy}")
 
     task.outcome.check_groups(cohort, groups, unit)
-    fold_of = draw_folds(task, cohort.samples, groups, folds, _random(seed, "folds"))
+    fold_of = drawing.folds(task, cohort.samples, groups, folds, seed)
     return [_holding_out(str(fold), fold_of == fold) for fold in range(folds)]
 
 
@@ -98,11 +117,11 @@ def _holding_out(name: str, tested: np.ndarray) -> Split:
     return Split(name, _indices(~tested), (), _indices(tested))
 
 
-def _with_validation(task: Task, cohort: Cohort, split: Split, share: float, seed: int) -> Split:
+def _with_validation(task: Task, cohort: Cohort, split: Split, share: float, seed: int, drawing: Drawing) -> Split:
     if split.validation:
         return split
     training = [cohort.samples[index] for index in split.train]
-    chosen = draw_validation(task, training, share, _random(seed, f"validation {split.name}"))
+    chosen = draw_validation(task, training, share, drawing.queue(seed, f"validation {split.name}"))
     indices = np.array(split.train)
     return replace(split, train=tuple(indices[~chosen].tolist()), validation=tuple(indices[chosen].tolist()))
 
