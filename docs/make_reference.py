@@ -83,7 +83,7 @@ def keyword_types() -> str:
 
 
 def _keyword_type(flag: SettingFlag) -> str:
-    single = "PathLike" if flag.mark.placeholder == "FILE" else _type_name(flag.field.annotation)
+    single = "PathLike" if flag.mark.placeholder in ("FILE", "NAME|PATH") else _type_name(flag.field.annotation)
     if flag.is_comma_separated:
         return f"str | Sequence[{single}]"
     return f"{single} | Sequence[{single}]" if flag.repeats else single

@@ -6,6 +6,7 @@ from typing import Literal, Unpack
 from wsi_pipeline.commands.result import Result
 from wsi_pipeline.features.exporting import export_set
 from wsi_pipeline.features.feature_set import open_set
+from wsi_pipeline.features.linked_sets import require_features
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.settings.config import Config, Overrides, PathLike, load_settings
 from wsi_pipeline.settings.keyword_types import ExportFeaturesFlags
@@ -32,7 +33,7 @@ def export_features(
         raise UsageError(f"--format {format}: choose clam, trident or stamp.")
     chosen = load_settings(config, settings, flags)
     out = OutputFolder(chosen.out)
-    out.require()
+    require_features(out, chosen.features)
     features = open_set(out, chosen)
     target = Path(folder)
     return Result(target, slides=export_set(features, target, format, chosen.slides.slide_mpp))

@@ -7,6 +7,7 @@ import numpy as np
 
 from wsi_pipeline.features.bags import BagSource
 from wsi_pipeline.features.feature_set import open_set
+from wsi_pipeline.features.linked_sets import require_features
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.settings.config import PathLike, load_settings
 
@@ -49,7 +50,7 @@ class StoredBags(Mapping[str, StoredBag]):
 
 def open_features(
     out: PathLike = "wsi-out",
-    features: str | None = None,
+    features: PathLike | None = None,
     *,
     include: PathLike | None = None,
     exclude: PathLike | None = None,
@@ -60,7 +61,7 @@ def open_features(
 
     Args:
         out: The output folder.
-        features: The feature set, where there are several.
+        features: The feature set, where there are several, or the path of one in another folder.
         include: A folder of region files. Only the tiles inside them are kept.
         exclude: A folder of region files. The tiles that they touch are left out.
         include_classes: The classes of region that count in `include`.
@@ -76,5 +77,5 @@ def open_features(
     }
     settings = load_settings([], None, flags)
     folder = OutputFolder(settings.out.absolute())
-    folder.require()
+    require_features(folder, settings.features)
     return StoredBags(open_set(folder, settings).source())

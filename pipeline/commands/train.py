@@ -4,6 +4,7 @@ from typing import Unpack
 
 from wsi_pipeline.commands.result import Result, announce_training
 from wsi_pipeline.features.feature_set import FeatureSet, open_set
+from wsi_pipeline.features.linked_sets import require_features
 from wsi_pipeline.features.slide_work import after_slides
 from wsi_pipeline.models.training.by_cohort import train_by_cohort
 from wsi_pipeline.models.training.comparison import check_comparison, plan_members, train_comparison
@@ -30,7 +31,7 @@ def train(*, config: Config = None, settings: Overrides = None, **flags: Unpack[
     chosen = load_settings(config, settings, flags)
     name = checked_name(chosen.name or chosen.network.label, "--name")
     check_models(chosen, [chosen])
-    OutputFolder(chosen.out).require()
+    require_features(OutputFolder(chosen.out), chosen.features)
     with open_job(chosen, "train") as job:
         result, features = _stored_features(job, chosen)
         train_named(job, result, name, chosen, features)
@@ -46,7 +47,7 @@ def compare(*, config: Config = None, settings: Overrides = None, **flags: Unpac
     chosen = load_settings(config, settings, flags)
     name = checked_name(chosen.name or "compare", "--name")
     check_comparison(name, chosen)
-    OutputFolder(chosen.out).require()
+    require_features(OutputFolder(chosen.out), chosen.features)
     with open_job(chosen, "compare") as job:
         result, features = _stored_features(job, chosen)
         if chosen.compare.by:

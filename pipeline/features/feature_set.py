@@ -11,6 +11,7 @@ from statistics import median_low
 import numpy as np
 
 from wsi_pipeline.features.bags import BagSource, Mask, bag_stamp, load_coords, unpack_mask
+from wsi_pipeline.features.linked_sets import home_of
 from wsi_pipeline.features.masks import (
     NO_INCLUDE_FILE,
     NO_TILE_LEFT,
@@ -36,6 +37,7 @@ from wsi_pipeline.stages.segment.settings import SegmentSettings
 
 UNLISTED = "its store was copied here, and is not in the set's record; run the slide, which encodes nothing again"
 NOT_MASKED = "the job stopped before its regions were applied; run it again"
+NO_STORE_IN_COPY = "it has no store there, so it had no tissue, failed, or was not copied"
 MOST_REASONS = 4  # for leaving slides out, that each get a warning
 
 
@@ -137,7 +139,7 @@ def open_set(
     """
     chosen = choose_set(folder, settings.features, settings, fitting.identity if fitting else None)
     record = _usable_record(chosen)
-    if for_training and record.for_prediction:
+    if for_training and record.for_prediction and not folder.is_linked(chosen.name):
         with changing_set(folder, chosen.name) as changed:
             changed.for_prediction = False
 
@@ -150,7 +152,7 @@ def open_set(
 
     left_out = masking.left_out
     for slide in sorted(record.slides.keys() - current.keys()):
-        state = member_state(folder, chosen.name, record, slide)
+        state = _state_at_home(folder, chosen.name, record, slide)
         left_out.append(_lost_or(state, REPLACED) if slide in stores else state)
     left_out += [SlideState(slide, "pending", message=UNLISTED) for slide in on_disk if slide not in record.slides]
     _tell_left_out(chosen.name, left_out)
@@ -241,7 +243,7 @@ class _Masking:
         known = member.masks.packed if member.masks and member.masks.stamp == stored.record.stamp else {}
         is_covered = "include" in self._overridden or _covers(stored.record, regions.get("include"))
         if not is_covered or with_files(recorded).keys() - known.keys():
-            state = member_state(self._folder, self._name, self._record, slide)
+            state = _state_at_home(self._folder, self._name, self._record, slide)
             return self._leave_out(_lost_or(state, NOT_MASKED))
         mask = combined(masks + [unpack_mask(known[kind]) for kind in with_files(recorded)])
         if mask is not None:
@@ -303,6 +305,14 @@ def _usable_record(chosen: Candidate) -> SetRecord:
             f"The latest import into {chosen.name} has not finished, so bags are missing or outdated. Repeat it."
         )
     return record
+
+
+def _state_at_home(folder: OutputFolder, name: str, record: SetRecord, slide: str) -> SlideState:
+    """Return a member's state as the output folder that made the set knows it."""
+    home = home_of(folder, name)
+    if home or not record.keys:
+        return member_state(*(home or (folder, name)), record, slide)
+    return SlideState(slide, "pending", message=NO_STORE_IN_COPY)
 
 
 def _is_current(member: Member, store: Store) -> bool:

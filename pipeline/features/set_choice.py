@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
+from wsi_pipeline.features.linked_sets import is_a_path, link_set
 from wsi_pipeline.features.places import extractor_of, store_at, stored_slides
 from wsi_pipeline.features.records import ExtractedStore, Identity, Import, Store
 from wsi_pipeline.features.set_record import SetRecord, read_set_record
@@ -40,13 +42,25 @@ class Candidate:
 
 def candidates(folder: OutputFolder) -> dict[str, Candidate]:
     """Return each set that has a store."""
-    found = {}
-    for path in sorted((folder.root / "features").glob("*/")):
-        records = (store_at(store).read_record(Store) for store in path.glob("*.zarr"))
-        example = next(filter(None, records), None)
-        if example:
-            found[path.name] = Candidate(folder, path.name, example)
-    return found
+    found = (_candidate(folder, path.name) for path in sorted((folder.root / "features").glob("*/")))
+    return {candidate.name: candidate for candidate in found if candidate}
+
+
+def _candidate(folder: OutputFolder, name: str) -> Candidate | None:
+    records = (store_at(store).read_record(Store) for store in folder.feature_set(name).glob("*.zarr"))
+    example = next(filter(None, records), None)
+    return Candidate(folder, name, example) if example else None
+
+
+def _from_elsewhere(folder: OutputFolder, path: Path, settings: Upstream, fitting: Identity | None) -> Candidate:
+    """Return the set at a path, or the one that fits in the output folder there."""
+    if (path / "features").is_dir():
+        theirs = OutputFolder(path)
+        path = theirs.feature_set(choose_set(theirs, None, settings, fitting).name)
+    candidate = _candidate(folder, link_set(folder, path))
+    if not candidate:
+        raise UsageError(f"--features {path}: none of its stores can be read. Check their permissions.")
+    return candidate
 
 
 def choose_set(
@@ -60,14 +74,21 @@ def choose_set(
 
     Args:
         folder: The output folder.
-        named: The value of --features: a set's full name, its extractor, or the name that it was imported as.
+        named: The value of --features: a set's full name, its extractor, the name that it was imported as, or a path.
         settings: The call's settings. Those that were given, such as --extractor, narrow the choice.
         fitting: The features of the model that is to be applied. Sets like them are preferred.
         to_remove: Whether the set is to be deleted. No set is then preferred to another.
     """
+    if named and (is_a_path(named) or folder.is_linked(named)):
+        if to_remove:
+            raise UsageError(f"--features {named}: `clean` never removes a set by its path. Give its --out and name.")
+        path = Path(named).expanduser() if is_a_path(named) else folder.feature_set(named)
+        return _from_elsewhere(folder, path, settings, fitting)
     stored = candidates(folder)
     if not stored:
-        raise UsageError(f"{folder.root} holds no features. Make them with `run` or `import`, or check --out.")
+        raise UsageError(
+            f"{folder.root} holds no features. Make them with `run` or `import`, check --out, or give --features PATH."
+        )
     if named and named in stored:
         return stored[named]
     asked = _asked_for(settings)

@@ -11,6 +11,7 @@ from typing import Literal
 
 from wsi_pipeline.features.identity import KnownSlide
 from wsi_pipeline.features.keys import Keys
+from wsi_pipeline.features.linked_sets import home_of
 from wsi_pipeline.features.masks import RegionKeys
 from wsi_pipeline.features.places import stored_slides
 from wsi_pipeline.features.records import MaskKind
@@ -81,7 +82,11 @@ class LatestJob(Record):
 
 
 def set_record_path(folder: OutputFolder, name: str) -> Path:
-    return folder.notes / "features" / name / SET_FILE
+    if not folder.is_linked(name):
+        return folder.notes / "features" / name / SET_FILE
+    beside_stores = folder.feature_set(name) / SET_FILE
+    home = None if beside_stores.exists() else home_of(folder, name)
+    return set_record_path(*home) if home else beside_stores  # Its own folder may be of an earlier format.
 
 
 def read_set_record(folder: OutputFolder, name: str) -> SetRecord | None:

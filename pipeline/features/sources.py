@@ -14,7 +14,7 @@ from wsi_pipeline.stages.slides.find.finding import SlideFile, slide_files
 from wsi_pipeline.stages.slides.remote.location import Location, ancestors
 
 PATHS_FILE = "jobs/paths.json"
-RESULT_FOLDERS = ("tissue", "tiles", "features", "runs", "checkpoints", "failures", "jobs", ".locks")
+RESULT_FOLDERS = ("tissue", "tiles", "features", "linked", "runs", "checkpoints", "failures", "jobs", ".locks")
 SIGNS_OF_AN_OUTPUT_FOLDER = (".locks", "contact-sheet.html", PATHS_FILE)
 
 Slides = PathLike | Iterable[PathLike]

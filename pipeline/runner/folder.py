@@ -99,8 +99,16 @@ class OutputFolder:
         """Return the temporary folder of whoever holds this lock."""
         return self.locks / f"{digest(*subject)}.partial"
 
+    @property
+    def linked(self) -> Path:
+        """The folder of links to feature sets that lie elsewhere."""
+        return self.root / "linked"
+
+    def is_linked(self, name: str) -> bool:
+        return (self.linked / name).is_symlink()
+
     def feature_set(self, name: str) -> Path:
-        return self.root / "features" / name
+        return self.linked / name if self.is_linked(name) else self.root / "features" / name
 
     def failures(self, key: str) -> Path:
         return self.root / "failures" / key

@@ -121,7 +121,7 @@ class ExtractFlags(TypedDict, total=False):
 
 
 class TrainFlags(TypedDict, total=False):
-    features: str | None
+    features: PathLike | None
     extractor: str | Sequence[str] | None
     labels: PathLike | Sequence[PathLike] | None
     target: str | Sequence[str] | None
@@ -174,7 +174,7 @@ class CompareFlags(TypedDict, total=False):
     seeds: str | Sequence[int] | None
     sweep: str | Sequence[str] | None
     by: str | None
-    features: str | None
+    features: PathLike | None
     extractor: str | Sequence[str] | None
     labels: PathLike | Sequence[PathLike] | None
     target: str | Sequence[str] | None
@@ -233,7 +233,7 @@ class PredictFlags(TypedDict, total=False):
     stain: Literal["macenko"] | None
     colour: Literal["icc"] | None
     precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] | None
-    features: str | None
+    features: PathLike | None
     labels: PathLike | Sequence[PathLike] | None
     target: str | Sequence[str] | None
     task: str | None
@@ -281,7 +281,7 @@ class CalibrateFlags(TypedDict, total=False):
     stain: Literal["macenko"] | None
     colour: Literal["icc"] | None
     precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] | None
-    features: str | None
+    features: PathLike | None
     labels: PathLike | Sequence[PathLike] | None
     target: str | Sequence[str] | None
     task: str | None
@@ -328,7 +328,7 @@ class EmbedFlags(TypedDict, total=False):
     stain: Literal["macenko"] | None
     colour: Literal["icc"] | None
     precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] | None
-    features: str | None
+    features: PathLike | None
     labels: PathLike | Sequence[PathLike] | None
     target: str | Sequence[str] | None
     task: str | None
@@ -396,7 +396,7 @@ class ImportFeaturesFlags(TypedDict, total=False):
 
 
 class ExportFeaturesFlags(TypedDict, total=False):
-    features: str | None
+    features: PathLike | None
     include: PathLike | None
     exclude: PathLike | None
     include_classes: str | Sequence[str] | None
@@ -407,7 +407,7 @@ class ExportFeaturesFlags(TypedDict, total=False):
 
 
 class CleanFlags(TypedDict, total=False):
-    features: str | None
+    features: PathLike | None
     name: str | None
     out: PathLike | None
     device: str | None

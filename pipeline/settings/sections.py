@@ -108,9 +108,14 @@ class Naming(StageSettings):
 
     out: Annotated[Path, Flag("General", "FOLDER")] = Field(Path("wsi-out"), description="The output folder.")
     name: Annotated[str | None, Flag("Run", "NAME")] = Field(None, description="The run's folder under runs/.")
-    features: Annotated[str | None, Flag("Stored features", "NAME")] = Field(
-        None, description="A stored feature set. It may be left out where only one fits."
+    features: Annotated[str | None, Flag("Stored features", "NAME|PATH")] = Field(
+        None, description="A stored feature set, or the path of one elsewhere. Not needed where only one fits."
     )
+
+    @field_validator("features", mode="before")
+    @classmethod
+    def _path_as_text(cls, features: Any) -> Any:
+        return str(features.expanduser().absolute()) if isinstance(features, Path) else features
 
     @field_validator("out")
     @classmethod

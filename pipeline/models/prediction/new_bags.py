@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 from wsi_pipeline.features.bags import BagSource
 from wsi_pipeline.features.feature_set import FeatureSet, open_set
 from wsi_pipeline.features.keys import feature_identity
+from wsi_pipeline.features.linked_sets import require_features
 from wsi_pipeline.features.records import Features
 from wsi_pipeline.features.slide_work import SlideWork
 from wsi_pipeline.features.sources import find_slides
@@ -99,7 +100,7 @@ class BagsCommand(ABC):
         checked_name(self.name, "--name")
         if not from_slides:
             check_no_slides(settings)
-            OutputFolder(settings.out).require()
+            require_features(OutputFolder(settings.out), settings.features)
 
     def stored_features(self, job: Job) -> FeatureSet:
         """Open the feature set that the call names, or else the one that fits its model."""

@@ -7,17 +7,17 @@ from pathlib import Path
 from wsi_pipeline.features.feature_set import FeatureSet
 from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.models.kept_models import keep_model
-from wsi_pipeline.models.prediction.inference import Inference, InferenceTask
+from wsi_pipeline.models.prediction.inference import InferenceTask
+from wsi_pipeline.models.prediction.known_outputs import infer
 from wsi_pipeline.models.prediction.new_bags import BagsCommand, Made, NewBags
 from wsi_pipeline.models.prediction.overlap import Overlap, seen_column
 from wsi_pipeline.models.run_records import Account, PartRecord, PredictionRecord, RunRecord
-from wsi_pipeline.models.run_step import RunStep, account_of, on_a_worker, write_tables
+from wsi_pipeline.models.run_step import RunStep, account_of, write_tables
 from wsi_pipeline.models.runs import ScoredRun
 from wsi_pipeline.models.saved_model import SavedModel
 from wsi_pipeline.runner.console import say, warn
-from wsi_pipeline.runner.job import Job
+from wsi_pipeline.runner.job import Counts, Job
 from wsi_pipeline.runner.step import ensure
-from wsi_pipeline.runner.workers.choice import Engines
 from wsi_pipeline.stages.cohort.samples import Cohort
 from wsi_pipeline.stages.common.digests import digest
 from wsi_pipeline.stages.common.errors import listing
@@ -45,11 +45,12 @@ class PredictionStep(RunStep):
     overlap: Overlap
     failures: Failures
 
-    def fill(self, partial: Path, account: Account, engines: Engines) -> RunRecord:
+    def fill(self, partial: Path, account: Account, job: Job) -> RunRecord:
         model = self.model
         cohort = self.bags.cohort
         task = InferenceTask(model, self.bags.source, cohort.samples)
-        inference: Inference = on_a_worker(task, engines, "Predictions")
+        inference, computed = infer(task, VERSION, job.engines, self.folder, partial)
+        job.count("Predictions", Counts(computed=computed, cached=len(cohort.samples) - computed))
         seen = self.overlap.seen(cohort.samples, inference.slide_means)
         columns: dict[str, Sequence[object]] = {"seen_in_training": seen_column(self.overlap.origins, seen)}
         if self.failures.rows or self.failures.notes:
@@ -99,8 +100,9 @@ class Predict(BagsCommand):
         )
         account = account_of(features, cohort, bags.warnings)
         keep_model(job.folder, self.model)
-        run = ScoredRun(job.folder, ensure(step, account, job.engines))
-        self.count(job, "Predictions", len(cohort.samples), run.stored.fresh)
+        run = ScoredRun(job.folder, ensure(step, account, job))
+        if not run.stored.fresh:
+            job.count("Predictions", Counts(cached=len(cohort.samples)))
 
         (part,) = run.record.parts
         notes = overlap.notes(_marked(part, "seen_in_training"), fate="count towards no score")
