@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from wsi_pipeline.commands.download import download
     from wsi_pipeline.commands.explain import explain, report
     from wsi_pipeline.commands.export_features import export_features
+    from wsi_pipeline.commands.forget import forget
     from wsi_pipeline.commands.import_features import import_features
     from wsi_pipeline.commands.load_model import load_model
     from wsi_pipeline.commands.open_features import open_features
@@ -47,6 +48,7 @@ __all__ = [
     "explain",
     "export_features",
     "extract",
+    "forget",
     "import_features",
     "load_model",
     "open_features",

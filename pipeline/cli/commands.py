@@ -270,6 +270,17 @@ def clean(
 
 @command()
 @with_flags
+def forget(
+    ids: Annotated[list[str] | None, Argument(metavar="IDS...", help="Slides or, with --labels, patients.")] = None,
+    yes: Annotated[bool, Option("--yes", help="Remove what is listed.")] = False,
+    **flags: Any,
+) -> None:
+    """List all that holds some slides or patients, and the runs that learnt from them. With --yes, remove it."""
+    wsi_pipeline.forget(ids or [], yes=yes, **flags)
+
+
+@command()
+@with_flags
 def doctor(
     full: Annotated[bool, Option("--full", help="Also check and time models and readers. Takes minutes.")] = False,
     json_file: Annotated[Path | None, Option(metavar="FILE", help="Write the results here too.")] = None,

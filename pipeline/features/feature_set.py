@@ -29,6 +29,7 @@ from wsi_pipeline.features.steps.slide_state import REPLACED, SlideState, member
 from wsi_pipeline.features.steps.tiles import tile_grid, tiles_among
 from wsi_pipeline.runner.console import say, warn
 from wsi_pipeline.runner.folder import OutputFolder
+from wsi_pipeline.runner.forgotten import forgotten_among
 from wsi_pipeline.runner.stored import Damaged, Stored
 from wsi_pipeline.settings.sections import Settings
 from wsi_pipeline.stages.common.errors import SlideError, UsageError, listing
@@ -144,6 +145,9 @@ def open_set(
             changed.for_prediction = False
 
     on_disk = stored_slides(folder.feature_set(chosen.name))
+    if forgotten := forgotten_among(folder, {*on_disk, *record.slides}):  # as in a copy, or in a set elsewhere
+        on_disk = [slide for slide in on_disk if slide not in forgotten]
+        record.slides = {slide: member for slide, member in record.slides.items() if slide not in forgotten}
     stores = open_stores(folder, chosen.name, [slide for slide in on_disk if slide in record.slides])
     current = {slide: stored for slide, stored in stores.items() if _is_current(record.slides[slide], stored.record)}
     masking = _Masking(folder, chosen.name, record, settings.segment)

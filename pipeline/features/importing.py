@@ -14,6 +14,7 @@ from wsi_pipeline.features.steps.imported import ImportStep, bag_keys
 from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.runner.console import ProgressDisplay, say, shown, warn
 from wsi_pipeline.runner.folder import OutputFolder
+from wsi_pipeline.runner.forgotten import forgotten_among
 from wsi_pipeline.runner.job import Counts
 from wsi_pipeline.runner.step import ensure, withdraw
 from wsi_pipeline.runner.workers.hardware import usable_memory
@@ -54,7 +55,8 @@ class Importer:
     def __init__(self, folder: OutputFolder, options: ImportOptions, files: dict[str, Path]) -> None:
         self._folder = folder
         self._options = options
-        self._files = files
+        forgotten = forgotten_among(folder, files)
+        self._files = {slide: file for slide, file in files.items() if slide not in forgotten}
         self._max_bytes = usable_memory() / COPIES_IN_MEMORY
         self._feature_set = f"{options.name}-{digest('import', options.name)}"
         stored = candidates(folder).get(self._feature_set)

@@ -145,7 +145,7 @@ def record_job(
         with changing_set(folder, name) as record:
             replaced.update(_enter(record.slides, given, versions))
             # A workflow manager starts a job for each slide, and none of those leaves the others out.
-            record.latest = sorted({*record.latest, *given}) if len(given) == 1 else list(given)
+            record.latest = sorted({*record.latest, *given}) if len(given) <= 1 else list(given)
             record.keys = keys
             record.for_prediction = for_prediction
 

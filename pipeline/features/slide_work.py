@@ -32,6 +32,7 @@ from wsi_pipeline.features.steps.slide_state import FINISHED, SlideState, SlideS
 from wsi_pipeline.features.steps.slide_task import SlideOutcome, SlideTask
 from wsi_pipeline.runner.console import ProgressDisplay, duration, say, table, warn
 from wsi_pipeline.runner.folder import OutputFolder
+from wsi_pipeline.runner.forgotten import forgotten_among
 from wsi_pipeline.runner.job import Counts, Job
 from wsi_pipeline.runner.job_records import Failure, Pace
 from wsi_pipeline.runner.step import find, find_anywhere
@@ -64,9 +65,10 @@ class SlideWork:
     def __init__(
         self, slides: list[SlideFile], settings: Settings, until: Stage, download: bool = True, predicting: bool = False
     ) -> None:
-        self.slides = slides
         self.settings = settings
         self.folder = OutputFolder(settings.out.absolute())
+        forgotten = forgotten_among(self.folder, (slide.id for slide in slides))
+        self.slides = [slide for slide in slides if slide.id not in forgotten]
         self.states: dict[str, SlideState] = {}
         self._predicting = predicting
         self._computed: set[str] = set()
@@ -88,7 +90,7 @@ class SlideWork:
         self.keys = _keys_for_prediction(self.folder, keys) if predicting else keys
         self._masks: dict[str, dict[str, StoreMasks]] = {name: {} for name in self.feature_sets}
 
-        identified = identify_all(shard_of(slides, settings.jobs.shard))
+        identified = identify_all(shard_of(self.slides, settings.jobs.shard))
         self.known = [replace(slide, problem=slide.problem or unreadable.get(slide.id)) for slide in identified]
 
     @property

@@ -16,7 +16,7 @@ from wsi_pipeline.models.derived import RECORDS
 from wsi_pipeline.models.kept_models import KEPT_MODELS
 from wsi_pipeline.models.model_folder import MODEL_FILE
 from wsi_pipeline.models.run_records import PredictionRecord, RunRecord
-from wsi_pipeline.models.runs import Run, open_run, run_of, run_places
+from wsi_pipeline.models.runs import Run, all_runs, open_run, run_places
 from wsi_pipeline.runner.files import read_record
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.records import Sealed
@@ -92,9 +92,8 @@ def _members_of_only(folder: OutputFolder, named: list[Run]) -> list[Run]:
     """Return the runs that the named ones sum up, and that no run which stays does."""
     if not any(run.record.member_keys() for run in named):
         return []
-    going = {run.path: run for run in named}
-    opened = filter(None, (place.open(RunRecord) for place in run_places(folder) if place.root not in going))
-    staying = [run_of(folder, stored) for stored in opened]
+    going = {run.path for run in named}
+    staying = [run for run in all_runs(folder) if run.path not in going]
     members: list[Run] = []
     while True:  # A member may have members of its own.
         needed = [member for run in staying for member in run.record.member_keys().items()]

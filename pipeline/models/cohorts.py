@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from wsi_pipeline.features.review import review_exclusions
 from wsi_pipeline.runner.folder import OutputFolder
+from wsi_pipeline.runner.forgotten import read_forgotten
 from wsi_pipeline.settings.sections import Settings
 from wsi_pipeline.stages.cohort.reader import CohortReader, Context
 from wsi_pipeline.stages.cohort.samples import Cohort
 from wsi_pipeline.stages.cohort.settings import LabelSettings, SplitSettings
 from wsi_pipeline.stages.cohort.splits.own_file import SPLITS_FILE
-from wsi_pipeline.stages.common.errors import UsageError
+from wsi_pipeline.stages.common.errors import UsageError, listing
 from wsi_pipeline.stages.common.user_code import folder_safe
 from wsi_pipeline.stages.tasks.catalogue import task_for
 
@@ -41,9 +42,21 @@ def training_reader(settings: Settings, slides: Collection[str], contents: Mappi
 def training_cohort(reader: CohortReader, settings: Settings) -> Cohort:
     """Return the labelled bags, and refuse evidence that they cannot give."""
     task = task_for(settings.labels)
-    cohort = reader.training_cohort(task, settings.labels)
+    cohort = without_forgotten(reader.training_cohort(task, settings.labels), OutputFolder(settings.out))
     task.scoring.check_evidence(settings.evidence, cohort)
     return cohort
+
+
+def without_forgotten(cohort: Cohort, folder: OutputFolder) -> Cohort:
+    """Keep the rows that the tables still have for forgotten slides out of the run, and refuse new slides of theirs."""
+    forgotten = read_forgotten(folder)
+    returned = [sample for sample in cohort.samples if forgotten.has_patient(sample.patient)]
+    if new_slides := [slide for sample in returned for slide in sample.slides if not forgotten.has_slide(slide)]:
+        raise UsageError(
+            f"These slides are of patients who were forgotten: {listing(new_slides)}. "
+            "Repeat `forget` for them, with --labels."
+        )
+    return replace(cohort, without_features=tuple(name for name in cohort.without_features if not forgotten.has(name)))
 
 
 def split_settings(settings: Settings) -> SplitSettings:

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -14,6 +13,7 @@ from wsi_pipeline.models.run_records import Account, Flow, Provenance, RunRecord
 from wsi_pipeline.models.runs import kept_name, kept_places, run_at
 from wsi_pipeline.runner.console import ProgressDisplay
 from wsi_pipeline.runner.files import write_atomic, write_record
+from wsi_pipeline.runner.forgotten import command_to_record
 from wsi_pipeline.runner.job_records import versions
 from wsi_pipeline.runner.step import Step
 from wsi_pipeline.runner.stored import Place
@@ -23,7 +23,6 @@ from wsi_pipeline.stages.cohort.samples import Cohort
 from wsi_pipeline.stages.common.errors import PipelineError
 from wsi_pipeline.stages.common.tables import write_csv
 from wsi_pipeline.stages.evaluate.results import all_scores, result_tables
-from wsi_pipeline.stages.slides.remote.redaction import without_secrets
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 
 R = TypeVar("R", bound=RunRecord)
@@ -62,7 +61,7 @@ class RunStep(Step[RunRecord]):
         provenance = Provenance(
             date=datetime.now(UTC).isoformat(timespec="seconds"),
             version=installed.get("wsi-pipeline"),
-            command=shlex.join(map(without_secrets, sys.argv)),
+            command=shlex.join(command_to_record(self.folder)),
             slurm_job=os.environ.get("SLURM_JOB_ID"),
         )
         return kind(**{"versions": installed} | dict(account) | fields, key=self.key, provenance=provenance)

@@ -161,6 +161,12 @@ def run_places(folder: OutputFolder) -> Iterator[Place]:
     return (run_at(path.parent) for path in sorted(folder.runs.glob("*/run.json")) if path.parent.suffix != PARTIAL)
 
 
+def all_runs(folder: OutputFolder) -> list[Run[RunRecord]]:
+    """Open every run whose record is whole."""
+    opened = (place.open(RunRecord) for place in run_places(folder))
+    return [run_of(folder, stored) for stored in opened if stored]
+
+
 def kept_name(name: str, key: str) -> str:
     """Return what a run is called once another has taken its name."""
     return f"{name}-{key[:8]}"

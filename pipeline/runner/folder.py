@@ -34,11 +34,22 @@ class OutputFolder:
                 raise
             raise UsageError(f"Cannot write to {self.root}: {error.strerror}. Choose another --out.") from error
 
-    def require(self) -> None:
-        """Open a folder that must hold results already."""
+    def require(self, to_forget: bool = False) -> None:
+        """Open a folder that must hold results already. Only `forget` can open one in which it was stopped."""
+        if not to_forget:
+            self.refuse_half_forgotten()
         if not self._holds_results():
             raise UsageError(f"{self.root} holds no results. Give the output folder with --out, or start with `run`.")
         self._try_upgrade()
+
+    def refuse_half_forgotten(self) -> None:
+        if self.forgetting.exists():
+            raise UsageError(f"A `forget` in {self.root} has not finished. `wsi-pipeline forget --yes` finishes it.")
+
+    @property
+    def forgetting(self) -> Path:
+        """The file that holds the plan of a `forget` until that has finished."""
+        return self.root / "forgetting.json"
 
     @property
     def notes(self) -> Path:

@@ -3,7 +3,6 @@
 import operator
 import os
 import platform
-import sys
 import time
 import uuid
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from typing import Any, Literal, NamedTuple
 from wsi_pipeline.runner.console import progress_listener, say
 from wsi_pipeline.runner.files import PARTIAL, Busy, disk_errors, read_record, remove, write_record
 from wsi_pipeline.runner.folder import OutputFolder
+from wsi_pipeline.runner.forgotten import command_to_record
 from wsi_pipeline.runner.job_records import JobProgress, JobRecord, versions
 from wsi_pipeline.runner.records import Record
 from wsi_pipeline.runner.step import sweep
@@ -99,7 +99,7 @@ def open_job(settings: Settings, kind: str) -> Iterator[Job]:
     began = datetime.now(UTC)
     record = JobRecord(
         job=kind,
-        command=_without_secrets(sys.argv),
+        command=command_to_record(folder),
         started=began.isoformat(timespec="seconds"),
         host=platform.node(),
         pid=os.getpid(),
@@ -121,6 +121,7 @@ def open_job(settings: Settings, kind: str) -> Iterator[Job]:
             ending.callback(progress_listener.reset, progress_listener.set(job.note_progress))
             job.save()
             try:
+                folder.refuse_half_forgotten()  # Now that the job is on record, no `forget` can begin.
                 yield job
                 sweep(folder)
                 record.outcome = FINISHED

@@ -29,6 +29,7 @@ COMMAND_FLAGS: dict[str, tuple[str, ...]] = {
     "import_features": ("slide_mpp",),
     "export_features": ("Stored features", "Regions", "slide_mpp"),
     "clean": ("features", "name"),
+    "forget": ("labels", "slide_column", "patient_column", "patient_pattern"),
     "doctor": ("Features",),
     "demo": ("Features",),
 }

@@ -413,6 +413,15 @@ class CleanFlags(TypedDict, total=False):
     device: str | None
 
 
+class ForgetFlags(TypedDict, total=False):
+    labels: PathLike | Sequence[PathLike] | None
+    slide_column: str | Sequence[str] | None
+    patient_column: str | Sequence[str] | None
+    patient_pattern: str | None
+    out: PathLike | None
+    device: str | None
+
+
 class DoctorFlags(TypedDict, total=False):
     extractor: str | Sequence[str] | None
     weights: PathLike | Sequence[PathLike] | None

@@ -129,6 +129,7 @@ class User(RuleBasedStateMachine):
         self.causes = []  # for each accident so far, the pattern of a refusal that is about it
         self.notes_lost = False
         self.last_set = None
+        self.forgotten = set()
         self.fresh = {}  # for each of our runs, the fresh run that it must equal
         for slide in IDS:
             put_slide(self.home, slide, 0, 0)
@@ -153,6 +154,9 @@ class User(RuleBasedStateMachine):
     def flags(self):
         return self.oracle.upstream(self.home, self.min_tissue) | self.oracle.training(self.epochs)
 
+    def remembered(self, by_slide):
+        return tuple(sorted(item for item in by_slide.items() if item[0] not in self.forgotten))
+
     @initialize()
     def begin(self):
         self.run()
@@ -164,7 +168,7 @@ class User(RuleBasedStateMachine):
             if result := self.attempt(wsi_pipeline.run, self.home / "slides", **self.flags()):
                 break
         self.given |= {slide: {version} for slide, (version, _) in self.slides.items()}
-        self.fresh["abmil"] = self.oracle.from_slides(tuple(sorted(self.slides.items())), self.min_tissue, self.epochs)
+        self.fresh["abmil"] = self.oracle.from_slides(self.remembered(self.slides), self.min_tissue, self.epochs)
         self.last_set = result.features[0]
         assert not result.failed
         assert_same(result.runs[0], self.fresh["abmil"])
@@ -243,13 +247,15 @@ class User(RuleBasedStateMachine):
         self.imported |= {slide: version for slide, version in self.bags.items() if version != "removed"}
         self.fresh.pop("bags", None)
         if result := self.attempt(wsi_pipeline.train, features="f", name="bags", **self.oracle.training(self.epochs)):
-            bags = tuple((slide, version) for slide, version in sorted(self.imported.items()) if version in (0, 1))
+            bags = tuple((slide, version) for slide, version in self.remembered(self.imported) if version in (0, 1))
             self.fresh["bags"] = self.oracle.from_bags(bags, self.epochs)
             assert_same(result.runs[0], self.fresh["bags"])
 
     @precondition(lambda self: "abmil" in self.fresh)
     @rule(slide=st.sampled_from(IDS), version=st.integers(1, 3))
     def predict_under_a_training_id(self, slide, version):
+        if slide in self.forgotten:
+            return
         put_slide(new := self.oracle.folder(), slide, version, 0)
         before = {path: path.read_bytes() for path in self.last_set.rglob("*") if path.is_file()}
         flags = {"batch_size": 1, "slides": new / "slides"}
@@ -269,6 +275,16 @@ class User(RuleBasedStateMachine):
         elif result:
             wsi_pipeline.explain(slide, out=fresh.parents[1])
             assert_same(result.runs[0], fresh, f"attention/{slide}.csv")
+
+    @rule(slide=OPTIONAL)
+    def forget(self, slide):
+        """Its files stay where they are, and so come back with every later command."""
+        if self.attempt(wsi_pipeline.forget, slide, yes=True) is not None:
+            self.forgotten.add(slide)
+            self.fresh = {name: run for name, run in self.fresh.items() if (self.out / "runs" / name).exists()}
+            assert not list(self.out.rglob(f"{slide}.*"))
+            texts = [path for path in self.out.rglob("*") if path.suffix in (".json", ".csv")]
+            assert not [path for path in texts if re.search(rf"\b{slide}\b".encode(), path.read_bytes())]
 
     @precondition(lambda self: self.causes)
     @rule()

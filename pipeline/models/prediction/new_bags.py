@@ -12,6 +12,7 @@ from wsi_pipeline.features.linked_sets import require_features
 from wsi_pipeline.features.records import Features
 from wsi_pipeline.features.slide_work import SlideWork
 from wsi_pipeline.features.sources import find_slides
+from wsi_pipeline.models.cohorts import without_forgotten
 from wsi_pipeline.models.prediction.model_features import check_features, check_identity
 from wsi_pipeline.models.run_records import Account, RunRecord
 from wsi_pipeline.models.runs import Run
@@ -118,7 +119,7 @@ class BagsCommand(ABC):
 
     def open_bags(self, features: FeatureSet) -> NewBags:
         """Read the cohort, refuse features that the model does not take, and give the warnings about them."""
-        cohort = self.read_cohort(list(features.stores))
+        cohort = without_forgotten(self.read_cohort(list(features.stores)), features.folder)
         slides = cohort.slides
         described = features.describe(slides)
         warnings = [*features.warnings(slides), *cohort.notices()]

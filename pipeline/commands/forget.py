@@ -1,0 +1,79 @@
+"""`forget`: erase slides or patients from an output folder."""
+
+from pathlib import Path
+from typing import Unpack
+
+from wsi_pipeline.features.sources import Slides, listed
+from wsi_pipeline.models.forgetting.erasing import erase, unfinished_plan
+from wsi_pipeline.models.forgetting.plan import Plan, make_plan, out_of_reach
+from wsi_pipeline.models.forgetting.subjects import find_subjects
+from wsi_pipeline.models.runs import all_runs
+from wsi_pipeline.runner.console import say, table, warn
+from wsi_pipeline.runner.folder import OutputFolder
+from wsi_pipeline.runner.job import running_jobs
+from wsi_pipeline.settings.config import Config, Overrides, load_settings
+from wsi_pipeline.settings.keyword_types import ForgetFlags
+from wsi_pipeline.settings.keywords import takes_flags
+from wsi_pipeline.stages.common.errors import UsageError, listing
+
+ELSEWHERE = (
+    "`forget` cannot reach the slides' own files, your tables and regions, exports, logs, backups, other output "
+    "folders, or models that were copied or published."
+)
+
+
+@takes_flags
+def forget(
+    ids: Slides = (),
+    *,
+    yes: bool = False,
+    config: Config = None,
+    settings: Overrides = None,
+    **flags: Unpack[ForgetFlags],
+) -> list[Path]:
+    """List all that holds some slides or patients, and the runs that learnt from them. With `yes`, remove it.
+
+    Args:
+        ids: Ids of slides or, with `labels`, of patients. None is needed to finish a `forget` that was stopped.
+        yes: Remove what is listed, and leave these slides out from now on.
+        config: Config files, of which `out` and the label tables count here.
+        settings: Settings by name, as for `--set`.
+
+    Returns:
+        The files and folders that were listed.
+    """
+    chosen = load_settings(config, settings, flags)
+    names = [str(name) for name in listed(ids)]
+    folder = OutputFolder(chosen.out)
+    folder.require(to_forget=True)
+    folder.prepare()
+    with folder.lock("notes"):  # No job can start while this is held.
+        if running := running_jobs(folder):
+            raise UsageError(f"A job is running in {folder.root}, on {running[0].host}. Forget when it has ended.")
+        paths = []
+        if stopped := unfinished_plan(folder):
+            say("An earlier `forget` was stopped before it had finished.")
+            paths += _carry_out(folder, stopped, yes)
+        elif not names:
+            raise UsageError("Give the ids of the slides to forget, or of the patients with --labels.")
+        if names and (yes or not stopped):
+            runs = all_runs(folder)
+            subjects = find_subjects(folder, names, chosen.labels, [run.record for run in runs])
+            plan = make_plan(folder, subjects, runs)
+            left = out_of_reach(folder, plan, runs)
+            paths += _carry_out(folder, plan, yes)
+            for line in left:
+                warn(f"Out of reach: {line}")
+    say(ELSEWHERE)
+    return paths
+
+
+def _carry_out(folder: OutputFolder, plan: Plan, yes: bool) -> list[Path]:
+    rows = [[folder.root / name, "remove", why] for name, why in plan.removed.items()]
+    rows += [[folder.root / name, "rewrite", "names them"] for name in plan.rewritten]
+    print(table(["path", "action", "why"], rows))
+    slides = f"{len(plan.subjects.slides)} slides: {listing(plan.subjects.slides)}"
+    if yes:
+        erase(folder, plan)
+    say(f"Forgot {slides}." if yes else f"Nothing was removed. Add --yes to forget {slides}.")
+    return [folder.root / name for name in (*plan.removed, *plan.rewritten)]

@@ -1,0 +1,1 @@
+"""Erasing slides and patients from an output folder: who is meant, what holds them, and removing that."""
