@@ -7,6 +7,7 @@ from typing import Any
 from wsi_pipeline.models.derived import DerivedStep, derived_place
 from wsi_pipeline.models.run_records import Account, Derived
 from wsi_pipeline.models.runs import ComparisonRun, Run
+from wsi_pipeline.models.training.learning_curve import learning_curves
 from wsi_pipeline.reports.records import ReportRecord
 from wsi_pipeline.runner.files import write_atomic
 from wsi_pipeline.runner.step import ensure, withdraw
@@ -51,7 +52,7 @@ def ensure_report(
     rows = list(comparison)
     experiments = _experiment_charts(run)
     checksums = {name: checksum(chart) for name, chart in experiments.items()}
-    basis = digest(REPORT_VERSION, run.name, account.model_dump(), rows, checksums)
+    basis = digest(REPORT_VERSION, run.name, account.model_dump(), rows, checksums, learning_curves(run))
     step = ReportStep(run.folder, run, "report", basis)
     if anew:
         withdraw(step, its_own_too=True)

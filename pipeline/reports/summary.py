@@ -6,6 +6,7 @@ from wsi_pipeline.models.card import before_and_after
 from wsi_pipeline.models.derived import derived_place
 from wsi_pipeline.models.run_records import CalibrationRecord, CohortsRecord, ComparisonRecord, Derived, ScreenRecord
 from wsi_pipeline.models.runs import CALIBRATION, CANDIDATES, EMBEDDINGS, FINAL, Run, ScoredRun
+from wsi_pipeline.models.training.learning_curve import LEARNING_CURVE, LearningCurveRecord
 from wsi_pipeline.runner.console import say, shown, table
 from wsi_pipeline.stages.evaluate.choosing import used_text
 from wsi_pipeline.stages.evaluate.comparison import comparison_cells
@@ -40,6 +41,8 @@ def print_summary(run: Run) -> None:
         files.append("model")
     if derived_place(run, FINAL).read_record(Derived):
         files.append(FINAL)
+    if derived_place(run, LEARNING_CURVE).read_record(LearningCurveRecord):
+        files.append(f"{LEARNING_CURVE}.csv")
     say("Results:" + "".join(f"\n  {shown(run.path / name)}" for name in (*files, "report.html")))
 
 

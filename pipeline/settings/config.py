@@ -11,13 +11,13 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from wsi_pipeline.settings.flags import FLAGS
-from wsi_pipeline.settings.sections import FIELDS, SECTIONS, Settings, Upstream
+from wsi_pipeline.settings.sections import FIELDS, SECTIONS, Modelling, Settings, Upstream
 from wsi_pipeline.stages.aggregate.networks.settings import BUILT_IN
 from wsi_pipeline.stages.common.errors import UsageError
 
 PROJECT_FILE = Path("wsi-pipeline.toml")
 LARGEST_CONFIG = 1 << 20
-RECIPE_SECTIONS = {"network", "train", "tune", "compare", "split", "evidence", "final", "name", "jobs", "slurm"}
+RECIPE_SECTIONS = (set(Modelling.model_fields) - {"labels"}) | {"compare", "name", "jobs", "slurm"}
 """A config file that sets nothing else says how to work, and not on what. It is a recipe of the user's own."""
 
 PathLike = str | os.PathLike[str]

@@ -10,7 +10,7 @@ from wsi_pipeline.settings.sections import Modelling, Settings
 from wsi_pipeline.stages.common.errors import UsageError
 
 SLIDE_WORK = ("slides.", "segment.", "tile.", "extract.")
-MODELLING = ("labels.", "split.", "network.", "train.", "evidence.", "tune", "name", "final")
+MODELLING = ("labels.", "split.", "network.", "train.", "evidence.", "tune", "name", "final", "learning_curve")
 CHOOSING_A_SET = (
     "tile.size",
     "tile.mpp",

@@ -37,6 +37,7 @@ class RunFlags(TypedDict, total=False):
     where: str | Sequence[str] | None
     exclude_slides: PathLike | None
     final: bool | None
+    learning_curve: bool | None
     covariates: str | Sequence[str] | None
     folds: int | None
     split_seed: int | None
@@ -140,6 +141,7 @@ class TrainFlags(TypedDict, total=False):
     where: str | Sequence[str] | None
     exclude_slides: PathLike | None
     final: bool | None
+    learning_curve: bool | None
     covariates: str | Sequence[str] | None
     folds: int | None
     split_seed: int | None
@@ -193,6 +195,7 @@ class CompareFlags(TypedDict, total=False):
     where: str | Sequence[str] | None
     exclude_slides: PathLike | None
     final: bool | None
+    learning_curve: bool | None
     covariates: str | Sequence[str] | None
     folds: int | None
     split_seed: int | None

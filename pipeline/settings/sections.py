@@ -33,7 +33,7 @@ class JobSettings(StageSettings):
         None, description="I/N takes every Nth slide, starting from the Ith, counted from 0."
     )
     tensorboard: Annotated[bool, Flag("Training")] = Field(
-        False, description="Also write the learning curves for TensorBoard, in the output folder's tensorboard/."
+        False, description="Also write each epoch's losses for TensorBoard, in the output folder's tensorboard/."
     )
     stall_seconds: float = Field(
         900, gt=0, description="A reader that makes no progress for this many seconds is replaced."
@@ -89,6 +89,9 @@ class Modelling(StageSettings):
     final: Annotated[bool, Flag("Training")] = Field(
         False, description="Also fit one model on all patients, in the run's final/ folder."
     )
+    learning_curve: Annotated[bool, Flag("Training")] = Field(
+        False, description="Also train on growing shares of each fold's patients, and draw the score against them."
+    )
 
     _set_by_call: frozenset[str] = PrivateAttr(frozenset())
 
@@ -99,7 +102,7 @@ class Modelling(StageSettings):
 
     def recorded(self) -> dict[str, dict[str, Any]]:
         """Return the sections that a run and its model keep."""
-        sections = self.model_dump(mode="json", include=set(Modelling.model_fields) - {"final"})
+        sections = self.model_dump(mode="json", include=set(Modelling.model_fields) - {"final", "learning_curve"})
         return {name: values for name, values in sections.items() if values} | {"network": self.network.content()}
 
 

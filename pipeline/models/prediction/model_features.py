@@ -13,7 +13,7 @@ from wsi_pipeline.stages.extract.encoders.catalogue import find_encoder
 OF_THE_COHORT = (
     "labels.", "name", "features", "network.", "slides.slide_mpp", "segment.", "tile.", "extract.extractor",
     "extract.weights", "extract.read", "extract.stain", "extract.colour", "evidence.positive", "evidence.sensitivity",
-    "evidence.specificity", "evidence.horizons", "evidence.subgroups", "tune", "final",
+    "evidence.specificity", "evidence.horizons", "evidence.subgroups", "tune", "final", "learning_curve",
 )  # fmt: skip
 """How the names begin of a config file's settings that describe a training cohort, and not new slides."""
 FROM_THE_MODEL = ("segment.", "tile.", "extract.")

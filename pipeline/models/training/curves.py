@@ -1,4 +1,4 @@
-"""Learning curves: a run's history.csv, the copy that grows during training, and the same for TensorBoard."""
+"""Losses by epoch: a run's history.csv, the copy that grows during training, and the same for TensorBoard."""
 
 from collections import defaultdict
 from collections.abc import Sequence

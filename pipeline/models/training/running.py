@@ -1,6 +1,6 @@
 """Training experiments: their folds go to the workers, and each finished experiment becomes a run."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from wsi_pipeline.models.training.experiment import Experiment
 from wsi_pipeline.models.training.final import FinalModel, FinalStep, ReuseFinalTask, finished_final, on_all_patients
 from wsi_pipeline.models.training.fold import FoldStep, OutOfMemory
 from wsi_pipeline.models.training.inner import inner_experiments
+from wsi_pipeline.models.training.learning_curve import LEARNING_CURVE, LearningCurveStep, smaller_experiments
 from wsi_pipeline.models.training.merged_fold import fold_steps
 from wsi_pipeline.models.training.training_run import TrainingStep
 from wsi_pipeline.runner.console import ProgressDisplay, say, warn
@@ -83,6 +84,10 @@ def train_all(job: Job, experiments: Sequence[Experiment], features: FeatureSet)
         finish_curves(job.folder, experiment, run.record.parts)
         if experiment.settings.final:
             training.failures |= _fit_final(job, run, experiment, features)
+    curved = [
+        step.experiment for step in steps if step.name in training.runs and step.experiment.settings.learning_curve
+    ]
+    training.failures |= _train_learning_curves(job, curved, training.runs, features)
     return training
 
 
@@ -152,6 +157,29 @@ def _fit_final(job: Job, run: ScoredRun, experiment: Experiment, features: Featu
     if not failures:
         ensure(step, experiment, FinalModel.trained(job.folder, final), job.engines)
         _drop_checkpoints(job.folder, [final, *final.trained])
+    return failures
+
+
+def _train_learning_curves(
+    job: Job, experiments: Sequence[Experiment], runs: Mapping[str, TrainedRun], features: FeatureSet
+) -> dict[str, str]:
+    """Give each of these finished experiments its learning curve. Return why models failed, by their keys."""
+    steps = {
+        whole.name: LearningCurveStep(job.folder, runs[whole.name].run, LEARNING_CURVE, "") for whole in experiments
+    }
+    missing = [(whole, smaller_experiments(whole)) for whole in experiments if not adopt(steps[whole.name])]
+    if not missing:
+        return {}
+    everything = [experiment for _, smaller in missing for experiment in smaller.values()]
+    failures = _train_folds(job, everything, everything, features, "Learning curve")
+    for whole, smaller in missing:
+        trained = [model for experiment in smaller.values() for model in experiment.trained]
+        if not any(model.model_key in failures for model in trained):
+            ensure(steps[whole.name], whole, smaller)
+    if not failures:
+        _drop_checkpoints(
+            job.folder, [model for experiment in everything for model in (experiment, *experiment.trained)]
+        )
     return failures
 
 

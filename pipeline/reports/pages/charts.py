@@ -3,8 +3,10 @@
 from wsi_pipeline.models.model_records import MEAN_FEATURES
 from wsi_pipeline.models.run_records import CalibrationRecord, CohortsRecord, ScreenRecord, TrainingRecord
 from wsi_pipeline.models.runs import EMBEDDINGS, ComparisonRun, Run, ScoredRun, folds_by_model
+from wsi_pipeline.models.training.learning_curve import learning_curves
 from wsi_pipeline.stages.evaluate.charts.common import learning_charts, result_charts, score_charts
 from wsi_pipeline.stages.evaluate.charts.forest import forest_chart
+from wsi_pipeline.stages.evaluate.charts.learning_curve import learning_curve_chart
 from wsi_pipeline.stages.evaluate.drawing import Chart
 from wsi_pipeline.stages.evaluate.predictions import Row
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
@@ -32,6 +34,7 @@ def _scored_charts(run: ScoredRun) -> dict[str, list[Chart]]:
     return {
         "estimates": score_charts(run.task, run.predictions, run.scores().model_dump()),
         "charts": result_charts(run.task, run.predictions),
+        "learning_curve": _learning_curve(run),
         "learning": learning_charts(run.task.scoring.headline, histories, kept) if histories else [],
         "maps": _mean_feature_maps(run),
     }
@@ -48,9 +51,15 @@ def _comparison_charts(run: ComparisonRun) -> dict[str, list[Chart]]:
         "charts": run.task.presenting.comparison_charts(
             folds_by_model(run.members()), run.record.classes, EvidenceSettings(**run.record.settings["evidence"])
         ),
+        "learning_curve": _learning_curve(run),
         "learning": [],
         "maps": [],
     }
+
+
+def _learning_curve(run: Run) -> list[Chart]:
+    curves = learning_curves(run)
+    return [learning_curve_chart(run.task.scoring, curves)] if curves else []
 
 
 def _forest(run: Run, name: str, title: str, rows: list[Row], label: str, value: str) -> Chart:
