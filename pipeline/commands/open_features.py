@@ -56,6 +56,9 @@ def open_features(
     exclude: PathLike | None = None,
     include_classes: str | Sequence[str] | None = None,
     exclude_classes: str | Sequence[str] | None = None,
+    drop_blurred: bool | None = None,
+    drop_patterns: str | Sequence[int] | None = None,
+    patterns_from: PathLike | None = None,
 ) -> StoredBags:
     """Open an output folder's features, as the bags that `train` would use.
 
@@ -66,6 +69,9 @@ def open_features(
         exclude: A folder of region files. The tiles that they touch are left out.
         include_classes: The classes of region that count in `include`.
         exclude_classes: The classes of region that count in `exclude`.
+        drop_blurred: Whether to leave out the tiles that are out of focus.
+        drop_patterns: The patterns whose tiles are left out, as `explore` numbered them.
+        patterns_from: The run of `explore` that is meant, if that is not the one called explore.
     """
     flags = {
         "out": out,
@@ -74,6 +80,9 @@ def open_features(
         "exclude": exclude,
         "include_classes": include_classes,
         "exclude_classes": exclude_classes,
+        "drop_blurred": drop_blurred,
+        "drop_patterns": drop_patterns,
+        "patterns_from": patterns_from,
     }
     settings = load_settings([], None, flags)
     folder = OutputFolder(settings.out.absolute())

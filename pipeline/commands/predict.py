@@ -130,7 +130,8 @@ def _on_new_bags(call: BagsCommand, sources: Sequence[PathLike], dry_run: bool =
         result = Result.of_slides(work, job)
         if work.done():
             with after_slides(result.slides):
-                _report(result, call.make(job, work.feature_set(work.feature_sets[0])))
+                features = call.with_model_rules(work.feature_set(work.feature_sets[0]))
+                _report(result, call.make(job, features))
         return result
 
 

@@ -5,7 +5,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median_low
 
 import numpy as np
@@ -22,11 +22,12 @@ from wsi_pipeline.features.masks import (
     with_files,
 )
 from wsi_pipeline.features.places import slide_place, store_place, stored_slides
-from wsi_pipeline.features.records import ExtractedStore, Features, MaskKind, Store, Tissue
+from wsi_pipeline.features.records import ExtractedStore, Features, MaskKind, Store, TileRule, Tissue
 from wsi_pipeline.features.set_choice import Candidate, choose_set
 from wsi_pipeline.features.set_record import Member, SetRecord, changing_set, set_record_path
 from wsi_pipeline.features.steps.slide_state import REPLACED, SlideState, member_state
 from wsi_pipeline.features.steps.tiles import tile_grid, tiles_among
+from wsi_pipeline.features.tile_rules import flag_kinds, flag_of, how_to_undo, rule_masks, rules_of_call
 from wsi_pipeline.runner.console import say, warn
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.forgotten import forgotten_among
@@ -51,7 +52,8 @@ class FeatureSet:
         name: The set's folder under features/.
         stores: The record of each bag's store.
         masks: The rows that a bag keeps, for the slides that have a mask.
-        mask_kinds: The kinds of region that were asked for.
+        mask_kinds: The kinds of mask that were asked for.
+        rules: The rules behind those masks, where a mask can be made for new slides too.
         left_out: The states of the slides that were meant for the set, and have no bag.
         from_earlier_calls: The slides that the latest `run` or `import` into the set was not given.
     """
@@ -61,6 +63,7 @@ class FeatureSet:
     stores: dict[str, Store]
     masks: dict[str, Mask] = field(default_factory=dict)
     mask_kinds: frozenset[MaskKind] = frozenset()
+    rules: tuple[TileRule, ...] = ()
     left_out: list[SlideState] = field(default_factory=list)
     from_earlier_calls: frozenset[str] = frozenset()
 
@@ -91,6 +94,32 @@ class FeatureSet:
             tiling=Tiling.of(map(_tile_side, stores)),
             tissue_finder=extracted.tissue_finder if extracted else None,
             masks=sorted(self.mask_kinds.union(extracted.cut_by if extracted else ())),
+            rules=list(self.rules),
+        )
+
+    def with_rules(self, rules: Iterable[TileRule]) -> "FeatureSet":
+        """Return the set with these rules applied to its bags too. A slide that they leave no tile is left out."""
+        new = [rule for rule in rules if rule not in self.rules]
+        if not new:
+            return self
+        masks = dict(self.masks)
+        for rule in new:
+            for slide, mask in rule_masks(rule, self.source()).items():
+                masks[slide] = mask & masks.get(slide, True)
+        reason = f"no tile is left by the rule that {' and '.join(rule.describe() for rule in new)}"
+        emptied = [SlideState(slide, "no_tissue", tiles=0, message=reason) for slide in masks if not masks[slide].any()]
+        kept = [slide for slide in self.stores if masks[slide].any()]
+        if not kept:
+            raise UsageError(f"In every slide, {reason}. {how_to_undo(new[0].kind)} turns that off.")
+        if emptied:
+            warn(f"{len(emptied)} left out of {self.name}: {reason}: {listing([state.id for state in emptied])}")
+        return replace(
+            self,
+            stores={slide: self.stores[slide] for slide in kept},
+            masks={slide: masks[slide] for slide in kept},
+            mask_kinds=self.mask_kinds | {rule.kind for rule in new},
+            rules=(*self.rules, *new),
+            left_out=sorted([*self.left_out, *emptied], key=lambda state: state.id),
         )
 
     def warnings(self, slides: Sequence[str]) -> list[str]:
@@ -125,18 +154,23 @@ class FeatureSet:
 
 
 def open_set(
-    folder: OutputFolder, settings: Settings, fitting: Features | None = None, for_training: bool = False
+    folder: OutputFolder,
+    settings: Settings,
+    fitting: Features | None = None,
+    for_training: bool = False,
+    unmasked: Collection[MaskKind] = (),
 ) -> FeatureSet:
-    """Open the stored set that a call means, with the call's regions.
+    """Open the stored set that a call means, with the call's masks.
 
-    A slide keeps the masks of the latest job that was given it. Each region flag of this call replaces the mask of
-    its own kind, for this call alone.
+    A slide keeps the masks of the latest job that was given it. Each of this call's flags for regions or bags
+    replaces the mask of its own kind, for this call alone.
 
     Args:
         folder: The output folder.
         settings: The call's settings, with --features and the region flags.
         fitting: The features of the model that is to be applied, if any.
         for_training: Whether a model is to be trained on it. `predict` then adds no more slides to it.
+        unmasked: The kinds of mask that the latest job's do not hold for, since the caller makes its own.
     """
     chosen = choose_set(folder, settings.features, settings, fitting.identity if fitting else None)
     record = _usable_record(chosen)
@@ -150,7 +184,7 @@ def open_set(
         record.slides = {slide: member for slide, member in record.slides.items() if slide not in forgotten}
     stores = open_stores(folder, chosen.name, [slide for slide in on_disk if slide in record.slides])
     current = {slide: stored for slide, stored in stores.items() if _is_current(record.slides[slide], stored.record)}
-    masking = _Masking(folder, chosen.name, record, settings.segment)
+    masking = _Masking(folder, chosen.name, record, settings.segment, overridden={*flag_kinds(settings), *unmasked})
     masking.refuse_partial_include(current)
     bags = {slide: stored.record for slide, stored in current.items() if masking.apply(slide, stored)}
 
@@ -162,16 +196,20 @@ def open_set(
     _tell_left_out(chosen.name, left_out)
     if not bags:
         raise UsageError(f"No slide has usable features in {chosen.name}. `wsi-pipeline status` says why.")
+    of_call = rules_of_call(settings, folder, next(iter(bags.values())).identity)
+    recorded = [rule for rule in record.rules if rule.kind not in masking.overridden]
+    rules = [*recorded, *of_call]
     features = FeatureSet(
         folder,
         chosen.name,
         stores=bags,
         masks=masking.masks,
         mask_kinds=frozenset(masking.kinds),
+        rules=tuple(rule for rule in rules if rule.is_selection and rule.kind in masking.kinds),
         left_out=sorted(left_out, key=lambda state: state.id),
         from_earlier_calls=frozenset(bags.keys() - set(record.latest)),
-    )
-    tell_masks(features, kept_from_run=masking.kinds - masking.regions.folders.keys())
+    ).with_rules(rule for rule in rules if not rule.is_selection)
+    tell_masks(features, kept_from_run=features.mask_kinds - masking.overridden)
     return features
 
 
@@ -196,16 +234,15 @@ def open_stores(folder: OutputFolder, name: str, slides: Iterable[str]) -> dict[
 
 
 def tell_masks(features: FeatureSet, kept_from_run: Collection[MaskKind] = ()) -> None:
-    """Say how many tiles the regions leave out, and which of them this call did not ask for itself."""
+    """Say how many tiles the masks leave out, and which of them this call did not ask for itself."""
     if not features.mask_kinds:
         return
     dropped = [int((~mask).sum()) for mask in features.masks.values() if not mask.all()]
-    flags = ", ".join(f"--{kind}" for kind in sorted(features.mask_kinds))
+    flags = ", ".join(map(flag_of, sorted(features.mask_kinds)))
     kept = sum(map(features.tiles, features.stores))
-    message = f"Regions ({flags}): {kept} tiles are used. {sum(dropped)} stored tiles of {len(dropped)} slides are not."
+    message = f"Masks ({flags}): {kept} tiles are used. {sum(dropped)} stored tiles of {len(dropped)} slides are not."
     for kind in sorted(kept_from_run):
-        undo = "--set review=false" if kind == "review" else f"--{kind} none"
-        message += f" --{kind} is as it was when the slides were last run; {undo} drops it."
+        message += f" {flag_of(kind)} is as it was when the slides were last run; {how_to_undo(kind)} drops it."
     say(message)
 
 
@@ -213,17 +250,20 @@ class _Masking:
     """Gives each store its mask: the recorded one of each kind, unless the call asks for that kind itself.
 
     Attributes:
+        overridden: The kinds of mask for which the recorded ones do not count.
         regions: The call's own.
         masks: The mask of each slide that has one and a bag.
         kinds: The kinds of region that apply to any slide.
         left_out: The states of the slides whose stores give no bag.
     """
 
-    def __init__(self, folder: OutputFolder, name: str, record: SetRecord, settings: SegmentSettings) -> None:
+    def __init__(
+        self, folder: OutputFolder, name: str, record: SetRecord, settings: SegmentSettings, overridden: set[MaskKind]
+    ) -> None:
         self._folder = folder
         self._name = name
         self._record = record
-        self._overridden = settings.model_fields_set & {"include", "exclude", "review"}
+        self.overridden = overridden
         self.regions = Regions.open(settings, folder, record.slides.keys())
         self.masks: dict[str, Mask] = {}
         self.kinds: set[MaskKind] = set()
@@ -232,20 +272,20 @@ class _Masking:
     def apply(self, slide: str, stored: Stored[Store]) -> bool:
         """Work out a slide's mask, and tell whether that leaves it a bag."""
         member = self._record.slides[slide]
-        recorded = {kind: key for kind, key in member.regions.items() if kind not in self._overridden}
+        recorded = {kind: key for kind, key in member.regions.items() if kind not in self.overridden}
         try:
             regions = recorded | self.regions.keys(slide)
             self.kinds.update(regions)
             if lacks_include_file(regions):
                 return self._leave_out(SlideState(slide, "no_tissue", tiles=0, message=NO_INCLUDE_FILE))
             masks = list(self.regions.store_masks(slide, stored).values())
-            if "include" in self._overridden:
+            if "include" in self.overridden:
                 self._refuse_missing_tiles(slide, stored, regions.get("include"))
         except SlideError as error:
             raise UsageError(f"Cannot apply the regions to {slide}: {error}") from error
 
         known = member.masks.packed if member.masks and member.masks.stamp == stored.record.stamp else {}
-        is_covered = "include" in self._overridden or _covers(stored.record, regions.get("include"))
+        is_covered = "include" in self.overridden or _covers(stored.record, regions.get("include"))
         if not is_covered or with_files(recorded).keys() - known.keys():
             state = _state_at_home(self._folder, self._name, self._record, slide)
             return self._leave_out(_lost_or(state, NOT_MASKED))
@@ -263,7 +303,7 @@ class _Masking:
     def refuse_partial_include(self, slides: Collection[str]) -> None:
         """Refuse a set in which some bags are whole slides and others only their --include regions."""
         whole = [slide for slide in slides if "include" not in self._record.slides[slide].regions]
-        if "include" not in self._overridden and 0 < len(whole) < len(slides):
+        if "include" not in self.overridden and 0 < len(whole) < len(slides):
             raise UsageError(
                 f"{len(slides) - len(whole)} slides were last run with --include, and {len(whole)} without it: "
                 f"{listing(whole)}. Their bags are not alike. Give --include FOLDER for all, or --include none."

@@ -1,17 +1,16 @@
 """From --include, --exclude and --review to masks of tiles. Only coordinates are needed, so no slide is opened.
 
-Each flag gives a mask of its own kind. Another reason to leave tiles out is one more `MaskKind` and a function that
-returns a mask for a store: records, stamps and bags treat all kinds alike.
+Each flag gives a mask of its own kind. The masks that need no file for the slide are in `tile_rules.py`.
 """
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
 from wsi_pipeline.features.bags import Mask, load_coords
-from wsi_pipeline.features.records import ExtractedStore, ImportedStore, MaskKind, Store
+from wsi_pipeline.features.records import ExtractedStore, Features, ImportedStore, MaskKind, Store
 from wsi_pipeline.features.review import Review
 from wsi_pipeline.runner.console import warn
 from wsi_pipeline.runner.folder import OutputFolder
@@ -108,22 +107,34 @@ class Regions:
         """Return `masks` for the rows of a store."""
         if not any(slide in folder.files for folder in self.folders.values()):
             return {}
-        store = stored.record
-        coords = load_coords(stored)
-        if coords is None or not store.footprint:
-            raise SlideError("its features have no tile coordinates to place regions by. Import it with them.")
-        if isinstance(store, ImportedStore) and not store.in_slide_pixels:
-            raise SlideError(
-                "its tile coordinates are not in the slide's pixels. Import it again with --slide-mpp, "
-                "and with --tile-microns if STAMP 1 made it."
-            )
-        bounds = store.bounds if isinstance(store, ExtractedStore) else None
-        return self.masks(slide, coords, store.footprint, bounds, min_inside=min_tissue_of(store))
+        return self.masks(slide, *placed_tiles(stored), min_inside=min_tissue_of(stored.record))
 
 
-def min_tissue_of(store: Store) -> float:
-    """Return the share of a tile that had to be tissue when the store was made. Imported ones get the default."""
-    return float(store.settings.get("tile", {}).get("min_tissue", TileSettings().min_tissue))
+class PlacedTiles(NamedTuple):
+    """A store's tiles in its slide's level-0 pixels. `bounds` is the scanned area, if that is known."""
+
+    coords: np.ndarray
+    footprint: int
+    bounds: tuple[int, int, int, int] | None
+
+
+def placed_tiles(stored: Stored[Store]) -> PlacedTiles:
+    """Return where a store's tiles lie, or raise a SlideError if it does not say."""
+    store = stored.record
+    coords = load_coords(stored)
+    if coords is None or not store.footprint:
+        raise SlideError("its features have no tile coordinates to place regions by. Import it with them.")
+    if isinstance(store, ImportedStore) and not store.in_slide_pixels:
+        raise SlideError(
+            "its tile coordinates are not in the slide's pixels. Import it again with --slide-mpp, "
+            "and with --tile-microns if STAMP 1 made it."
+        )
+    return PlacedTiles(coords, store.footprint, store.bounds if isinstance(store, ExtractedStore) else None)
+
+
+def min_tissue_of(features: Store | Features) -> float:
+    """Return the share of a tile that had to be tissue when features were made. Imported ones get the default."""
+    return float(features.settings.get("tile", {}).get("min_tissue", TileSettings().min_tissue))
 
 
 def with_files(regions: RegionKeys) -> dict[MaskKind, str]:

@@ -9,9 +9,10 @@ from wsi_pipeline.runner.records import Fields, Json, Record, Sealed
 from wsi_pipeline.stages.common.digests import digest
 from wsi_pipeline.stages.evaluate.confidence.tiling import Tiling
 from wsi_pipeline.stages.extract.store import Layout, is_intact
+from wsi_pipeline.stages.patterns.classifier import TileClassifier
 
-MaskKind = Literal["include", "exclude", "review"]
-"""A reason to leave tiles out. A bag has at most one mask of each kind, and keeps the tiles that all of them keep."""
+MaskKind = Literal["include", "exclude", "review", "blurred", "patterns"]
+"""A reason to leave tiles out. A bag keeps the tiles that all of its masks keep."""
 
 
 class SlideResult(Fields):
@@ -90,6 +91,47 @@ class Import(Fields):
 Identity = Extraction | Import
 
 
+class TileRule(Fields):
+    """A way to choose tiles that holds for any slide, so that a model can apply it to new ones.
+
+    Attributes:
+        kind: Blurred tiles or patterns are left out. A selection stands for the regions of --include or --exclude.
+        classifier: Tells the patterns apart, or finds the selection. A selection from other features has none.
+        patterns: The numbers of the patterns that are left out, counted from 1.
+        name: The selection's.
+    """
+
+    kind: MaskKind
+    classifier: TileClassifier | None = None
+    patterns: list[int] = []
+    name: str = ""
+
+    @property
+    def is_selection(self) -> bool:
+        return self.kind in ("include", "exclude")
+
+    @property
+    def key(self) -> str:
+        return digest(self.model_dump(mode="json"))
+
+    def describe(self) -> str:
+        """Say what it does to a slide's tiles, to follow "It"."""
+        if self.kind == "blurred":
+            return "leaves out blurred tiles"
+        if self.kind == "patterns":
+            return f"leaves out the tiles of pattern {', '.join(map(str, self.patterns))}"
+        return f"{'keeps only' if self.kind == 'include' else 'leaves out'} the tiles selected as {self.name}"
+
+
+class ClassifierRecord(Record):
+    """What `explore` or `select` learnt, and from which kind of features. `name` and `key` are those of its run."""
+
+    name: str
+    key: str
+    identity: Identity
+    classifier: TileClassifier
+
+
 class Features(Fields):
     """The features that a model was trained or used on."""
 
@@ -99,7 +141,12 @@ class Features(Fields):
     width: int
     tiling: Tiling = Tiling()
     tissue_finder: int | None = None  # its version; imported features have none
-    masks: list[MaskKind] = []  # the kinds of region that chose the tiles
+    masks: list[MaskKind] = []  # the kinds of mask that chose the tiles
+    rules: list[TileRule] = []  # those of the masks that can be made for new slides too
+
+    @property
+    def rule_keys(self) -> list[str]:
+        return [rule.key for rule in self.rules]
 
 
 class Store(Sealed, SlideResult):

@@ -4,7 +4,7 @@ Stores never change, but this record does. Every change reads and writes it unde
 array, and any other jobs, can share a set.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
@@ -14,7 +14,7 @@ from wsi_pipeline.features.keys import Keys
 from wsi_pipeline.features.linked_sets import home_of
 from wsi_pipeline.features.masks import RegionKeys
 from wsi_pipeline.features.places import stored_slides
-from wsi_pipeline.features.records import MaskKind
+from wsi_pipeline.features.records import MaskKind, TileRule
 from wsi_pipeline.runner.files import read_record, write_record
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.records import Fields, Record
@@ -65,6 +65,7 @@ class SetRecord(Record):
         keys: The folders of the latest job. An imported set has none.
         for_prediction: Whether it holds the slides given to `predict` and `embed`, apart from any training set.
         superseded: Whether another set has taken its place, so that it is used only when it is named in full.
+        rules: The rules for choosing tiles that its jobs asked for. A selection's masks are among its members'.
     """
 
     slides: dict[str, Member] = {}
@@ -72,6 +73,7 @@ class SetRecord(Record):
     keys: Keys | None = None
     for_prediction: bool = False
     superseded: bool = False
+    rules: list[TileRule] = []
 
 
 class LatestJob(Record):
@@ -168,6 +170,19 @@ def record_masks(
         for slide, own in masks.items():
             if slide in record.slides and record.slides[slide].regions == regions[slide]:
                 record.slides[slide].masks = own
+
+
+def record_rules(
+    folder: OutputFolder, name: str, rules: Sequence[TileRule], flagged: Collection[MaskKind], slides: Collection[str]
+) -> None:
+    """Enter the rules of a job on these slides. `flagged` are the kinds of mask that it turned on or off.
+
+    Bags must be alike, so a rule holds for the whole set. A job that was given only some of its slides therefore
+    keeps the rules that it says nothing about.
+    """
+    with changing_set(folder, name) as record:
+        earlier = record.rules if record.slides.keys() - set(slides) else []
+        record.rules = [*(rule for rule in earlier if rule.kind not in flagged), *rules]
 
 
 def record_unsound(folder: OutputFolder, name: str, slide: str, fingerprint: str, why: str) -> None:

@@ -15,7 +15,7 @@ from itertools import count
 from wsi_pipeline.features.bags import pack_mask, unpack_mask
 from wsi_pipeline.features.feature_set import FeatureSet, open_stores, tell_masks
 from wsi_pipeline.features.identity import KnownSlide, identify_all
-from wsi_pipeline.features.keys import Keys, Stage, find_weights, make_keys
+from wsi_pipeline.features.keys import Keys, Stage, feature_identity, find_weights, make_keys
 from wsi_pipeline.features.masks import NO_TILE_LEFT, RegionKeys, Regions, combined, with_files
 from wsi_pipeline.features.places import extractor_of
 from wsi_pipeline.features.set_choice import candidates
@@ -26,10 +26,12 @@ from wsi_pipeline.features.set_record import (
     read_set_record,
     record_job,
     record_masks,
+    record_rules,
 )
 from wsi_pipeline.features.sources import record_paths, shard_of
 from wsi_pipeline.features.steps.slide_state import FINISHED, SlideState, SlideSteps
 from wsi_pipeline.features.steps.slide_task import SlideOutcome, SlideTask
+from wsi_pipeline.features.tile_rules import flag_kinds, rules_of_call
 from wsi_pipeline.runner.console import ProgressDisplay, duration, say, table, warn
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.forgotten import forgotten_among
@@ -89,6 +91,10 @@ class SlideWork:
         keys = make_keys(settings, until, self.weights)
         self.keys = _keys_for_prediction(self.folder, keys) if predicting else keys
         self._masks: dict[str, dict[str, StoreMasks]] = {name: {} for name in self.feature_sets}
+        self._rules = {
+            name: rules_of_call(settings, self.folder, feature_identity(settings, weights))
+            for name, weights in zip(self.feature_sets, self.weights, strict=False)
+        }
 
         identified = identify_all(shard_of(self.slides, settings.jobs.shard))
         self.known = [replace(slide, problem=slide.problem or unreadable.get(slide.id)) for slide in identified]
@@ -119,6 +125,8 @@ class SlideWork:
         """Compute whatever the slides lack, and say how it went."""
         self._tell_of_older_outlines()
         replaced = record_job(self.folder, self.keys, self._region_keys, self.known, self._predicting)
+        for name, rules in self._rules.items():
+            record_rules(self.folder, name, rules, flag_kinds(self.settings), self._region_keys)
         record_paths(self.folder, self.known)
         if replaced:
             warn(
@@ -157,8 +165,9 @@ class SlideWork:
             stores=stores,
             masks=masks,
             mask_kinds=frozenset(self._regions.folders),
+            rules=tuple(rule for rule in self._rules[name] if rule.is_selection),
             left_out=[state for state in self.states.values() if state.status != "done"],
-        )
+        ).with_rules(self._rules[name])
         tell_masks(features)
         return features
 

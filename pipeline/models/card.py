@@ -95,6 +95,7 @@ def _what_it_needs(model: ModelRecord) -> Section:
     else:
         intro = "It was trained on features from another tool. Make yours in the same way, and import them."
         rows = _import_rows(model, identity)
+    rows += [["Choice of tiles", f"it {rule.describe()}, as in training"] for rule in model.features.rules]
     rows += [[f"Column {covariate.name}", _covariate_text(covariate)] for covariate in model.covariates]
     if "code" in model.settings["network"]:
         aggregator = model.settings["network"]["aggregator"]

@@ -8,14 +8,14 @@ from pydantic.fields import FieldInfo
 from wsi_pipeline.settings.sections import FIELDS
 from wsi_pipeline.stages.common.settings import CommaSeparated, Flag
 
-TRAINING = ("Labels", "Training", "Regions", "Review", "Run", "Confidence", "Jobs")
-NEW_BAGS = ("Slides", "Features", "Stored features", "Labels", "Regions", "Run", "aggregator", "Jobs")
+TRAINING = ("Labels", "Training", "Regions", "Bags", "Review", "Run", "Confidence", "Jobs")
+NEW_BAGS = ("Slides", "Features", "Stored features", "Labels", "Regions", "Bags", "Run", "aggregator", "Jobs")
 
 COMMAND_FLAGS: dict[str, tuple[str, ...]] = {
     "run": ("Slides", "Features", *TRAINING),
     "segment": ("Slides", "Regions", "Jobs"),
     "tile": ("Slides", "Regions", "Jobs"),
-    "extract": ("Slides", "Features", "Regions", "Jobs"),
+    "extract": ("Slides", "Features", "Regions", "Bags", "Jobs"),
     "train": ("Stored features", "extractor", *TRAINING),
     "compare": ("Comparison", "Stored features", "extractor", *TRAINING),
     "predict": (*NEW_BAGS, "Review", "Confidence"),
@@ -27,7 +27,7 @@ COMMAND_FLAGS: dict[str, tuple[str, ...]] = {
     "status": (),
     "runs": (),
     "import_features": ("slide_mpp",),
-    "export_features": ("Stored features", "Regions", "slide_mpp"),
+    "export_features": ("Stored features", "Regions", "Bags", "slide_mpp"),
     "clean": ("features", "name"),
     "forget": ("labels", "slide_column", "patient_column", "patient_pattern"),
     "doctor": ("Features",),

@@ -52,6 +52,9 @@ class RunFlags(TypedDict, total=False):
     exclude: PathLike | None
     include_classes: str | Sequence[str] | None
     exclude_classes: str | Sequence[str] | None
+    drop_blurred: bool | None
+    drop_patterns: str | Sequence[int] | None
+    patterns_from: PathLike | None
     review: bool | None
     name: str | None
     coverage: float | None
@@ -114,6 +117,9 @@ class ExtractFlags(TypedDict, total=False):
     exclude: PathLike | None
     include_classes: str | Sequence[str] | None
     exclude_classes: str | Sequence[str] | None
+    drop_blurred: bool | None
+    drop_patterns: str | Sequence[int] | None
+    patterns_from: PathLike | None
     workers: int | None
     scheduler: str | None
     shard: str | None
@@ -156,6 +162,9 @@ class TrainFlags(TypedDict, total=False):
     exclude: PathLike | None
     include_classes: str | Sequence[str] | None
     exclude_classes: str | Sequence[str] | None
+    drop_blurred: bool | None
+    drop_patterns: str | Sequence[int] | None
+    patterns_from: PathLike | None
     review: bool | None
     name: str | None
     coverage: float | None
@@ -210,6 +219,9 @@ class CompareFlags(TypedDict, total=False):
     exclude: PathLike | None
     include_classes: str | Sequence[str] | None
     exclude_classes: str | Sequence[str] | None
+    drop_blurred: bool | None
+    drop_patterns: str | Sequence[int] | None
+    patterns_from: PathLike | None
     review: bool | None
     name: str | None
     coverage: float | None
@@ -257,6 +269,9 @@ class PredictFlags(TypedDict, total=False):
     exclude: PathLike | None
     include_classes: str | Sequence[str] | None
     exclude_classes: str | Sequence[str] | None
+    drop_blurred: bool | None
+    drop_patterns: str | Sequence[int] | None
+    patterns_from: PathLike | None
     name: str | None
     aggregator: str | type | None
     workers: int | None
@@ -305,6 +320,9 @@ class CalibrateFlags(TypedDict, total=False):
     exclude: PathLike | None
     include_classes: str | Sequence[str] | None
     exclude_classes: str | Sequence[str] | None
+    drop_blurred: bool | None
+    drop_patterns: str | Sequence[int] | None
+    patterns_from: PathLike | None
     name: str | None
     aggregator: str | type | None
     workers: int | None
@@ -352,6 +370,9 @@ class EmbedFlags(TypedDict, total=False):
     exclude: PathLike | None
     include_classes: str | Sequence[str] | None
     exclude_classes: str | Sequence[str] | None
+    drop_blurred: bool | None
+    drop_patterns: str | Sequence[int] | None
+    patterns_from: PathLike | None
     name: str | None
     aggregator: str | type | None
     workers: int | None
@@ -404,6 +425,9 @@ class ExportFeaturesFlags(TypedDict, total=False):
     exclude: PathLike | None
     include_classes: str | Sequence[str] | None
     exclude_classes: str | Sequence[str] | None
+    drop_blurred: bool | None
+    drop_patterns: str | Sequence[int] | None
+    patterns_from: PathLike | None
     slide_mpp: float | None
     out: PathLike | None
     device: str | None

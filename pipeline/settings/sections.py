@@ -2,9 +2,9 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Field, PrivateAttr, field_validator
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from wsi_pipeline.stages.aggregate.networks.settings import Aggregator, NetworkSettings
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
@@ -68,6 +68,34 @@ class CompareSettings(StageSettings):
     floor: bool = Field(True, description="Also train `linear`, as the score that a network has to beat.")
 
 
+class BagSettings(StageSettings):
+    """Which of a store's tiles are left out of its bag, besides those that regions leave out."""
+
+    drop_blurred: Annotated[bool, Flag("Bags")] = Field(False, description="Leave out the tiles that are out of focus.")
+    drop_patterns: Annotated[tuple[int, ...], CommaSeparated, Flag("Bags", "N,M")] = Field(
+        (), description="Leave out the tiles of these patterns, as `explore` numbered them."
+    )
+    patterns_from: Annotated[str | None, Flag("Bags", "NAME|PATH")] = Field(
+        None, description="The run of `explore` whose patterns are meant, if that is not the one called explore."
+    )
+
+    @field_validator("drop_patterns", mode="before")
+    @classmethod
+    def _none_as_empty(cls, patterns: Any) -> Any:
+        return () if patterns == "none" else patterns
+
+    @field_validator("patterns_from", mode="before")
+    @classmethod
+    def _path_as_text(cls, run: Any) -> Any:
+        return str(run) if isinstance(run, Path) else run
+
+    @model_validator(mode="after")
+    def _run_has_its_patterns(self) -> Self:
+        if self.patterns_from and "drop_patterns" not in self.model_fields_set:
+            raise ValueError("--patterns-from says whose patterns to leave out, so name them with --drop-patterns")
+        return self
+
+
 class Upstream(StageSettings):
     """The settings that take a slide to its bag."""
 
@@ -129,6 +157,7 @@ class Naming(StageSettings):
 class Settings(Modelling, Upstream, Naming):
     """All settings. Only a command sees them all: it hands each step its own sections."""
 
+    bags: BagSettings = BagSettings()
     compare: CompareSettings = CompareSettings()
     jobs: JobSettings = JobSettings()
     slurm: dict[str, Any] | None = Field(

@@ -62,12 +62,16 @@ def features_text(
 
 
 def regions_text(masks: Sequence[str]) -> list[str]:
-    """Return a sentence for each way in which these kinds of region chose the tiles."""
+    """Return a sentence for each way in which these kinds of mask chose the tiles."""
     sentences = []
     if "include" in masks:
         sentences.append("Only tiles inside the supplied regions were used.")
     if "exclude" in masks or "review" in masks:
         sentences.append("Tiles that touched regions marked for exclusion were left out.")
+    if "blurred" in masks:
+        sentences.append("Tiles that were out of focus were left out.")
+    if "patterns" in masks:
+        sentences.append("Tiles were clustered by their features, and those of chosen clusters were left out.")
     return sentences
 
 

@@ -36,6 +36,19 @@ def region_mask(
     return kept
 
 
+def tile_outlines(coords: NDArray[np.integer], footprint: int) -> shapely.MultiPolygon:
+    """Return the area that tiles with these top-left corners cover. They may overlap."""
+    if not len(coords):
+        return shapely.MultiPolygon()
+    # Joining the tiles of each row first leaves few pieces to unite.
+    x, y = coords[np.lexsort(coords.T)].T
+    starts_a_piece = np.r_[True, (np.diff(y) != 0) | (np.diff(x) > footprint)]
+    ends_a_piece = np.r_[starts_a_piece[1:], True]
+    top = y[starts_a_piece]
+    pieces = shapely.box(x[starts_a_piece], top, x[ends_a_piece] + footprint, top + footprint)
+    return shapely.multipolygons(shapely.get_parts(shapely.union_all(pieces)))
+
+
 def _touched(regions: NDArray[np.object_], corners: NDArray[np.float64], footprint: float) -> NDArray[np.bool_]:
     """Mark the tiles that the regions overlap by more than a sliver."""
     region_numbers, tile_numbers, shares = _overlaps(regions, corners, footprint)

@@ -1,7 +1,8 @@
 """The features that a saved model takes: the settings that make them from slides, and the refusal of any others."""
 
 from wsi_pipeline.features.importing import UNNAMED
-from wsi_pipeline.features.records import Extraction, Features, Identity, Import
+from wsi_pipeline.features.records import Extraction, Features, Identity, Import, TileRule
+from wsi_pipeline.features.tile_rules import flag_kinds
 from wsi_pipeline.models.saved_model import SavedModel
 from wsi_pipeline.settings.config import Values, build_settings, flatten
 from wsi_pipeline.settings.sections import Settings
@@ -13,7 +14,7 @@ from wsi_pipeline.stages.extract.encoders.catalogue import find_encoder
 OF_THE_COHORT = (
     "labels.", "name", "features", "network.", "slides.slide_mpp", "segment.", "tile.", "extract.extractor",
     "extract.weights", "extract.read", "extract.stain", "extract.colour", "evidence.positive", "evidence.sensitivity",
-    "evidence.specificity", "evidence.horizons", "evidence.subgroups", "tune", "final", "learning_curve",
+    "evidence.specificity", "evidence.horizons", "evidence.subgroups", "tune", "final", "learning_curve", "bags.",
 )  # fmt: skip
 """How the names begin of a config file's settings that describe a training cohort, and not new slides."""
 FROM_THE_MODEL = ("segment.", "tile.", "extract.")
@@ -95,6 +96,21 @@ def check_identity(model: SavedModel, identity: Identity, name: str) -> None:
         remedy = "Give the slides with no feature flags, and the right ones are extracted."
     found = [f"{field} {str(given.get(field))[:40]}, not {str(trained.get(field))[:40]}" for field in differing]
     raise UsageError(f"The model was trained on other features: {name} has {'; '.join(found)}. {remedy}")
+
+
+def rules_of(model: SavedModel, settings: Settings) -> list[TileRule]:
+    """Return the rules by which the model's training tiles were chosen, but for those that the call turns off."""
+    given = flag_kinds(settings)
+    # Regions of the user's own replace a selection of what to keep. What they leave out adds to the model's.
+    off = {kind for kind, is_on in given.items() if not is_on or kind == "include"}
+    rules = [rule for rule in model.record.features.rules if rule.kind not in off]
+    for rule in rules:
+        if rule.is_selection and not rule.classifier and rule.kind not in given:
+            raise UsageError(
+                f"The model {rule.describe()}, which was learnt from other features than its own. Run `select` on "
+                f"the new slides too, and give its regions with --{rule.kind}. For all tiles, give --{rule.kind} none."
+            )
+    return [rule for rule in rules if rule.classifier or not rule.is_selection]
 
 
 def check_features(model: SavedModel, features: Features, same_tile_width: bool) -> list[str]:

@@ -9,15 +9,15 @@ from wsi_pipeline.features.bags import BagSource
 from wsi_pipeline.features.feature_set import FeatureSet, open_set
 from wsi_pipeline.features.keys import feature_identity
 from wsi_pipeline.features.linked_sets import require_features
-from wsi_pipeline.features.records import Features
+from wsi_pipeline.features.records import Features, MaskKind
 from wsi_pipeline.features.slide_work import SlideWork
 from wsi_pipeline.features.sources import find_slides
 from wsi_pipeline.models.cohorts import without_forgotten
-from wsi_pipeline.models.prediction.model_features import check_features, check_identity
+from wsi_pipeline.models.prediction.model_features import check_features, check_identity, rules_of
 from wsi_pipeline.models.run_records import Account, RunRecord
 from wsi_pipeline.models.runs import Run
 from wsi_pipeline.models.saved_model import SavedModel
-from wsi_pipeline.runner.console import warn
+from wsi_pipeline.runner.console import say, warn
 from wsi_pipeline.runner.folder import OutputFolder, checked_name
 from wsi_pipeline.runner.job import Counts, Job
 from wsi_pipeline.runner.job_records import versions
@@ -49,9 +49,10 @@ class NewBags:
     def key(self) -> list[object]:
         """Return what a result of these bags depends on."""
         cohort = self.cohort
-        features = self.described.model_dump(exclude={"settings"})
+        features = self.described.model_dump(exclude={"settings", "rules"})
         samples = [asdict(sample) for sample in cohort.samples]
-        return [features, dict(self.source.stamps), samples, cohort.task, cohort.level, cohort.patients_known]
+        bags = [features, dict(self.source.stamps), *self.described.rule_keys]
+        return [*bags, samples, cohort.task, cohort.level, cohort.patients_known]
 
     def run_fields(self, model: SavedModel, evidence: EvidenceSettings) -> dict[str, Any]:
         """Return what a run's record says of this model, used on these bags."""
@@ -99,13 +100,32 @@ class BagsCommand(ABC):
             raise UsageError(f"`{self.command}` works on one encoder's features. Give one --extractor.")
         refuse_shard(settings.jobs.shard)
         checked_name(self.name, "--name")
+        if self.model:
+            rules_of(self.model, settings)
         if not from_slides:
             check_no_slides(settings)
             require_features(OutputFolder(settings.out), settings.features)
 
     def stored_features(self, job: Job) -> FeatureSet:
         """Open the feature set that the call names, or else the one that fits its model."""
-        return open_set(job.folder, self.settings, fitting=self.model.record.features if self.model else None)
+        if not self.model:
+            return open_set(job.folder, self.settings)
+        # The model says how its bags are made, whatever the set's slides were last run with.
+        own: set[MaskKind] = {"blurred", "patterns"}
+        own.update(rule.kind for rule in rules_of(self.model, self.settings) if rule.kind == "include")
+        return self.with_model_rules(open_set(job.folder, self.settings, self.model.record.features, unmasked=own))
+
+    def with_model_rules(self, features: FeatureSet) -> FeatureSet:
+        """Choose the tiles as they were chosen for the model's training."""
+        rules = rules_of(self.model, self.settings) if self.model else []
+        if not self.model or not rules:
+            return features
+        check_identity(self.model, next(iter(features.stores.values())).identity, features.name)
+        chosen = features.with_rules(rules)
+        used = sum(map(chosen.tiles, chosen.stores))
+        as_trained = " and ".join(rule.describe() for rule in rules)
+        say(f"As in training, the model {as_trained}: {used} of {sum(map(features.tiles, features.stores))} are used.")
+        return chosen
 
     def plan_slides(self, sources: Sequence[PathLike], download: bool) -> SlideWork:
         """Return the work that takes slides to bags. Wrong tables or weights are refused before any of it is done."""

@@ -100,6 +100,7 @@ class Experiment:
         clinical = [[sample.covariates, sample.group, sample.tied_to] for sample in cohort.samples]
         covariates = [asdict(covariate) for covariate in cohort.covariates]
         asked = [section.content() for section in (self.settings.labels, self.settings.split, self.settings.evidence)]
+        asked += [{"rule": key} for key in self.features.rule_keys]
         return digest(VERSIONS["evaluate"], self.model_key, asked, clinical, covariates, cohort.patients_known)
 
 

@@ -1,0 +1,1 @@
+"""Telling kinds of tile apart by their features: patterns that nobody named, and selections learnt from examples."""
