@@ -1,6 +1,8 @@
 """The command line: its entry point, its signals and its exit status."""
 
+import atexit
 import errno
+import gc
 import logging
 import os
 import signal
@@ -58,6 +60,7 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     sys.unraisablehook = _stop_again
+    atexit.register(gc.freeze)  # Python would otherwise spend half a second collecting the libraries as it ends.
     try:
         app(prog_name="wsi-pipeline")
     except (Stopped, Exception) as error:

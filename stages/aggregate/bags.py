@@ -36,6 +36,14 @@ def join_slides(slides: Sequence[SlideFeatures]) -> Bag:
     return Bag(np.concatenate([slide.features for slide in slides]), side_by_side(cells))
 
 
+def centre_and_gain(means: np.ndarray, within: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return what gives each channel zero mean and unit variance, from each bag's means and variances [bags, D]."""
+    variance = within.mean(0, dtype=np.float64) + means.var(0, dtype=np.float64)
+    # A channel that is nearly dead in training must not explode when a new slide wakes it.
+    gain = (variance + 1e-2 * variance.mean() + 1e-12) ** -0.5
+    return means.mean(0, dtype=np.float64).astype(np.float32), gain.astype(np.float32)
+
+
 class Bags:
     """A cohort's bags by index. Each is loaded once if the memory budget has room for it.
 

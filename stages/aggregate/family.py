@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -14,7 +15,13 @@ Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 @dataclass(frozen=True)
 class Family(ABC):
-    """The likelihood of a task's outcome, given logits. Its fields fit in JSON, and are saved with a model."""
+    """The likelihood of a task's outcome, given logits. Its fields fit in JSON, and are saved with a model.
+
+    Attributes:
+        kind: The name of the `Objective` that has the same fields, and makes the same outputs of the logits.
+    """
+
+    kind: ClassVar[str]
 
     @property
     def outputs(self) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from wsi_pipeline.stages.aggregate.bags import Bag
+from wsi_pipeline.stages.aggregate.bags import Bag, centre_and_gain
 from wsi_pipeline.stages.aggregate.contract import Output
 from wsi_pipeline.stages.aggregate.networks.registry import build_network
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
@@ -41,11 +41,10 @@ class Scaler(nn.Module):
     def fit(self, bags: Iterable[Bag]) -> None:
         """Fit on training bags. Each has equal weight, so that large slides do not dominate."""
         moments = [torch.var_mean(torch.from_numpy(bag.features).float(), 0, correction=0) for bag in bags]
-        within, means = (torch.stack(part).double() for part in zip(*moments, strict=True))
-        variance = within.mean(0) + means.var(0, correction=0)
-        self.mean.copy_(means.mean(0).float())
-        # A channel that is nearly dead in training must not explode when a new slide wakes it.
-        self.gain.copy_((variance + 1e-2 * variance.mean() + 1e-12).rsqrt().float())
+        within, means = (torch.stack(part).numpy() for part in zip(*moments, strict=True))
+        centre, gain = centre_and_gain(means, within)
+        self.mean.copy_(torch.from_numpy(centre))
+        self.gain.copy_(torch.from_numpy(gain))
 
 
 class Model(nn.Module):
@@ -80,6 +79,10 @@ class Model(nn.Module):
     def describe(self) -> dict[str, Any]:
         """Return what `restore` needs besides the weights, as JSON."""
         return {"network": self.settings.content(), "task": self.objective.describe()}
+
+    def weights(self) -> dict[str, np.ndarray]:
+        """Return a copy of the weights, to be saved."""
+        return {name: np.array(tensor.numpy(force=True), order="C") for name, tensor in self.state_dict().items()}
 
     @property
     def device(self) -> torch.device:

@@ -21,6 +21,7 @@ from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 
 if TYPE_CHECKING:
     from wsi_pipeline.stages.aggregate.model import Model
+    from wsi_pipeline.stages.aggregate.training.linear_fit import LinearFit
 
 Outputs = Mapping[str, np.ndarray | list[Any]]
 """A fold's outputs for its `test`, `validation` and `train` samples.
@@ -42,7 +43,7 @@ class Fitted(NamedTuple):
     calibrations: Calibrations
 
 
-def fold_outputs(task: Task, model: "Model", split: Split, bags: Bags) -> dict[str, np.ndarray]:
+def fold_outputs(task: Task, model: "Model | LinearFit", split: Split, bags: Bags) -> dict[str, np.ndarray]:
     """Return a trained model's `Outputs`. Those for its training samples are empty unless they are needed."""
     is_final = not split.test
     train = split.train if is_final or task.scoring.outputs_are_relative else ()

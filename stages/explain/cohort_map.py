@@ -25,16 +25,21 @@ def cohort_maps(vectors: np.ndarray, samples: Sequence[Sample], task: Task | Non
         samples: The bags, in the same order.
         task: Names the outcome, if there is one.
     """
-    from sklearn.decomposition import PCA
-
     if min(vectors.shape) < 2 or not np.ptp(vectors, axis=0).any():
         return []
-    plane = PCA(2, random_state=0)
-    points = plane.fit_transform(vectors.astype(np.float64))
-    shares = plane.explained_variance_ratio_
+    points, shares = _first_components(vectors)
     labels = [f"Component {number}, {share:.0%} of the variance" for number, share in enumerate(shares, 1)]
     colourings = _colourings(samples, task) or {"": [None] * len(samples)}
     return [_map(points, labels, name, values) for name, values in colourings.items()]
+
+
+def _first_components(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the first two principal components of each vector, and their shares of the variance."""
+    centred = vectors - vectors.mean(0, dtype=np.float64)
+    _, singular, directions = np.linalg.svd(centred, full_matrices=False)
+    # A direction's sign is arbitrary. Its largest loading is made positive, so that all machines draw one map.
+    plane = np.array([row * np.sign(row[np.abs(row).argmax()]) for row in directions[:2]])
+    return centred @ plane.T, singular[:2] ** 2 / (singular**2).sum()
 
 
 def _colourings(samples: Sequence[Sample], task: Task | None) -> dict[str, list[Any]]:

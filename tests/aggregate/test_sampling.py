@@ -113,6 +113,19 @@ def test_the_whole_share_gives_the_floor_and_survives_reloading(task):
             np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
+@pytest.mark.parametrize("zscore", [False, True])
+@pytest.mark.parametrize("task", TASKS)
+def test_a_saved_linear_model_gives_the_outputs_of_its_fit(task, zscore):
+    cohort, bags = cohort_of(task, 30, 5)
+    split = Split("0", tuple(range(20)), (), tuple(range(20, 30)))
+    network = NetworkSettings(aggregator="linear", zscore=zscore)
+    fit, _ = fit_linear(TASKS[task], cohort, split, Bags(bags.__getitem__), network, TrainSettings())
+    weights = {name: torch.from_numpy(values) for name, values in fit.weights().items()}
+    restored = Model.restore(TASKS[task], fit.describe(), weights)
+    assert fit.predict(bags).std(0).min() > 0.01
+    np.testing.assert_allclose(restored.predict(bags), fit.predict(bags), atol=1e-5)
+
+
 def test_the_share_follows_the_validation_patients_as_far_as_they_go():
     def share(patients, good_is_floor):
         values = torch.linspace(-1.5, 1.5, patients)[:, None]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from fixtures import write_small_cohort
-from support import cli, rows, with_startup_code
+from support import cli, rows, with_startup_code, write_bags
 
 import wsi_pipeline
 from wsi_pipeline.stages.common.extras import EXTRAS
@@ -57,6 +57,19 @@ import waitress  # The trap does spring.
 """
     cli(*tiny, prefix=[sys.executable, "-c", program], cwd=tmp_path, env=with_startup_code(trap, tmp_path))
     assert (tmp_path / "imported").read_text().split() == ["waitress"]
+
+
+def test_a_small_linear_training_loads_no_heavy_library_and_starts_no_worker(here):
+    write_bags("bags", 20, step=256)
+    wsi_pipeline.import_features("bags", "f")
+    program = """
+import sys, wsi_pipeline, wsi_pipeline.runner.workers.process
+wsi_pipeline.runner.workers.process.Child = None
+wsi_pipeline.train(labels="bags.csv", target="label", aggregator="linear", device="cpu")
+print(*{"torch", "sklearn", "scipy.stats", "statsmodels", "pandas"} & set(sys.modules))
+"""
+    assert cli(prefix=[sys.executable, "-c", program]).stdout.split() == []
+    assert Path("wsi-out/runs/linear/figures/roc.svg").exists()
 
 
 def test_messages_name_the_libraries_that_the_extras_install():

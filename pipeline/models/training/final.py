@@ -21,6 +21,7 @@ from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.records import Json
 from wsi_pipeline.runner.workers.choice import Engines
 from wsi_pipeline.runner.workers.worker import Worker, use_threads
+from wsi_pipeline.stages.aggregate.training.linear_fit import fit_linear
 from wsi_pipeline.stages.cohort.samples import Split
 from wsi_pipeline.stages.evaluate.choosing import best_overall, usual_members
 from wsi_pipeline.stages.evaluate.parts import OUTPUT, Outputs, fold_outputs
@@ -81,8 +82,6 @@ class ReuseFinalTask:
     model: SavedModel
 
     def __call__(self, worker: Worker) -> FinalModel:
-        from wsi_pipeline.stages.aggregate.training.linear_fit import fit_linear
-
         experiment = self.experiment
         settings = experiment.settings
         everyone = _everyone(experiment)

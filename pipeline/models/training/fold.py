@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+import safetensors.numpy
 
 from wsi_pipeline.features.bags import BagSource
 from wsi_pipeline.models.model_records import MEAN_FEATURES, Fold, Learning
@@ -20,6 +21,7 @@ from wsi_pipeline.runner.step import Step, ensure, find_anywhere
 from wsi_pipeline.runner.stored import Damaged, Place, Stored
 from wsi_pipeline.runner.workers.worker import TILES_WORTH_THREADS, Worker, use_threads
 from wsi_pipeline.stages.aggregate.bags import Bags
+from wsi_pipeline.stages.aggregate.training.linear_fit import LinearFit, fit_linear
 from wsi_pipeline.stages.common.digests import digest
 from wsi_pipeline.stages.common.errors import Diverged
 from wsi_pipeline.stages.common.gpu_errors import is_out_of_memory
@@ -28,6 +30,7 @@ from wsi_pipeline.stages.evaluate.parts import fold_outputs
 from wsi_pipeline.upgrade.weight_names import upgrade_checkpoint
 
 if TYPE_CHECKING:
+    from wsi_pipeline.stages.aggregate.model import Model
     from wsi_pipeline.stages.aggregate.training.loop import FoldTrainer
 
 BAGS_WORTH_A_PROCESS = 200  # A fold on fewer small bags ends about as soon as another process has imported torch.
@@ -76,6 +79,12 @@ class FoldStep(Step[Fold]):
         experiment = self.experiment
         long = len(experiment.splits[self.fold].train) >= BAGS_WORTH_A_PROCESS
         return long and experiment.typical_tiles < TILES_WORTH_THREADS and not experiment.settings.network.is_linear
+
+    @property
+    def brief(self) -> bool:
+        """Tell whether it needs no torch and no memory to speak of, and ends before a worker would have started."""
+        experiment = self.experiment
+        return experiment.settings.network.reads_only_the_mean and len(experiment.stamps) < BAGS_WORTH_A_PROCESS
 
     @property
     def weights(self) -> str:
@@ -135,51 +144,64 @@ class FoldStep(Step[Fold]):
         return f"{len(fold.record.history)} epochs, best was {fold.record.best_epoch}"
 
     def fill(self, partial: Path, worker: Worker) -> Fold:
-        import safetensors.torch
+        experiment = self.experiment
+        settings = experiment.settings
+        split = experiment.splits[self.fold]
+        bags = self._bags(worker)
+        if settings.network.is_linear:
+            model, inner = fit_linear(experiment.task, experiment.cohort, split, bags, settings.network, settings.train)
+            return self._write(partial, bags, model, inner, Learning(device="cpu", backend="numpy"))
+        try:
+            return self._write(partial, bags, *self._fit_network(bags, worker))
+        except Diverged:
+            if not experiment.trial:
+                raise
+            worker.send({"warning": f"{self.label} diverged, and is left out of the search."})
+            return Fold(model_key=experiment.model_key, model={}, outputs={})
 
+    def _fit_network(self, bags: Bags, worker: Worker) -> tuple["Model", dict[str, np.ndarray], Learning]:
+        """Return the trained model, the outputs that inner models had a share in, and how the training went."""
         from wsi_pipeline.stages.aggregate.training.floor import shrink_toward_floor
-        from wsi_pipeline.stages.aggregate.training.linear_fit import fit_linear
         from wsi_pipeline.stages.aggregate.training.loop import FoldTrainer
 
         experiment = self.experiment
         settings = experiment.settings
-        split = experiment.splits[self.fold]
         use_threads(experiment.typical_tiles, worker.cores)
-        bags = self._bags(worker)
-        inputs = (experiment.task, experiment.cohort, split, bags, settings.network, settings.train)
-        if settings.network.is_linear:
-            model, inner = fit_linear(*inputs)
-            learning = Learning(device="cpu")
-        else:
-            try:
-                trainer = self._train(FoldTrainer(*inputs, worker.device), worker)
-            except Diverged:
-                if not experiment.trial:
-                    raise
-                worker.send({"warning": f"{self.label} diverged, and is left out of the search."})
-                return Fold(model_key=experiment.model_key, model={}, outputs={})
-            model = trainer.best
-            inner = {}
-            floor_share = 0.0
-            if trainer.needs_floor:
-                shrunk = shrink_toward_floor(model, experiment.task, experiment.cohort, split, bags, settings.train)
-                inner = {"validation": shrunk.validation}
-                floor_share = shrunk.share
-            learning = Learning(
-                history=trainer.history, best_epoch=trainer.best_epoch, floor_share=floor_share, device=worker.device
-            )
+        inputs = (experiment.task, experiment.cohort, experiment.splits[self.fold], bags)
+        trainer = self._train(FoldTrainer(*inputs, settings.network, settings.train, worker.device), worker)
+        model = trainer.best
+        inner = {}
+        floor_share = 0.0
+        if trainer.needs_floor:
+            shrunk = shrink_toward_floor(model, *inputs, settings.train)
+            inner = {"validation": shrunk.validation}
+            floor_share = shrunk.share
+        learning = Learning(
+            history=trainer.history,
+            best_epoch=trainer.best_epoch,
+            floor_share=floor_share,
+            device=worker.device,
+            backend=model.network.backend,
+        )
+        return model, inner, learning
+
+    def _write(
+        self, partial: Path, bags: Bags, model: "Model | LinearFit", inner: dict[str, np.ndarray], learning: Learning
+    ) -> Fold:
+        """Write a trained model's files, and return its record."""
+        experiment = self.experiment
+        split = experiment.splits[self.fold]
         if self.fold == 0:  # They are the same for every fold, and here the bags are at hand.
             everyone = bags.stream(range(len(experiment.cohort.samples)))
             write_array(partial / MEAN_FEATURES, np.stack([mean_feature(bag.features) for bag in everyone]))
-        state = {name: tensor.cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
-        write_atomic(partial / self.weights, safetensors.torch.save(state))
+        write_atomic(partial / self.weights, safetensors.numpy.save(model.weights()))
         not_yet_predicted = replace(split, validation=()) if "validation" in inner else split
         outputs = fold_outputs(experiment.task, model, not_yet_predicted, bags) | inner
         return Fold(
             model_key=experiment.model_key,
             model=model.describe(),
             outputs={part: output.tolist() for part, output in outputs.items()},
-            **dict(learning) | {"backend": model.network.backend},
+            **dict(learning),
         )
 
     def _bags(self, worker: Worker) -> Bags:

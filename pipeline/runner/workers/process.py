@@ -7,6 +7,7 @@ from functools import partial
 from multiprocessing.connection import wait
 from typing import Any
 
+from wsi_pipeline.runner.files import Busy
 from wsi_pipeline.runner.workers.hardware import usable_cores, usable_memory
 from wsi_pipeline.runner.workers.placement import Placement, Ticket
 from wsi_pipeline.runner.workers.worker import AnyTask, Crash, Engine, Event, Task, Worker, run_task, tasks_at_once
@@ -17,7 +18,10 @@ LEAST_MEMORY = 2 << 30  # for each of several workers
 
 
 class ProcessEngine(Engine):
-    """The engine for one device, with one worker. If it `spreads`, `one_core` tasks get a worker a core."""
+    """The engine for one device, with one worker. If it `spreads`, `one_core` tasks get a worker a core.
+
+    Tasks that are all `brief`, and so end before a worker would have started, are run in the job's own process.
+    """
 
     def __init__(self, device: str, spreads: bool) -> None:
         self._device = device
@@ -25,6 +29,22 @@ class ProcessEngine(Engine):
         self._children: dict[str, Child] = {}
 
     def map(self, tasks: Sequence[AnyTask], on_event: Callable[[Event], None]) -> Iterator[tuple[AnyTask, Any]]:
+        if all(getattr(task, "brief", False) for task in tasks):
+            return self._map_here(tasks, on_event)
+        return self._map_on_children(tasks, on_event)
+
+    def _map_here(self, tasks: Sequence[AnyTask], on_event: Callable[[Event], None]) -> Iterator[tuple[AnyTask, Any]]:
+        worker = Worker(usable_cores(), usable_memory(), self._device, 0, on_event)
+        for task in tasks:
+            try:
+                result = task(worker)
+            except Busy as busy:
+                result = busy
+            yield task, result
+
+    def _map_on_children(
+        self, tasks: Sequence[AnyTask], on_event: Callable[[Event], None]
+    ) -> Iterator[tuple[AnyTask, Any]]:
         placement = Placement(tasks, attempts=ATTEMPTS)
         tickets: dict[int, Ticket] = {}
         count = self._workers_for(tasks)

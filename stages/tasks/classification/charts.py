@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.metrics import confusion_matrix, precision_recall_curve, roc_curve
 
 from wsi_pipeline.stages.common.task.scoring import Scored, ScoringPart, score
 from wsi_pipeline.stages.evaluate.drawing import Chart, figure_of, new_axes, short, with_legend
@@ -62,6 +61,12 @@ def _mark_operating_point(chart: Chart, x: float | None, y: float | None) -> Non
         axes.set_xlabel(f"{axes.get_xlabel()}; a dot marks the operating point", fontsize=9)
 
 
+def _flagged_counts(positive: np.ndarray, output: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the false and the true positives as a threshold falls, from above every output to below each in turn."""
+    step = np.unique(-output, return_inverse=True)[1] + 1
+    return np.bincount(step, ~positive).cumsum(), np.bincount(step, positive).cumsum()
+
+
 def mean_roc(folds: Sequence[Scored], classes: Sequence[int]) -> tuple[np.ndarray, np.ndarray] | None:
     """Average each class's curve against the rest over folds, as the reported AUC does. None if none is defined."""
     curves = []
@@ -69,8 +74,8 @@ def mean_roc(folds: Sequence[Scored], classes: Sequence[int]) -> tuple[np.ndarra
         for index in classes:
             positive = fold.truth == index
             if positive.any() and not positive.all():
-                false_rates, true_rates, _ = roc_curve(positive, fold.output[:, index])
-                curves.append(np.interp(FALSE_POSITIVE_RATES, false_rates, true_rates))
+                false, true = _flagged_counts(positive, fold.output[:, index])
+                curves.append(np.interp(FALSE_POSITIVE_RATES, false / false[-1], true / true[-1]))
     if not curves:
         return None
     return np.r_[0, FALSE_POSITIVE_RATES], np.r_[0, np.mean(curves, axis=0)]
@@ -91,15 +96,16 @@ def precision_recall_chart(rows: Scored, names: Mapping[int, str]) -> Chart:
     lines = {}
     for index, name in names.items():
         if (rows.truth == index).any():
-            precision, recall, _ = precision_recall_curve(rows.truth == index, rows.output[:, index])
-            precision[-1] = precision[-2]  # The library ends on a precision of 1 that no threshold has.
-            lines[name] = axes.step(recall[::-1], precision[::-1], where="pre")[0]
+            false, true = _flagged_counts(rows.truth == index, rows.output[:, index])
+            precision = true[1:] / (true + false)[1:]
+            lines[name] = axes.step(true / true[-1], np.r_[precision[0], precision], where="pre")[0]
     axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     return with_legend(axes, lines, "lower left")
 
 
 def confusion_chart(truth: np.ndarray, calls: np.ndarray, classes: Sequence[str], title: str, x_label: str) -> Chart:
-    counts = confusion_matrix(truth, calls, labels=np.arange(len(classes)))
+    counts = np.zeros((len(classes), len(classes)), int)
+    np.add.at(counts, (truth, calls), 1)
     shares = counts / counts.sum(1, keepdims=True).clip(min=1)
     axes = new_axes("confusion", title, x_label, "True")
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)

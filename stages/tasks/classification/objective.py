@@ -28,6 +28,7 @@ def class_weights(classes: Sequence[str], training: Sequence[Sample], balanced: 
 class Multinomial(Family):
     """Multinomial logistic regression, with a weight for each class."""
 
+    kind = "classification"
     classes: Sequence[str]
     weights: Sequence[float]
 

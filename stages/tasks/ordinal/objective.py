@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 class Cumulative(Multinomial):
     """The linear model with the loss of `CumulativeEntropy`."""
 
+    kind = "ordinal"
+
     def loss(self, samples: Sequence[Sample]) -> Loss:
         truth, weights = self.truth(samples)
         cuts = self.outputs - 1

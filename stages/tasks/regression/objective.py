@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 class Gaussian(Family):
     """Least squares. `centre` and `spread` are the training values' mean and standard deviation."""
 
+    kind = "regression"
     centre: float
     spread: float
 

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 class ProportionalHazards(Family):
     """Cox regression, with Breslow's handling of ties."""
 
+    kind = "cox"
+
     def loss(self, samples: Sequence[Sample]) -> Loss:
         times, had_event = times_and_events(samples)
         events = had_event.astype(float)
