@@ -7,6 +7,7 @@ from wsi_pipeline.features.review import review_exclusions
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.forgotten import read_forgotten
 from wsi_pipeline.settings.sections import Settings
+from wsi_pipeline.stages.cohort.new_slides import held_out_cohort
 from wsi_pipeline.stages.cohort.reader import CohortReader, Context
 from wsi_pipeline.stages.cohort.samples import Cohort
 from wsi_pipeline.stages.cohort.settings import LabelSettings, SplitSettings
@@ -29,7 +30,8 @@ def training_reader(settings: Settings, slides: Collection[str], contents: Mappi
     if not labels.file:
         raise UsageError("Training needs a label table. Give --labels FILE with --target, or with --time and --event.")
     task_for(labels.for_target(labels.screen[0]) if labels.screen else labels)
-    context = replace(reading_context(settings), contents=contents, fold_column=settings.split.fold_column)
+    split = settings.split
+    context = replace(reading_context(settings), contents=contents, fold_column=split.fold_column, holdout=split.holdout)
     reader = CohortReader(labels, slides, context)
     for target in labels.screen:  # A column that is not there is a slip, and stops the whole screen.
         reader.tables.column(target, "--target")
@@ -40,11 +42,18 @@ def training_reader(settings: Settings, slides: Collection[str], contents: Mappi
 
 
 def training_cohort(reader: CohortReader, settings: Settings) -> Cohort:
-    """Return the labelled bags, and refuse evidence that they cannot give."""
+    """Return the labelled bags with any held-out cohorts, and refuse evidence that they cannot give."""
     task = task_for(settings.labels)
-    cohort = without_forgotten(reader.training_cohort(task, settings.labels), OutputFolder(settings.out))
+    folder = OutputFolder(settings.out)
+    cohort = without_forgotten(reader.training_cohort(task, settings.labels), folder)
     task.scoring.check_evidence(settings.evidence, cohort)
-    return cohort
+    held_out = {}
+    for name, own in reader.held_out.items():
+        try:
+            held_out[name] = without_forgotten(held_out_cohort(own, task, settings.labels, cohort), folder)
+        except UsageError as error:
+            raise UsageError(f"Held-out {name}: {error}") from error
+    return replace(cohort, held_out=held_out)
 
 
 def without_forgotten(cohort: Cohort, folder: OutputFolder) -> Cohort:

@@ -26,6 +26,20 @@ class MatchedTable:
     named_itself: Collection[str]
     absent: Mapping[int, str]
 
+    def rows_of_slides(self, slides: Iterable[str]) -> set[int]:
+        return {row for slide in slides for row in self.rows_of.get(slide, ())}
+
+    def only(self, slides: Collection[str], other_rows: Collection[int]) -> "MatchedTable":
+        """Return the table as if it had only the rows of these slides, and some `other_rows`."""
+        kept = sorted(self.rows_of_slides(slides).union(other_rows))
+        position = {row: new for new, row in enumerate(kept)}
+        return replace(
+            self,
+            table=self.table.only_rows(kept),
+            rows_of={slide: [position[row] for row in rows] for slide, rows in self.rows_of.items() if slide in slides},
+            absent={position[row]: name for row, name in self.absent.items() if row in position},
+        )
+
 
 @dataclass(frozen=True)
 class Column:
@@ -138,6 +152,9 @@ class JoinedTables:
 
     def has(self, name: str) -> bool:
         return any(matched.table.has(name) for matched in self.tables)
+
+    def lists(self, slide: str) -> bool:
+        return any(slide in matched.rows_of for matched in self.tables)
 
     def column(self, name: str, flag: str) -> Column:
         """Return a column. `flag` is the one that named it, for the error if no table has it."""

@@ -9,11 +9,13 @@ from pathlib import Path
 from wsi_pipeline.stages.cohort.identifiers import bare_name, folded, match_slides, owners_by_prefix, whole_number
 from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.cohort.spelling import one_spelling
+from wsi_pipeline.stages.cohort.tcga import tcga_site
 from wsi_pipeline.stages.common.errors import UsageError, listing
 from wsi_pipeline.stages.common.tables import Table, is_not_known, read_table
 from wsi_pipeline.stages.common.tables.cells import header_key, short_key
 from wsi_pipeline.stages.common.tables.table import is_total
 
+SITE = "site"
 USUAL_ID_COLUMNS = ("slide_id", "case_id", "patient_id", "patient")
 _ID_WORD = r"(id|identifier|no|nr|num|number|code|barcode|uuid|key|ref|name|#)"
 _PERSON = r"(patient(en)?|subject|participant|case|donor|person|individual|proband|animal)"
@@ -74,6 +76,22 @@ def open_label_table(path: Path, labels: LabelSettings, wanted: Sequence[str], s
 
     found = LabelTable(table, slide_column, tuple(patient_columns), bool(named), tuple(range(len(table.rows))))
     return _without_repeats_of_slides(found, labels, wanted)
+
+
+def with_tcga_sites(tables: Sequence[LabelTable]) -> list[LabelTable]:
+    """Add the column `site` to the tables whose ids are TCGA barcodes, unless some table has one of its own."""
+    if any(found.table.has(SITE) for found in tables):
+        return list(tables)
+    completed = []
+    for found in tables:
+        table = found.table
+        ids = [table.column(name) for name in (found.slide_column, *found.patient_columns) if name]
+        sites = [tcga_site(names) or "" for names in zip(*ids, strict=True)]
+        if any(sites):
+            rows = [[site, *row] for site, row in zip(sites, table.rows, strict=True)]
+            table = replace(table, names=[SITE, *table.names], rows=rows)
+        completed.append(replace(found, table=table))
+    return completed
 
 
 def read_patient_ids(table: Table, column: str) -> list[str | None]:

@@ -59,6 +59,22 @@ def cohort_for_model(
     _warn_of_other_selection(reader, trained.labels, notes)
 
     same_ids = _has_same_patient_ids(reader, given, trained.labels, notes)
+    return replace(_bags_for_model(reader, trained, outcome, notes), same_patient_ids=same_ids)
+
+
+def held_out_cohort(reader: CohortReader, task: Task, labels: LabelSettings, training: Cohort) -> Cohort:
+    """Return the bags of one of `CohortReader.held_out`, as the model of the `training` cohort will take them."""
+    trained = TrainedOn(task, labels, training.level, training.classes, training.covariates)
+    notes = reader.new_notes()
+    cohort = _bags_for_model(reader, trained, task.outcome.read_outcome(reader.tables, labels, notes), notes)
+    if not any(map(task.outcome.is_labelled, cohort.samples)):
+        return replace(cohort, warnings=(*cohort.warnings, "No slide has a label, so nothing is scored."))
+    return cohort
+
+
+def _bags_for_model(
+    reader: CohortReader, trained: TrainedOn, outcome: Mapping[str, SlideValues], notes: Notes
+) -> Cohort:
     cohort = _all_bags(reader, trained.task, outcome, trained.level, notes)
     samples = apply_covariates(
         reader.tables, trained.covariates, _in_model_terms(cohort.samples, trained.classes), notes
@@ -69,7 +85,6 @@ def cohort_for_model(
         classes=trained.classes,
         covariates=trained.covariates,
         warnings=tuple(notes.warnings),
-        same_patient_ids=same_ids,
     )
 
 

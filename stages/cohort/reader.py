@@ -14,12 +14,14 @@ from wsi_pipeline.stages.cohort.columns import read_groups
 from wsi_pipeline.stages.cohort.covariates import AS_CATEGORY, learn_covariates, values_by_bag
 from wsi_pipeline.stages.cohort.identifiers import match_patients, match_slides
 from wsi_pipeline.stages.cohort.joining import SlideValues
-from wsi_pipeline.stages.cohort.label_tables import LabelTable, open_label_table
+from wsi_pipeline.stages.cohort.label_tables import LabelTable, open_label_table, with_tcga_sites
 from wsi_pipeline.stages.cohort.matching import match_tables
 from wsi_pipeline.stages.cohort.samples import Cohort, Level, Notes, Sample
 from wsi_pipeline.stages.cohort.selection import (
     Condition,
+    Selection,
     condition_columns,
+    hold_out,
     parse_conditions,
     read_exclusions,
     select_rows,
@@ -38,6 +40,7 @@ class Context:
     Attributes:
         contents: A fingerprint of each slide. Identical slides share a fold.
         fold_column: The column that gives the folds.
+        holdout: The conditions that set cohorts aside from training.
         subgroups: The column by whose values scores are also given.
         reviewed_out: Slides that the viewer's review leaves out.
         standing: The label settings that came from a config file, and so may be meant for another cohort or target.
@@ -45,6 +48,7 @@ class Context:
 
     contents: Mapping[str, str] = field(default_factory=dict)
     fold_column: str | None = None
+    holdout: Sequence[str] = ()
     subgroups: str | None = None
     reviewed_out: Collection[str] = ()
     standing: Collection[str] = ()
@@ -54,9 +58,10 @@ class CohortReader:
     """Label tables, read and matched to the slides at hand. The order of neither rows nor slides matters.
 
     Attributes:
-        slides: The slides that `--where` and the exclusions keep.
+        slides: The slides that `--where` and the exclusions keep, apart from those that are held out.
         tables: Their columns.
         patients: Their patients.
+        held_out: A reader of each cohort that `--holdout` sets aside, by its name.
     """
 
     def __init__(self, labels: LabelSettings, slides: Collection[str], context: Context | None = None) -> None:
@@ -66,7 +71,7 @@ class CohortReader:
         at_hand = set(slides)
 
         wanted = _columns_in_use(labels, self.context)
-        self._files = [open_label_table(path, labels, wanted, at_hand) for path in labels.file]
+        self._files = with_tcga_sites([open_label_table(path, labels, wanted, at_hand) for path in labels.file])
         conditions = parse_conditions(labels.where, self._files)
         selected = [select_rows(found, conditions) for found in self._files]
         matched = match_tables(selected, at_hand, labels.patient_pattern, self._notes)
@@ -81,6 +86,9 @@ class CohortReader:
             raise UsageError(f"Every slide is left out: {'; '.join(reasons)}. Loosen the selection.")
         self.slides = sorted(at_hand)
         self.tables = self.tables.only_slides(at_hand)
+        self.held_out: dict[str, CohortReader] = {}
+        if self.context.holdout:
+            self._hold_out(parse_conditions(self.context.holdout, self._files, "--holdout"))
 
     def check_flags(self, given: LabelSettings) -> None:
         """Refuse a column of ids that no table has, and a value to ignore or recode that no outcome has."""
@@ -216,6 +224,23 @@ class CohortReader:
             patient_columns=self.patients.columns,
         )
 
+    def _hold_out(self, conditions: Sequence[Condition]) -> None:
+        self.patients.refuse_evident([slide for slide in self.slides if self.tables.lists(slide)])
+        everyone = Selection(set(self.slides), self.tables)
+        training, held_out = hold_out(conditions, everyone, self.patients.of_slide, self._notes)
+        self.held_out = {name: self._reader_of(cohort) for name, cohort in held_out.items()}
+        self.slides = sorted(training.slides)
+        self.tables = training.tables
+
+    def _reader_of(self, cohort: Selection) -> "CohortReader":
+        """Return a reader of one held-out cohort, whose slides are in no fold."""
+        reader = copy.copy(self)
+        reader.slides = sorted(cohort.slides)
+        reader.tables = cohort.tables
+        reader.context = replace(self.context, fold_column=None)
+        reader._notes = Notes()
+        return reader
+
     def _check_values(self, flag: str, values: Sequence[str]) -> None:
         if not values:
             return
@@ -303,7 +328,7 @@ def _columns_in_use(labels: LabelSettings, context: Context) -> list[str]:
         context.fold_column,
         context.subgroups,
         *(name.removesuffix(AS_CATEGORY) for name in labels.covariates),
-        *condition_columns(labels.where),
+        *condition_columns([*labels.where, *context.holdout]),
     ]
     return [name for name in names if name]
 

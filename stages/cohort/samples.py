@@ -91,6 +91,7 @@ class Cohort:
         patient_columns: The columns that named the patients.
         same_patient_ids: For new slides, whether their patients have ids of the kind that training's had.
         listed: For new slides, every slide that their tables name, at hand or not, with its patient.
+        held_out: The cohorts that `--holdout` keeps out of this one, by name.
     """
 
     task: str
@@ -107,11 +108,16 @@ class Cohort:
     patient_columns: tuple[str, ...] = ()
     same_patient_ids: bool = True
     listed: tuple[tuple[str, str], ...] = ()
+    held_out: dict[str, "Cohort"] = field(default_factory=dict)
 
     @property
     def slides(self) -> list[str]:
         """The slides of all of its bags."""
         return [slide for sample in self.samples for slide in sample.slides]
+
+    @property
+    def held_out_slides(self) -> list[str]:
+        return sorted({slide for cohort in self.held_out.values() for slide in cohort.slides})
 
     def notices(self) -> list[str]:
         """Return every warning, and a line for each reason that left someone out."""
@@ -124,7 +130,8 @@ class Cohort:
             "labelled but with no features": self.without_features,
             "with features but no label": self.without_label,
         }
-        return lines + [f"{len(names)} {what}: {listing(names)}" for what, names in gaps.items() if names]
+        lines += [f"{len(names)} {what}: {listing(names)}" for what, names in gaps.items() if names]
+        return lines + [f"Held-out {name}: {line}" for name, own in self.held_out.items() for line in own.notices()]
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ class LabelSettings(StageSettings):
         None, description="Take the patient from each slide's id: the part that this matches, or its first group."
     )
     site_column: Annotated[str | None, COLUMN] = Field(
-        None, description="The column of hospitals. Each is then kept on one side of every fold, and scored by itself."
+        None, description="The column of hospitals, which is `site` for TCGA. Folds then keep each whole, and score it."
     )
     level: Annotated[Literal["slide", "patient"] | None, Flag("Labels", "slide|patient")] = Field(
         None, description="Whether a bag is one slide or all of a patient's. Unset, it is the patient for survival."
@@ -144,6 +144,9 @@ class SplitSettings(StageSettings):
     )
     file: Annotated[Path | None, Flag("Training", "PATH", name="splits")] = Field(
         None, description="A run's name or its splits.csv, or another tool's split file or a folder of them."
+    )
+    holdout: Annotated[Repeated, Flag("Training", "COLUMN=VALUE")] = Field(
+        (), description="A cohort to keep out of all training, and to score with the finished model."
     )
     validation_share: float = Field(
         0.1, ge=0, lt=1, description="The share of training patients kept for early stopping and calibration."

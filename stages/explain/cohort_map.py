@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from wsi_pipeline.stages.cohort.identifiers import tcga_patient
 from wsi_pipeline.stages.cohort.samples import Sample
+from wsi_pipeline.stages.cohort.tcga import site_of
 from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.evaluate.drawing import Chart, figure_of, new_axes, with_legend
 
@@ -46,13 +46,8 @@ def _colourings(samples: Sequence[Sample], task: Task | None) -> dict[str, list[
     """Return each bag's outcome and site, by column, without the columns that are empty."""
     truths = [task.presenting.truth_columns(sample) if task else {} for sample in samples]
     columns = {name: [truth[name] for truth in truths] for name in truths[0]}
-    columns["site"] = [sample.site or _tcga_site(sample.patient) for sample in samples]
+    columns["site"] = list(map(site_of, samples))
     return {name: values for name, values in columns.items() if any(value is not None for value in values)}
-
-
-def _tcga_site(patient: str) -> str | None:
-    barcode = tcga_patient(patient)
-    return barcode.split("-")[1] if barcode else None
 
 
 def _map(points: np.ndarray, labels: Sequence[str], name: str, values: Sequence[Any]) -> Chart:
