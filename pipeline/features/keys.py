@@ -20,7 +20,7 @@ VERSIONS = {
     "tile": 1,
     "extract": 1,
     "train": 1,
-    "evaluate": 3,
+    "evaluate": 4,
 }
 
 Stage = Literal["segment", "tile", "extract"]

@@ -16,6 +16,7 @@ from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.evaluate.parts import OUTPUT
 from wsi_pipeline.stages.evaluate.predictions import Row
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
+from wsi_pipeline.stages.evaluate.sites import site_check_text
 from wsi_pipeline.stages.extract.encoders.catalogue import ENCODERS
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 
@@ -35,6 +36,8 @@ def card_sections(model: ModelRecord) -> list[Section]:
         _what_it_predicts(model),
         _what_it_needs(model),
         _training(model, model.training),
+        _site_check(model),
+        _external_validation(model),
         _local_calibration(model),
         _operating_point(model),
         _limits(model),
@@ -161,9 +164,30 @@ def _training(model: ModelRecord, facts: TrainingFacts | None) -> Section:
         f"The scores are from {design} within that cohort, on {facts.scored_on}. {facts.confidence}".strip(),
     ]
     if "final" in model.settings:
-        paragraphs.append("This model was then fitted on all of those patients, so it has no scores of its own.")
+        paragraphs.append("This model was then fitted on all of those patients, so it has no such scores of its own.")
     rows = [[name, _estimate(metric)] for name, metric in facts.metrics.items()]
     return Section(title, paragraphs, [["Score", "Mean (95% CI)"], *rows])
+
+
+def _site_check(model: ModelRecord) -> Section | None:
+    if not model.training or not model.training.site_check:
+        return None
+    heading, *findings = site_check_text(TASKS[model.task], model.training.site_check)
+    return Section("Site check", [f"{heading}:"], points=findings)
+
+
+def _external_validation(model: ModelRecord) -> Section | None:
+    if not model.external:
+        return None
+    paragraphs = ["These cohorts had no part in its training or in any choice."]
+    if model.local:
+        paragraphs[0] += " They were scored before its local calibration."
+    for name, facts in model.external.items():
+        paragraphs.append(f"{name} has {_cohort_text(facts.cohort)}. The scores are on {facts.scored_on}.")
+    cohorts = model.external.values()
+    metrics = next(iter(cohorts)).metrics
+    rows = [[metric, *(_estimate(facts.metrics[metric]) for facts in cohorts)] for metric in metrics]
+    return Section("External validation", paragraphs, [["Score (95% CI)", *model.external], *rows])
 
 
 def _local_calibration(model: ModelRecord) -> Section | None:

@@ -31,7 +31,9 @@ def training_reader(settings: Settings, slides: Collection[str], contents: Mappi
         raise UsageError("Training needs a label table. Give --labels FILE with --target, or with --time and --event.")
     task_for(labels.for_target(labels.screen[0]) if labels.screen else labels)
     split = settings.split
-    context = replace(reading_context(settings), contents=contents, fold_column=split.fold_column, holdout=split.holdout)
+    context = replace(
+        reading_context(settings), contents=contents, fold_column=split.fold_column, holdout=split.holdout
+    )
     reader = CohortReader(labels, slides, context)
     for target in labels.screen:  # A column that is not there is a slip, and stops the whole screen.
         reader.tables.column(target, "--target")

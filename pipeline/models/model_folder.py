@@ -17,6 +17,7 @@ from wsi_pipeline.runner.records import Json
 from wsi_pipeline.runner.stored import Place, seal
 from wsi_pipeline.stages.cohort.samples import Sample
 from wsi_pipeline.stages.cohort.settings import LabelSettings
+from wsi_pipeline.stages.cohort.tcga import site_of
 from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.evaluate.combining import Combiner
 from wsi_pipeline.stages.evaluate.confidence.familiarity import Reference
@@ -71,7 +72,7 @@ def cohort_facts(task: Task, samples: Sequence[Sample], classes: Sequence[str], 
         patients=len({sample.patient for sample in samples}),
         patients_known=patients_known,
         slides=sum(len(sample.slides) for sample in samples),
-        sites=len({sample.site for sample in samples if sample.site}),
+        sites=len(set(map(site_of, samples)) - {None}),
         outcomes=task.presenting.describe_in_aggregate(samples, classes),
     )
 

@@ -56,6 +56,15 @@ class TrainingFacts(Fields):
     scored_on: str  # whom the scores are about
     metrics: dict[str, Json]  # each with its `mean` and `ci95`
     confidence: str  # how well the confidence held, in words
+    site_check: Json | None = None  # as in metrics.json
+
+
+class ExternalFacts(Fields):
+    """What the model card says of one held-out cohort. Its fields are like those of `TrainingFacts`."""
+
+    cohort: CohortFacts
+    scored_on: str
+    metrics: dict[str, Json]
 
 
 class LocalFacts(Fields):
@@ -86,11 +95,12 @@ class OriginRecord(Sealed, Origin):
 
 
 class ModelRecord(Sealed, Described):
-    """model.json. It holds no row for any patient, no path, and no id of a slide, patient or site.
+    """model.json. It holds no row for any patient, no path, and no id of a slide or patient.
 
     Attributes:
         extras: The operating point or the horizons that it gives unless it is asked for others.
         own_weights: Whether its encoder's weights came from a file that the user gave.
+        external: The held-out cohorts by their names, which are the only names of places that it has.
         local: Set once `calibrate` has replaced its calibration.
         origin: Set only by the upgrade of a model that was saved with its patients inside.
     """
@@ -102,6 +112,7 @@ class ModelRecord(Sealed, Described):
     extras: Json = {}
     own_weights: bool = False
     training: TrainingFacts | None = None
+    external: dict[str, ExternalFacts] = {}
     local: LocalFacts | None = None
     origin: Origin | None = None
 

@@ -1,5 +1,6 @@
 """The records of runs: run.json for each kind of run, and metrics.json."""
 
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -24,6 +25,7 @@ class Flow(Fields):
     labelled_without_features: list[str]
     excluded: list[str] = []
     left_out: dict[str, list[str]] = {}  # slides by the reason, such as "by --where sex=female"
+    held_out: dict[str, list[str]] = {}  # the slides of each cohort of --holdout
 
 
 class Account(Fields):
@@ -72,6 +74,16 @@ class PartRecord(Learning):
             alone={source: np.array(output) for source, output in self.alone.items()},
             alone_confidence=self.alone_confidence,
         )
+
+
+class HeldOutRecord(Fields):
+    """A training's predictions for one cohort of `--holdout`. Most fields are as in a `ScoredRecord`."""
+
+    part: PartRecord
+    patients_known: bool
+    labelled: bool
+    unseen: str
+    notes: list[str]  # whom it did not score, as the model's own patients
 
 
 class Provenance(Fields):
@@ -135,6 +147,15 @@ class TrainingRecord(ScoredRecord):
     model_key: str
     samples: list[Sample] = []  # in the order of the rows of the run's mean features
     validation_score: float | None = None  # the headline metric on the folds' validation patients
+    held_out: dict[str, HeldOutRecord] = {}
+
+    def held_out_predictions(self) -> dict[str, Predictions]:
+        """Return the finished model's predictions for each held-out cohort."""
+        of_folds = self.predictions()
+        return {
+            name: replace(of_folds, parts=[own.part.part()], patients_known=own.patients_known, labelled=own.labelled)
+            for name, own in self.held_out.items()
+        }
 
 
 class PredictionRecord(ScoredRecord):

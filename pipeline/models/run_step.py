@@ -78,8 +78,9 @@ def account_of(features: FeatureSet, cohort: Cohort, warnings: Iterable[str]) ->
         no_tissue=[state.id for state in lost if state.status == "no_tissue"],
         unfinished=[state.id for state in lost if state.status not in ("failed", "no_tissue")],
         unlabelled=list(cohort.without_label),
-        excluded=sorted(usable - used - set(cohort.without_label)) if used else [],
+        excluded=sorted(usable - used - {*cohort.without_label, *cohort.held_out_slides}) if used else [],
         left_out={reason: list(slides) for reason, slides in cohort.left_out.items()},
+        held_out={name: own.slides for name, own in cohort.held_out.items()},
         used=len(used),
         labelled_without_features=list(cohort.without_features),
     )
@@ -95,12 +96,12 @@ def on_a_worker(task: Task, engines: Engines, title: str) -> Any:
     return result
 
 
-def write_tables(partial: Path, record: ScoredRecord) -> Scores:
-    """Write a run's tables and metrics.json, and return its scores."""
+def write_tables(partial: Path, record: ScoredRecord, **sections: Any) -> Scores:
+    """Write a run's tables and metrics.json, with any further `sections` that are not None, and return its scores."""
     task = TASKS[record.task]
     predictions = record.predictions()
     for name, rows in result_tables(task, predictions).items():
         write_atomic(partial / f"{name}.csv", write_csv(rows))
-    scores = Scores(**all_scores(task, predictions))
+    scores = Scores(**all_scores(task, predictions), **{name: own for name, own in sections.items() if own})
     write_record(partial / "metrics.json", scores)
     return scores

@@ -9,7 +9,14 @@ from typing import Any, Generic, TypeVar
 
 from wsi_pipeline.features.bags import BagSource
 from wsi_pipeline.models.kept_models import find_model
-from wsi_pipeline.models.run_records import ComparisonRecord, PredictionRecord, RunRecord, ScoredRecord, Scores
+from wsi_pipeline.models.run_records import (
+    ComparisonRecord,
+    PredictionRecord,
+    RunRecord,
+    ScoredRecord,
+    Scores,
+    TrainingRecord,
+)
 from wsi_pipeline.models.saved_model import SavedModel
 from wsi_pipeline.runner.files import PARTIAL
 from wsi_pipeline.runner.folder import OutputFolder
@@ -19,7 +26,7 @@ from wsi_pipeline.stages.common.errors import UsageError, listing
 from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.common.task.scoring import Scored
 from wsi_pipeline.stages.common.user_code import UserCode
-from wsi_pipeline.stages.evaluate.predictions import Predictions
+from wsi_pipeline.stages.evaluate.predictions import Part, Predictions
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 
 EMBEDDINGS = "embeddings.npz"
@@ -88,6 +95,16 @@ class ScoredRun(Run[ScoredRecord]):
     @cached_property
     def predictions(self) -> Predictions:
         return self.record.predictions()
+
+    @cached_property
+    def held_out(self) -> dict[str, Predictions]:
+        """A training's predictions for each cohort of `--holdout`."""
+        return self.record.held_out_predictions() if isinstance(self.record, TrainingRecord) else {}
+
+    @property
+    def all_parts(self) -> list[Part]:
+        """The parts of its predictions, and then those of any held-out cohorts."""
+        return [part for predictions in (self.predictions, *self.held_out.values()) for part in predictions.parts]
 
     def scored(self) -> list[Scored]:
         return self.predictions.scored(self.task.scoring)

@@ -14,7 +14,7 @@ from wsi_pipeline.runner.step import ensure, withdraw
 from wsi_pipeline.stages.common.digests import checksum, digest
 from wsi_pipeline.stages.evaluate.predictions import Row
 
-REPORT_VERSION = 3  # Raise it when a change to the code alters the page.
+REPORT_VERSION = 4  # Raise it when a change to the code alters the page.
 EXPERIMENTS = ("retention", "annotations")
 
 

@@ -7,13 +7,26 @@ from wsi_pipeline.models.derived import derived_place
 from wsi_pipeline.models.run_records import CalibrationRecord, CohortsRecord, ComparisonRecord, Derived, ScreenRecord
 from wsi_pipeline.models.runs import CALIBRATION, CANDIDATES, EMBEDDINGS, FINAL, Run, ScoredRun
 from wsi_pipeline.models.training.learning_curve import LEARNING_CURVE, LearningCurveRecord
-from wsi_pipeline.runner.console import say, shown, table
+from wsi_pipeline.reports.predictions import held_out_warnings
+from wsi_pipeline.runner.console import say, shown, table, warn
 from wsi_pipeline.stages.evaluate.choosing import used_text
 from wsi_pipeline.stages.evaluate.comparison import comparison_cells
+from wsi_pipeline.stages.evaluate.external import score_table, scored_patients
 from wsi_pipeline.stages.evaluate.predictions import Row
 from wsi_pipeline.stages.evaluate.results import left_out_note
+from wsi_pipeline.stages.evaluate.sites import site_check_text
 
-LISTED = ("comparison.csv", "screen.csv", CALIBRATION, EMBEDDINGS, "predictions.csv", "effects.csv", CANDIDATES)
+LISTED = (
+    "comparison.csv",
+    "screen.csv",
+    CALIBRATION,
+    EMBEDDINGS,
+    "predictions.csv",
+    "effects.csv",
+    "external.csv",
+    "external_predictions.csv",
+    CANDIDATES,
+)
 
 
 def print_summary(run: Run) -> None:
@@ -60,6 +73,14 @@ def _say_scores(run: ScoredRun) -> None:
         gain = scores["gain"][f"over_{source}"][headline]
         gained = _estimate(gain["mean"], gain["ci95"]) + ("" if gain["p"] is None else f", p = {gain['p']:.2g}")
         say(f"  {source + ' alone':<18} {_estimate(alone['mean'], alone['ci95'])}; both gain {gained}")
+    if "site_check" in scores:
+        heading, *findings = site_check_text(run.task, scores["site_check"])
+        say("\n  ".join([f"{heading}:", *findings]))
+    if run.held_out:
+        head, *rows = score_table(scores, scored_patients(run.predictions))
+        say(f"External validation, with 95% intervals:\n{table(head, rows)}")
+        for note in held_out_warnings(run):
+            warn(note)
     for part in run.record.parts:
         if part.candidates:
             say(f"Fold {part.name} uses {used_text(part.candidates)}.")

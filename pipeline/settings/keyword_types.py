@@ -43,6 +43,7 @@ class RunFlags(TypedDict, total=False):
     split_seed: int | None
     fold_column: str | None
     splits: PathLike | None
+    holdout: str | Sequence[str] | None
     allow_patient_overlap: bool | None
     aggregator: str | type | None
     seed: int | None
@@ -153,6 +154,7 @@ class TrainFlags(TypedDict, total=False):
     split_seed: int | None
     fold_column: str | None
     splits: PathLike | None
+    holdout: str | Sequence[str] | None
     allow_patient_overlap: bool | None
     aggregator: str | type | None
     seed: int | None
@@ -210,6 +212,7 @@ class CompareFlags(TypedDict, total=False):
     split_seed: int | None
     fold_column: str | None
     splits: PathLike | None
+    holdout: str | Sequence[str] | None
     allow_patient_overlap: bool | None
     aggregator: str | type | None
     seed: int | None

@@ -313,7 +313,8 @@ def describe_cohort(task: Task, cohort: Cohort) -> str:
     size = f"{len(cohort.slides)} slides"
     if cohort.patients_known:
         size += f" of {len({sample.patient for sample in cohort.samples})} patients"
-    return f"{size}: {task.outcome.describe_outcomes(cohort)}"
+    labelled = tuple(filter(task.outcome.is_labelled, cohort.samples))
+    return f"{size}: {task.outcome.describe_outcomes(replace(cohort, samples=labelled)) if labelled else 'no labels'}"
 
 
 def _columns_in_use(labels: LabelSettings, context: Context) -> list[str]:

@@ -184,7 +184,9 @@ def read_exclusions(path: Path, slides: Collection[str]) -> tuple[set[str], list
 
 def _parse(text: str, tables: Sequence[LabelTable], flag: str) -> Condition:
     """A column's own name may hold a sign, so the longest name that a table has is taken."""
-    readings = [Condition(text[: at.start()].strip(), at[0], text[at.end() :].strip(), flag) for at in SIGN.finditer(text)]
+    readings = [
+        Condition(text[: at.start()].strip(), at[0], text[at.end() :].strip(), flag) for at in SIGN.finditer(text)
+    ]
     if not readings:
         raise UsageError(f"{flag} {text}: write it as COLUMN=VALUE, such as sex=female, or use !=, < or >.")
     if not tables:

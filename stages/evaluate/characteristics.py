@@ -1,14 +1,18 @@
 """The table of a cohort's characteristics that opens a paper."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from wsi_pipeline.stages.cohort.identifiers import natural_order
 from wsi_pipeline.stages.cohort.samples import one_each
+from wsi_pipeline.stages.cohort.tcga import site_of
 from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.evaluate.predictions import Predictions, Row
+
+MEDIAN = "median (IQR)"
 
 
 def characteristics(task: Task, predictions: Predictions) -> list[Row]:
@@ -23,6 +27,8 @@ def characteristics(task: Task, predictions: Predictions) -> list[Row]:
 
     rows = [_row("Patients", "", len(patients))] if predictions.patients_known else []
     rows.append(_row("Slides", "", sum(len(sample.slides) for sample in samples)))
+    if sites := set(map(site_of, patients)) - {None}:
+        rows.append(_row("Sites", "", len(sites)))
     outcomes = {}
     for sample in samples:
         outcome = task.presenting.truth_columns(sample)
@@ -39,6 +45,21 @@ def characteristics(task: Task, predictions: Predictions) -> list[Row]:
     return rows
 
 
+def characteristics_by_cohort(task: Task, cohorts: Mapping[str, Predictions]) -> list[Row]:
+    """Return the rows of `characteristics`, with a column for each cohort in place of `value`."""
+    values: dict[str, dict[str, Row]] = {}
+    for cohort, predictions in cohorts.items():
+        for row in characteristics(task, predictions):
+            values.setdefault(row["characteristic"], {}).setdefault(row["level"], {})[cohort] = row["value"]
+    rows = []
+    for name, levels in values.items():
+        for level in sorted(levels, key=lambda level: (level == "missing", natural_order(level))):
+            nobody = "" if level in ("", MEDIAN) else "0 (0%)"
+            cells = {cohort: levels[level].get(cohort, nobody) for cohort in cohorts}
+            rows.append({"characteristic": name, "level": level} | cells)
+    return rows
+
+
 def _summary(name: str, values: Sequence[Any]) -> list[Row]:
     """Give a measurement's median and quartiles, and count anything else by its levels."""
     known = [value for value in values if value is not None]
@@ -48,7 +69,7 @@ def _summary(name: str, values: Sequence[Any]) -> list[Row]:
     counts = []
     if isinstance(known[0], float):
         low, middle, high = np.percentile(known, [25, 50, 75])
-        rows.append(_row(name, "median (IQR)", f"{middle:.4g} ({low:.4g} to {high:.4g})"))
+        rows.append(_row(name, MEDIAN, f"{middle:.4g} ({low:.4g} to {high:.4g})"))
     else:
         counts = sorted(Counter(known).items())
     if len(known) < len(values):

@@ -44,13 +44,14 @@ def comparison_cells(row: Row) -> list[str]:
     """Return a row as text: the model, its score, its difference from the reference, and the adjusted p."""
     return [
         row["model"],
-        _with_interval(row["mean"], row["ci_low"], row["ci_high"], ".3f") or "undefined",
-        _with_interval(row["difference"], row["difference_ci_low"], row["difference_ci_high"], "+.3f"),
+        with_interval(row["mean"], row["ci_low"], row["ci_high"], ".3f") or "undefined",
+        with_interval(row["difference"], row["difference_ci_low"], row["difference_ci_high"], "+.3f"),
         _p_text(row["p_adjusted"]),
     ]
 
 
-def _with_interval(value: float | None, low: float | None, high: float | None, form: str) -> str:
+def with_interval(value: float | None, low: float | None, high: float | None, form: str) -> str:
+    """Write a number and its interval in a format such as ".3f"."""
     if value is None:
         return ""
     if low is None:

@@ -1,7 +1,9 @@
 """What all charts share. Users' words reach matplotlib as plain text, never as its maths markup."""
 
 import io
+import math
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib
@@ -10,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 COLOURS = matplotlib.colormaps["tab20"](np.r_[0:20:2, 1:20:2])
+PANELS_IN_A_ROW = 3
 
 
 class Chart(Figure):
@@ -45,10 +48,23 @@ def picture(figure: Figure, format: str = "png", dpi: int = 130) -> bytes:
 
 def new_axes(name: str, title: str, x: str, y: str, diagonal: bool = False) -> Axes:
     """Start a chart whose files are called `name`, with the axis labels `x` and `y`."""
-    chart = Chart(figsize=(4.6, 3.8), layout="constrained")
+    (axes,) = new_panels(name, [title], x, y, diagonal)
+    return axes
+
+
+def new_panels(name: str, titles: Sequence[str], x: str, y: str, diagonal: bool = False) -> list[Axes]:
+    """Start a chart like that of `new_axes`, with a panel for each title."""
+    columns = min(len(titles), PANELS_IN_A_ROW)
+    rows = math.ceil(len(titles) / columns)
+    chart = Chart(figsize=(4.6 * columns, 3.8 * rows), layout="constrained")
     chart.name = name
     chart.series = {}
-    axes = chart.subplots()
+    return [
+        _styled(chart.add_subplot(rows, columns, place), title, x, y, diagonal) for place, title in enumerate(titles, 1)
+    ]
+
+
+def _styled(axes: Axes, title: str, x: str, y: str, diagonal: bool) -> Axes:
     axes.set(xlabel=x, ylabel=y)
     axes.xaxis.label.set_parse_math(False)
     axes.yaxis.label.set_parse_math(False)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from wsi_pipeline.stages.cohort.tcga import site_of
 from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.evaluate.effects import effect_rows, slide_scores
 from wsi_pipeline.stages.evaluate.predictions import COVARIATES, SLIDES, Part, Predictions, Row
@@ -35,8 +36,8 @@ def prediction_rows(task: Task, predictions: Predictions) -> list[Row]:
             if predictions.labelled:
                 row |= task.presenting.truth_columns(sample)
             row |= outputs[index]
-            if sample.site:
-                row["site"] = sample.site
+            if site := site_of(sample):
+                row["site"] = site
             if sample.group:
                 row["subgroup"] = sample.group
             for covariate, value in zip(predictions.covariates, sample.covariates, strict=True):

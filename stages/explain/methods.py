@@ -27,6 +27,10 @@ INTERVALS = (
     "Intervals are 95%: Wilson's for AUC, C-index and proportions, Fisher's for a correlation, and percentile "
     "intervals of that variance otherwise."
 )
+SITE_CHECK = (
+    "To check for site effects, a ridge model of each bag's mean feature was cross-validated with folds grouped by "
+    "patient and with folds grouped by site, and another was cross-validated to tell each site from the rest."
+)
 COMPARED = "Each model was compared with the first by a paired t-test on that variance, with Holm's correction."
 
 
@@ -132,6 +136,15 @@ def training_text(task: Task, methods: Sequence[Method], design: CrossValidation
     if design.seeds > 1:
         sentences.append(f"This was repeated with {design.seeds} seeds, and the scores were averaged.")
     return sentences
+
+
+def holdout_text(conditions: Sequence[str]) -> str:
+    """Say how the cohorts of `--holdout` were scored."""
+    return (
+        f"Patients with {' or '.join(conditions)} were held out from all training and choices. They were scored by the "
+        "mean output of the cross-validation models, with the calibration and any threshold from the development "
+        "cohort, and their intervals need no correction for cross-validation."
+    )
 
 
 def statistics_text(

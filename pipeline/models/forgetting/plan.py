@@ -133,10 +133,11 @@ def _runs_that_go(runs: list[Run], subjects: Subjects) -> Reasons:
     going = {}
     for run in runs:
         if _has_used(run.record, subjects):
-            going[run.path] = "learnt from them" if "model/model.json" in run.record.files else "has their results"
+            has_learnt = "model/model.json" in run.record.files and not _only_held_out(run.record, subjects)
+            going[run.path] = "learnt from them" if has_learnt else "has their results"
         elif without_subjects(run.record, subjects) != run.record and _format_of(run) < FORMAT:
             going[run.path] = "names them, and is of an earlier release, whose runs cannot be rewritten"
-    learnt = _trained_weights(runs, going)
+    learnt = _trained_weights(runs, going, subjects)
     for run in runs:
         if _weights(run.record) & learnt:
             going.setdefault(run.path, "has a model that learnt from them")
@@ -150,6 +151,13 @@ def _has_used(record: RunRecord, subjects: Subjects) -> bool:
     failures = record.failures if isinstance(record, ScoredRecord) else []
     notes = [part.columns.get("failure") for part in record.parts] if isinstance(record, ScoredRecord) else []
     return not slides.isdisjoint(subjects.slides) or subjects.redacted([failures, notes]) != [failures, notes]
+
+
+def _only_held_out(record: RunRecord, subjects: Subjects) -> bool:
+    """Tell whether this is a training with held-out cohorts, whose networks never saw the subjects."""
+    if not isinstance(record, TrainingRecord) or not record.held_out:
+        return False
+    return all(set(sample.slides).isdisjoint(subjects.slides) for sample in record.samples)
 
 
 def _sums_up(summary: Run, runs: list[Run], going: Mapping[Path, str]) -> bool:
@@ -166,7 +174,7 @@ def _with_the_runs(folder: OutputFolder, runs: list[Run], going: Reasons, subjec
     for path in going:
         if (curves := folder.root / "tensorboard" / path.name).exists():
             found[curves] = "the curves of a run that goes"
-    learnt = _trained_weights(runs, going)
+    learnt = _trained_weights(runs, going, subjects)
     for path in folder.root.glob(f"{KEPT_MODELS}/*/{MODEL_FILE}"):
         model = read_record(path, ModelRecord)
         if model and _weights(model) & learnt:
@@ -195,9 +203,9 @@ def _names_them(path: Path, subjects: Subjects) -> bool:
     return path.is_file() and subjects.are_named_in_file(path)
 
 
-def _trained_weights(runs: list[Run], going: Reasons) -> set[str]:
+def _trained_weights(runs: list[Run], going: Reasons, subjects: Subjects) -> set[str]:
     trainings = [run.record for run in runs if run.path in going and isinstance(run.record, TrainingRecord)]
-    return {checksum for record in trainings for checksum in _weights(record)}
+    return {checksum for record in trainings if not _only_held_out(record, subjects) for checksum in _weights(record)}
 
 
 def _weights(record: Sealed) -> set[str]:

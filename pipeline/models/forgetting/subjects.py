@@ -10,7 +10,7 @@ from typing import Any
 
 from wsi_pipeline.features.places import EARLIER, stored_slides
 from wsi_pipeline.features.set_record import all_set_records, read_latest_job
-from wsi_pipeline.models.run_records import RunRecord, ScoredRecord
+from wsi_pipeline.models.run_records import RunRecord, ScoredRecord, TrainingRecord
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.forgotten import IN_THEIR_PLACE, read_forgotten
 from wsi_pipeline.runner.records import Fields
@@ -51,6 +51,8 @@ class Subjects(Fields):
 
 def samples_of(record: RunRecord) -> list[Sample]:
     parts = record.parts if isinstance(record, ScoredRecord) else []
+    if isinstance(record, TrainingRecord):
+        parts = [*parts, *(cohort.part for cohort in record.held_out.values())]
     return [*getattr(record, "samples", ()), *(sample for part in parts for sample in part.samples)]
 
 

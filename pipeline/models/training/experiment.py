@@ -39,7 +39,8 @@ class Experiment:
 
     Attributes:
         name: The name of its run.
-        stamps: A key of each slide's bag.
+        stamps: A key of each training slide's bag.
+        held_out_stamps: The same for the slides of `--holdout`.
         typical_tiles: The median number of tiles in a slide's bag.
         candidates: The members of `auto`, or the trials of a search. With these, no fold of it is trained: each is the
             average, or the best, of theirs.
@@ -58,10 +59,15 @@ class Experiment:
     candidates: tuple["Experiment", ...] = ()
     varied: Values = field(default_factory=dict)
     trial: bool = False
+    held_out_stamps: dict[str, str] = field(default_factory=dict)
 
     @property
     def task(self) -> Task:
         return TASKS[self.cohort.task]
+
+    @property
+    def all_stamps(self) -> dict[str, str]:
+        return self.stamps | self.held_out_stamps
 
     @property
     def averages(self) -> bool:
@@ -101,6 +107,11 @@ class Experiment:
         covariates = [asdict(covariate) for covariate in cohort.covariates]
         asked = [section.content() for section in (self.settings.labels, self.settings.split, self.settings.evidence)]
         asked += [{"rule": key} for key in self.features.rule_keys]
+        if cohort.held_out:
+            held_out = {name: [asdict(sample) for sample in own.samples] for name, own in cohort.held_out.items()}
+            asked.append(
+                {"held_out": held_out, "stamps": self.held_out_stamps, "ids": self.settings.evidence.match_ids}
+            )
         return digest(VERSIONS["evaluate"], self.model_key, asked, clinical, covariates, cohort.patients_known)
 
 
@@ -149,10 +160,19 @@ def plan_experiments(
     task = TASKS[cohort.task]
     slides = cohort.slides
     say(f"{heading}: {describe_cohort(task, cohort)}")
+    for name, held_out in cohort.held_out.items():
+        say(f"Held out as {name}: {describe_cohort(task, held_out)}")
     for line in describe_covariates(cohort):
         say(f"Covariate {line}")
-    shared_warnings = [*features.warnings(slides), *cohort.notices(), *_site_warnings(cohort), *giveaways(task, cohort)]
-    without_coords = sum(not features.stores[slide].has_coords for slide in slides)
+    everyone = [*slides, *cohort.held_out_slides]
+    features.describe(everyone)  # This refuses held-out tiles of another width.
+    shared_warnings = [
+        *features.warnings(everyone),
+        *cohort.notices(),
+        *_site_warnings(cohort),
+        *giveaways(task, cohort),
+    ]
+    without_coords = sum(not features.stores[slide].has_coords for slide in everyone)
 
     experiments = []
     for name, given in models.items():
@@ -167,6 +187,7 @@ def plan_experiments(
             settings=settings,
             features=features.describe(slides),
             stamps=features.stamps(slides),
+            held_out_stamps=features.stamps(cohort.held_out_slides),
             cohort=cohort,
             splits=tuple(splits),
             typical_tiles=int(median(features.tiles(slide) for slide in slides)),

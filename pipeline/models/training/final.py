@@ -14,6 +14,7 @@ from wsi_pipeline.models.run_step import on_a_worker
 from wsi_pipeline.models.runs import FINAL, ScoredRun
 from wsi_pipeline.models.saved_model import SavedModel
 from wsi_pipeline.models.training.experiment import Experiment
+from wsi_pipeline.models.training.external import validate_final
 from wsi_pipeline.models.training.fold import runs_with_model
 from wsi_pipeline.models.training.merged_fold import fold_steps
 from wsi_pipeline.runner.files import write_atomic
@@ -122,6 +123,7 @@ class FinalStep(DerivedStep[Derived]):
         }
         write_atomic(partial / FINAL / weights_file(0), final.weights)
         write_model(partial / FINAL, ensemble.record.model_copy(update=own), ensemble.reference())
+        validate_final(partial / FINAL, self.run, experiment, engines)
         return Derived(key=self.key)
 
     def _fold_outputs(self, experiment: Experiment, engines: Engines) -> list[Outputs]:

@@ -77,7 +77,7 @@ def train_all(job: Job, experiments: Sequence[Experiment], features: FeatureSet)
         if has_failed and not cached[step.name]:
             continue
         account = account_of(features, experiment.cohort, experiment.warnings)
-        stored = cached[step.name] or ensure(step, features, account)
+        stored = cached[step.name] or ensure(step, features, account, job.engines)
         run = ScoredRun(job.folder, stored, experiment.settings.network.code)
         training.runs[step.name] = TrainedRun(run, account)
         _drop_checkpoints(job.folder, [experiment])
@@ -211,7 +211,7 @@ def _warn_of_changes(step: TrainingStep) -> None:
     now = Setup.of(
         settings=experiment.settings.recorded(),
         features=experiment.features.name,
-        stamps=experiment.stamps,
+        stamps=experiment.all_stamps,
         samples=samples,
         tested={split.name: [samples[index] for index in split.test] for split in experiment.splits},
     )

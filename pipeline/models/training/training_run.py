@@ -22,9 +22,11 @@ from wsi_pipeline.models.run_step import RunStep, write_tables
 from wsi_pipeline.models.runs import CANDIDATES
 from wsi_pipeline.models.training.curves import HISTORY, history_text
 from wsi_pipeline.models.training.experiment import Experiment
+from wsi_pipeline.models.training.external import validate_externally
 from wsi_pipeline.models.training.inner import inner_experiments, inner_outputs
 from wsi_pipeline.models.training.merged_fold import fold_steps
 from wsi_pipeline.runner.files import write_atomic
+from wsi_pipeline.runner.workers.choice import Engines
 from wsi_pipeline.stages.cohort.samples import Split
 from wsi_pipeline.stages.cohort.splits.folds import shared_patients
 from wsi_pipeline.stages.cohort.splits.own_file import SPLITS_FILE, splits_text
@@ -34,6 +36,7 @@ from wsi_pipeline.stages.evaluate.parts import OUTPUT, Outputs
 from wsi_pipeline.stages.evaluate.predictions import Part
 from wsi_pipeline.stages.evaluate.results import left_out_note
 from wsi_pipeline.stages.evaluate.scores.metrics import patients_of
+from wsi_pipeline.stages.evaluate.sites import site_check
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class TrainingStep(RunStep):
         """Imported bags can come back under another encoder's name, which their model must then carry."""
         return super().accepts(record) and record.features.identity == self.experiment.features.identity
 
-    def fill(self, partial: Path, features: FeatureSet, account: Account) -> RunRecord:
+    def fill(self, partial: Path, features: FeatureSet, account: Account, engines: Engines) -> RunRecord:
         experiment = self.experiment
         cohort = experiment.cohort
         task = experiment.task
@@ -56,7 +59,9 @@ class TrainingStep(RunStep):
         parts = cross_validated.parts(fitted)
 
         record = self._record(account, parts, folds)
-        scores = write_tables(partial, record)
+        of_bags = np.load(partial / MEAN_FEATURES)
+        of_sites = site_check(task, cohort, of_bags, experiment.settings.split, experiment.settings.train)
+        scores = write_tables(partial, record, site_check=of_sites)
         write_atomic(partial / SPLITS_FILE, splits_text(cohort, experiment.splits))
         write_atomic(partial / HISTORY, history_text(record.parts))
         if candidates := [{"fold": part.name} | row for part in record.parts for row in part.candidates]:
@@ -71,10 +76,9 @@ class TrainingStep(RunStep):
             own_weights=bool(encoder_weights(experiment.features)),
             training=self._facts(record, scores),
         )
-        of_bags = np.load(partial / MEAN_FEATURES)
         write_model(partial / "model", model, Reference.fit(of_bags, patients_of(cohort.samples)))
         write_origin(partial, features, cohort.samples, cohort.patients_known, self._slide_means(of_bags))
-        return record
+        return validate_externally(partial, record, scores, experiment, features, engines)
 
     def _outputs(self, folds: list[Fold]) -> list[Outputs]:
         outputs: list[Outputs] = [fold.outputs for fold in folds]
@@ -129,6 +133,7 @@ class TrainingStep(RunStep):
             scored_on=record.unseen,
             metrics={name: {"mean": score["mean"], "ci95": score["ci95"]} for name, score in scores.metrics.items()},
             confidence=" ".join(filter(None, remarks)),
+            site_check=scores.model_dump().get("site_check"),
         )
 
     def _slide_means(self, of_bags: np.ndarray) -> Iterator[np.ndarray]:

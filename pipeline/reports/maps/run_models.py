@@ -35,7 +35,7 @@ class PredictedBag(NamedTuple):
 def predicted_bags(run: ScoredRun) -> dict[str, PredictedBag]:
     """Return a run's bags by their ids. One that several folds held out is taken from the first."""
     bags: dict[str, PredictedBag] = {}
-    for part in run.predictions.parts:
+    for part in run.all_parts:
         for row, sample in enumerate(part.samples):
             bags.setdefault(sample.id, PredictedBag(part, row))
     return bags

@@ -4,10 +4,14 @@ from wsi_pipeline.models.model_records import MEAN_FEATURES
 from wsi_pipeline.models.run_records import CalibrationRecord, CohortsRecord, ScreenRecord, TrainingRecord
 from wsi_pipeline.models.runs import EMBEDDINGS, ComparisonRun, Run, ScoredRun, folds_by_model
 from wsi_pipeline.models.training.learning_curve import learning_curves
-from wsi_pipeline.stages.evaluate.charts.common import learning_charts, result_charts, score_charts
+from wsi_pipeline.reports.predictions import slides_left_out
+from wsi_pipeline.runner.records import Json
+from wsi_pipeline.stages.evaluate.charts.cohorts import calibration_charts, flow_chart, site_check_chart
+from wsi_pipeline.stages.evaluate.charts.common import headline_chart, learning_charts, result_charts, score_charts
 from wsi_pipeline.stages.evaluate.charts.forest import forest_chart
 from wsi_pipeline.stages.evaluate.charts.learning_curve import learning_curve_chart
 from wsi_pipeline.stages.evaluate.drawing import Chart
+from wsi_pipeline.stages.evaluate.external import EXTERNAL, with_development
 from wsi_pipeline.stages.evaluate.predictions import Row
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.explain.cohort_map import cohort_maps
@@ -31,12 +35,33 @@ def run_charts(run: Run) -> dict[str, list[Chart]]:
 def _scored_charts(run: ScoredRun) -> dict[str, list[Chart]]:
     histories = [part.history for part in run.record.parts if part.history]
     kept = [part.best_epoch for part in run.record.parts if part.best_epoch]
+    scores = run.scores().model_dump()
     return {
-        "estimates": score_charts(run.task, run.predictions, run.scores().model_dump()),
+        **(_external_charts(run, scores) if run.held_out else {}),
+        "site_charts": [site_check_chart(run.task, scores["site_check"])] if "site_check" in scores else [],
+        "estimates": score_charts(run.task, run.predictions, scores),
         "charts": result_charts(run.task, run.predictions),
         "learning_curve": _learning_curve(run),
         "learning": learning_charts(run.task.scoring.headline, histories, kept) if histories else [],
         "maps": _mean_feature_maps(run),
+    }
+
+
+def _external_charts(run: ScoredRun, scores: Json) -> dict[str, list[Chart]]:
+    task = run.task
+    flow = run.record.flow
+    cohorts = with_development(run.predictions, run.held_out)
+    scored = {name: predictions for name, predictions in cohorts.items() if predictions.scored_parts}
+    metrics = {name: own for name, own in with_development(scores["metrics"], scores[EXTERNAL]).items() if own}
+    held_out = {slide for slides in flow.held_out.values() for slide in slides}
+    left_out = {reason: len(slides) for reason, slides in slides_left_out(flow).items() if not held_out & set(slides)}
+    return {
+        "external_wide": [
+            flow_chart(task, flow.given, left_out, cohorts),
+            headline_chart(task, "external_scores", "Scores by cohort", "cohort", metrics),
+            task.presenting.cohorts_chart(scored),
+        ],
+        "external_charts": calibration_charts(task, scored),
     }
 
 

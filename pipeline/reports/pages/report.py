@@ -14,6 +14,7 @@ from wsi_pipeline.reports.pages.charts import run_charts
 from wsi_pipeline.reports.pages.rendering import data_uri, render
 from wsi_pipeline.reports.predictions import (
     describe_target,
+    held_out_warnings,
     list_mistakes,
     list_predictions,
     mistake_rule,
@@ -25,13 +26,15 @@ from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.cohort.settings import SplitSettings
 from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.common.tables import write_csv
-from wsi_pipeline.stages.evaluate.characteristics import characteristics
+from wsi_pipeline.stages.evaluate.characteristics import characteristics, characteristics_by_cohort
 from wsi_pipeline.stages.evaluate.choosing import used_text
 from wsi_pipeline.stages.evaluate.comparison import comparison_cells
 from wsi_pipeline.stages.evaluate.drawing import picture
+from wsi_pipeline.stages.evaluate.external import DETAILS, score_table, scored_patients, with_development
 from wsi_pipeline.stages.evaluate.predictions import Row
 from wsi_pipeline.stages.evaluate.results import left_out_note
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
+from wsi_pipeline.stages.evaluate.sites import site_check_text
 from wsi_pipeline.stages.explain import methods
 from wsi_pipeline.stages.explain.heatmap import heatmap_thumbnail
 from wsi_pipeline.stages.explain.pixels import as_jpeg
@@ -74,7 +77,7 @@ def report_files(
         page["experiments"] = [Figure(name, data_uri(png, "image/png")) for name, png in experiments.items()]
         if isinstance(run, ScoredRun):
             page |= _about_the_predictions(run)
-            files["figures/cohort.csv"] = write_csv(characteristics(run.task, run.predictions))
+            files["figures/cohort.csv"] = write_csv(_characteristics(run))
         files["report.html"] = render("predictions.html" if isinstance(run, ScoredRun) else "report.html", **page)
     elif isinstance(run.record, CalibrationRecord):
         card = card_sections(own_model(run).record)
@@ -116,6 +119,8 @@ def _about_the_predictions(run: ScoredRun) -> dict[str, Any]:
     return {
         "metrics": metrics,
         "confidence": confidence,
+        "site_check": site_check_text(run.task, metrics["site_check"]) if "site_check" in metrics else [],
+        "external": _about_the_held_out(run, metrics) if run.held_out else None,
         "unscored": left_out_note(metrics["metrics"]),
         "card": _card(run),
         "used": {part.name: used_text(part.candidates) for part in run.record.parts if part.candidates},
@@ -128,6 +133,27 @@ def _about_the_predictions(run: ScoredRun) -> dict[str, Any]:
         "rows_left_out": max(0, len(predictions) - MOST_ROWS),
         "unfamiliar": [prediction.bag for prediction in predictions if prediction.is_unfamiliar],
     }
+
+
+def _about_the_held_out(run: ScoredRun, scores: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the values of external.html."""
+    rows = _characteristics(run)
+    lines = []
+    for name, details in scores[DETAILS].items():
+        if "confidence" in details:
+            lines.append(f"{name}: {run.task.presenting.confidence_text(details['confidence'], run.record.classes)}")
+    return {
+        "scores": score_table(scores, scored_patients(run.predictions)),
+        "lines": lines,
+        "notes": held_out_warnings(run),
+        "characteristics": [list(rows[0]), *(list(row.values()) for row in rows)],
+    }
+
+
+def _characteristics(run: ScoredRun) -> list[Row]:
+    if run.held_out:
+        return characteristics_by_cohort(run.task, with_development(run.predictions, run.held_out))
+    return characteristics(run.task, run.predictions)
 
 
 def _card(run: ScoredRun) -> list[Section]:
@@ -192,6 +218,10 @@ def _methods(run: ScoredRun | ComparisonRun) -> str:
             seeds=seeds,
         )
         sentences += methods.training_text(run.task, models, design)
+        if design.split.holdout:
+            sentences.append(methods.holdout_text(design.split.holdout))
+        if isinstance(run, ScoredRun) and "site_check" in run.scores().model_dump():
+            sentences.append(methods.SITE_CHECK)
     if isinstance(run, ComparisonRun) or run.scored():
         sentences += methods.statistics_text(
             run.task,

@@ -86,6 +86,14 @@ class PresentingPart(ABC):
         """Draw several models' folds together."""
         return []
 
+    @abstractmethod
+    def cohorts_chart(self, cohorts: Mapping[str, Predictions]) -> Chart:
+        """Draw one model's cohorts in one figure. Each has scored rows."""
+
+    @abstractmethod
+    def calibration_charts(self, cohorts: Mapping[str, Predictions]) -> dict[str, Chart]:
+        """Draw, for each of those cohorts, what was predicted against what came true."""
+
     # Evidence of single tiles
 
     def evidence_names(self, classes: Sequence[str]) -> list[str]:

@@ -52,14 +52,15 @@ def score_charts(task: Task, predictions: Predictions, scores: Mapping[str, Any]
     charts = []
     if "parts" in scores:
         sources = scores["parts"] | {"both": scores["metrics"]}
-        charts.append(_headline_chart(task, "parts", "Slides, covariates and both", "model", sources))
+        charts.append(headline_chart(task, "parts", "Slides, covariates and both", "model", sources))
         charts.append(_effects_chart(task, predictions))
     if "subgroups" in scores:
-        charts.append(_headline_chart(task, "subgroups", "Scores by subgroup", "subgroup", scores["subgroups"]))
+        charts.append(headline_chart(task, "subgroups", "Scores by subgroup", "subgroup", scores["subgroups"]))
     return charts
 
 
-def _headline_chart(task: Task, name: str, title: str, column: str, groups: Mapping[str, Any]) -> Chart:
+def headline_chart(task: Task, name: str, title: str, column: str, groups: Mapping[str, Any]) -> Chart:
+    """Draw the headline score in each group's metrics. `column` says what a group is."""
     scoring = task.scoring
     rows = []
     for group, metrics in groups.items():

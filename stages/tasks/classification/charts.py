@@ -1,7 +1,7 @@
 """A classifier's charts: ROC, precision and recall, the confusion matrix and calibration."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from wsi_pipeline.stages.tasks.classification.operating_point import FlagScorer,
 from wsi_pipeline.stages.tasks.classification.scoring import pooled_chances, ranked_classes
 
 MOST_CLASSES = 10
+DOT_NOTE = "; a dot marks the operating point"
 FALSE_POSITIVE_RATES = np.linspace(0, 1, 201)
 
 
@@ -31,13 +32,13 @@ def class_charts(scoring: ScoringPart, predictions: Predictions) -> list[Chart]:
     positive = positive_index(predictions.parts[0], classes)
     ranked = ranked_classes(len(classes), positive)[:MOST_CLASSES]
     roc = roc_chart({classes[index]: Curve(folds, [index]) for index in ranked})
-    versions = {"raw": rows.output, "calibrated": pooled_chances(predictions)}
+    calibration = calibration_chart(scoring, predictions)
     if positive is None:
         return [
             roc,
             precision_recall_chart(rows, dict(enumerate(classes[:MOST_CLASSES]))),
             confusion_chart(rows.truth, np.asarray(rows.calls), classes, "Confusion matrix", "Predicted"),
-            calibration_chart(rows.truth, versions, None, "the top class"),
+            calibration,
         ]
 
     name = classes[positive]
@@ -51,14 +52,30 @@ def class_charts(scoring: ScoringPart, predictions: Predictions) -> list[Chart]:
     confusion = confusion_chart(
         flagged.truth.astype(int), flagged.output.astype(int), [other, name], "At the operating point", "Flagged as"
     )
-    return [roc, precision_recall, confusion, calibration_chart(rows.truth, versions, positive, short(name, 20))]
+    return [roc, precision_recall, confusion, calibration]
 
 
-def _mark_operating_point(chart: Chart, x: float | None, y: float | None) -> None:
+def cohorts_roc(scoring: ScoringPart, cohorts: Mapping[str, Predictions]) -> Chart:
+    """Draw a curve for each cohort, with a dot where the model's threshold put it."""
+    first = next(iter(cohorts.values()))
+    positive = positive_index(first.parts[0], first.classes)
+    ranked = ranked_classes(len(first.classes), positive)
+    chart = roc_chart({name: Curve(predictions.scored(scoring), ranked) for name, predictions in cohorts.items()})
+    chart.name = "external_roc"
+    of = short(first.classes[ranked[0]], 20) if len(ranked) == 1 else "the classes' mean"
+    chart.axes[0].set_title(f"ROC of {of}, by cohort", fontsize=11, parse_math=False)
+    for line, name in chart.series.items() if positive is not None else ():
+        at_point = score(FlagScorer(), Scored.pooled(flagged_rows(cohorts[name])))
+        if at_point["specificity"] is not None:
+            _mark_operating_point(chart, 1 - at_point["specificity"], at_point["sensitivity"], line.get_color())
+    return chart
+
+
+def _mark_operating_point(chart: Chart, x: float | None, y: float | None, colour: Any = "k") -> None:
     if x is not None and y is not None:
         axes = chart.axes[0]
-        axes.scatter([x], [y], 30, color="k", zorder=3, clip_on=False)
-        axes.set_xlabel(f"{axes.get_xlabel()}; a dot marks the operating point", fontsize=9)
+        axes.scatter([x], [y], 30, color=colour, edgecolors="k", zorder=3, clip_on=False)
+        axes.set_xlabel(axes.get_xlabel().removesuffix(DOT_NOTE) + DOT_NOTE, fontsize=9)
 
 
 def _flagged_counts(positive: np.ndarray, output: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -122,13 +139,17 @@ def confusion_chart(truth: np.ndarray, calls: np.ndarray, classes: Sequence[str]
     return figure_of(axes)
 
 
-def calibration_chart(truth: np.ndarray, versions: Mapping[str, np.ndarray], positive: int | None, of: str) -> Chart:
-    """Draw how often each version's probabilities came true. `of` names the class that they are of."""
+def calibration_chart(scoring: ScoringPart, predictions: Predictions) -> Chart:
+    """Draw how often the raw and the calibrated probabilities came true: of the flagged class, or else the top one."""
+    rows = Scored.pooled(predictions.scored(scoring))
+    versions = {"raw": rows.output, "calibrated": pooled_chances(predictions)}
+    positive = positive_index(predictions.parts[0], predictions.classes)
+    of = "the top class" if positive is None else short(predictions.classes[positive], 20)
     title = "Calibration; a dot's area is its count"
     axes = new_axes("calibration", title, f"Probability of {of}", "Share that came true", diagonal=True)
     lines = {}
     for name, probabilities in versions.items():
-        stated, observed, counts = Reliability.of(probabilities, truth, positive)
+        stated, observed, counts = Reliability.of(probabilities, rows.truth, positive)
         lines[name] = axes.plot(stated, observed)[0]
         axes.scatter(stated, observed, 8 + 150 * counts / counts.sum(), color=lines[name].get_color(), clip_on=False)
     return with_legend(axes, lines, "upper left")

@@ -77,6 +77,16 @@ class ClassificationPresenting(PresentingPart):
         ranked = ranked_classes(len(classes), classes.index(point.positive) if point else None)
         return [roc_chart({model: Curve(folds, ranked) for model, folds in models.items()})]
 
+    def cohorts_chart(self, cohorts: Mapping[str, Predictions]) -> "Chart":
+        from wsi_pipeline.stages.tasks.classification.charts import cohorts_roc
+
+        return cohorts_roc(self.scoring, cohorts)
+
+    def calibration_charts(self, cohorts: Mapping[str, Predictions]) -> "dict[str, Chart]":
+        from wsi_pipeline.stages.tasks.classification.charts import calibration_chart
+
+        return {name: calibration_chart(self.scoring, predictions) for name, predictions in cohorts.items()}
+
     def evidence_names(self, classes: Sequence[str]) -> list[str]:
         return list(classes)
 

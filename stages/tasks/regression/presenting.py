@@ -1,6 +1,6 @@
 """The columns, chart and words of a measurement."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -43,6 +43,25 @@ class RegressionPresenting(PresentingPart):
         axes.scatter(rows.truth, rows.output, 12, alpha=0.6)
         figure_of(axes).rows = [{"true": x, "predicted": y} for x, y in np.c_[rows.truth, rows.output].tolist()]
         return [figure_of(axes)]
+
+    def cohorts_chart(self, cohorts: Mapping[str, Predictions]) -> "Chart":
+        from wsi_pipeline.stages.evaluate.drawing import new_axes, with_legend
+
+        axes = new_axes("external_predicted_against_true", "Predicted against true, by cohort", "True", "Predicted")
+        dots = {}
+        numbers = []
+        for name, predictions in cohorts.items():
+            rows = Scored.pooled(predictions.scored(self.scoring))
+            dots[name] = axes.scatter(rows.truth, rows.output, 12, alpha=0.6)
+            numbers += [{"cohort": name, "true": x, "predicted": y} for x, y in np.c_[rows.truth, rows.output].tolist()]
+        middle = numbers[0]["true"]
+        axes.axline((middle, middle), slope=1, color="0.7", linestyle=":")
+        chart = with_legend(axes, dots, "best")
+        chart.rows = numbers
+        return chart
+
+    def calibration_charts(self, cohorts: Mapping[str, Predictions]) -> "dict[str, Chart]":
+        return {name: self.charts(predictions)[0] for name, predictions in cohorts.items()}
 
     def histogram_values(self, part: Part, classes: Sequence[str]) -> tuple[str, np.ndarray]:
         return self.output_label, calibrated_values(part.output, part.confidence)

@@ -1,7 +1,6 @@
-"""The columns and words of survival. Its chart is in `charts.py`, as it needs matplotlib."""
+"""The columns and words of survival. Its charts are in `charts.py`, as they need matplotlib."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,15 +9,12 @@ from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.cohort.samples import Sample, one_each
 from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.common.task.presenting import Call, Mistake, PresentingPart
-from wsi_pipeline.stages.common.task.scoring import Scored
 from wsi_pipeline.stages.evaluate.confidence.coarse import two_figures
 from wsi_pipeline.stages.evaluate.predictions import Confidence, Part, Predictions, Row
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.tasks.survival.outcome import times_and_events
 from wsi_pipeline.stages.tasks.survival.risks import (
-    by_patient,
     curve_times,
-    events_of,
     follow_up,
     high_risk,
     risk_models,
@@ -61,13 +57,17 @@ class SurvivalPresenting(PresentingPart):
     def charts(self, predictions: Predictions) -> "list[Chart]":
         from wsi_pipeline.stages.tasks.survival.charts import kaplan_meier_chart
 
-        grouped = []
-        for part, fold in zip(predictions.scored_parts, predictions.scored(self.scoring), strict=True):
-            patients = by_patient(fold)
-            grouped.append(replace(patients, output=high_risk(part, patients.output)))
-        # Where test sets overlap, a patient is counted once: a test on repeated patients would flatter.
-        rows = Scored.pooled(grouped).one_row_a_patient()
-        return [kaplan_meier_chart(rows.truth, events_of(rows), rows.output, predictions.inflation)]
+        return [kaplan_meier_chart(self.scoring, "kaplan_meier", {"Kaplan–Meier": predictions})]
+
+    def cohorts_chart(self, cohorts: Mapping[str, Predictions]) -> "Chart":
+        from wsi_pipeline.stages.tasks.survival.charts import kaplan_meier_chart
+
+        return kaplan_meier_chart(self.scoring, "external_kaplan_meier", cohorts)
+
+    def calibration_charts(self, cohorts: Mapping[str, Predictions]) -> "dict[str, Chart]":
+        from wsi_pipeline.stages.tasks.survival.charts import calibration_charts
+
+        return calibration_charts(self.scoring, cohorts)
 
     def call(self, row: Row, predictions: Predictions) -> Call:
         time = row.get("time")
