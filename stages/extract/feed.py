@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from functools import partial
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from wsi_pipeline.stages.extract.encoder import Encoder, resize_tiles
 from wsi_pipeline.stages.extract.encoders.backbones import load_backbone
 from wsi_pipeline.stages.extract.encoders.catalogue import Preprocessing
 from wsi_pipeline.stages.extract.encoders.weights import Weights
+from wsi_pipeline.stages.extract.focus import tile_focus
 from wsi_pipeline.stages.extract.matched_resize import ReducedTiles
 from wsi_pipeline.stages.extract.settings import ExtractSettings
 from wsi_pipeline.stages.extract.stain import restain
@@ -37,6 +39,7 @@ class Batch:
     Attributes:
         damaged: The indices of the tiles that touch corrupt data.
         features: By encoder, a row for each tile, damaged or not.
+        focus: By the index of a tile, its focus, if that was asked for.
         seconds: How much longer the feed ran for this batch.
         reading_seconds: With an accelerator, the part of `seconds` in which it waited. On the CPU, the time that the
             batch's thread spent reading.
@@ -47,6 +50,7 @@ class Batch:
     stop: int
     damaged: list[int] = field(default_factory=list)
     features: dict[int, np.ndarray] = field(default_factory=dict)
+    focus: dict[int, float] = field(default_factory=dict)
     seconds: float = 0.0
     reading_seconds: float = 0.0
     encoding_seconds: float = 0.0
@@ -68,6 +72,7 @@ class _Passage:
     buffers: dict[Form, Tensor]
     images: dict[Form, Tensor]
     stain: np.ndarray | None
+    focus_side: int | None
     reduced: ReducedTiles | None
     results: dict[int, Callable[[], np.ndarray]] = field(default_factory=dict)
     launched: float = 0.0
@@ -106,6 +111,7 @@ class Feed:
         wanted: Mapping[int, np.ndarray],
         since: float,
         stain: np.ndarray | None = None,
+        focus_side: int | None = None,
     ) -> Generator[Batch, None, None]:
         """Read each tile of a slide once, and yield its features in order.
 
@@ -115,6 +121,7 @@ class Feed:
             wanted: A mask of the tiles for each encoder that has any to do.
             since: A monotonic time. Time in which the feed stood idle after it counts against this slide.
             stain: The matrix that normalises the slide's colours.
+            focus_side: The size at which to measure each tile's focus.
         """
         ahead: queue.SimpleQueue[Future[Batch] | None] = queue.SimpleQueue()
         abandoned = threading.Event()
@@ -127,7 +134,8 @@ class Feed:
                         return
                     batch = Batch(start, min(start + size, len(coords)))
                     due = [index for index, mask in wanted.items() if mask[start : batch.stop].any()]
-                    ahead.put(self._begin(source, coords[start : batch.stop].tolist(), batch, due, since, stain))
+                    corners = coords[start : batch.stop].tolist()
+                    ahead.put(self._begin(source, corners, batch, due, since, stain, focus_side))
             finally:
                 ahead.put(None)
 
@@ -154,6 +162,7 @@ class Feed:
         due: list[int],
         since: float,
         stain: np.ndarray | None,
+        focus_side: int | None,
     ) -> Future[Batch]:
         """Start reading and encoding a batch for the encoders that are `due`, once a buffer is free."""
         forms: dict[int, Form] = {}
@@ -168,7 +177,7 @@ class Feed:
             self._free.put(buffers)
             raise
         reduced = ReducedTiles(source.decode, corners) if source.decode else None
-        passage = _Passage(batch, forms, buffers, images, stain, reduced)
+        passage = _Passage(batch, forms, buffers, images, stain, focus_side, reduced)
         if self.accelerated:
             firsts = range(0, len(corners), PIECE)
             pieces = [self._lanes.submit(self._read, passage, source, corners[at : at + PIECE], at) for at in firsts]
@@ -193,6 +202,9 @@ class Feed:
                 images[first : first + len(corners)] = resize(tiles, form) if form else tiles
                 if passage.stain is not None:
                     restain(images[first : first + len(corners)].numpy(), passage.stain)
+            if passage.focus_side:
+                for index, tile in enumerate(pixels, passage.batch.start + first):
+                    passage.batch.focus[index] = tile_focus(tile, passage.focus_side)
         passage.batch.damaged.extend(passage.batch.start + first + position for position in damaged)
 
     def _launch(self, passage: _Passage) -> None:
@@ -243,6 +255,7 @@ def load_feed(
 
 def _prepare_thread(device: torch.device) -> None:
     torch.set_num_threads(1)
+    cv2.setNumThreads(1)
     # Pinning memory opens a context on the thread's device, which would otherwise be another worker's GPU 0.
     if device.type == "cuda":
         torch.cuda.set_device(device.index or 0)

@@ -26,6 +26,7 @@ from wsi_pipeline.features.places import (
 )
 from wsi_pipeline.features.records import ExtractedStore, Extraction, Progress, Store, Tiles
 from wsi_pipeline.features.set_record import record_unsound
+from wsi_pipeline.features.steps.focus import FocusByCorner
 from wsi_pipeline.features.steps.slide_step import SlideStep
 from wsi_pipeline.features.steps.tiles import tiles_among
 from wsi_pipeline.runner.console import duration
@@ -114,6 +115,7 @@ class Extracting:
         lay_tiles: Returns the corners of all tiles on the tissue, and a mask of those that must be encoded.
         since: When work on the slide began, by `time.monotonic`.
         spent: Where the time went, afterwards.
+        focus: That of the tiles which were read, afterwards.
     """
 
     known: KnownSlide
@@ -127,6 +129,7 @@ class Extracting:
     stall_seconds: float
     since: float
     spent: Counter[str] = field(default_factory=Counter)
+    focus: FocusByCorner = field(default_factory=dict)
 
     def __call__(self, todo: list[tuple[FeaturesStep, Path]]) -> list[ExtractedStore]:
         self._choose_tiles([step for step, _ in todo])
@@ -209,6 +212,8 @@ class Extracting:
         return same_pixels and same_encoder and same_stain_fit and earlier.version == VERSIONS["extract"]
 
     def _encode(self, targets: list[_Target]) -> None:
+        from wsi_pipeline.stages.extract.focus import measuring_side
+
         feed = self.load_feed()
         extract = self.settings.extract
         by_encoder = {target.step.encoder: target for target in targets}
@@ -232,9 +237,10 @@ class Extracting:
 
         needed = np.flatnonzero(np.any([target.store.lacking for target in targets], axis=0))
         wanted = {index: target.store.lacking[needed] for index, target in by_encoder.items()}
+        focus_side = measuring_side(self.settings.tile.size * self.settings.tile.mpp, source)
+        batches = feed.batches(source, self._coords[needed], wanted, self.since, stain, focus_side)
         # The pool of readers replaces one that hangs, and then tries once more. This limit leaves it time for both.
-        watched = watchdog.watching(3 * self.stall_seconds)
-        with watched, closing(feed.batches(source, self._coords[needed], wanted, self.since, stain)) as batches:
+        with watchdog.watching(3 * self.stall_seconds), closing(batches):
             for batch in batches:
                 for name in ("seconds", "reading_seconds", "encoding_seconds"):
                     self.spent[name] += getattr(batch, name)
@@ -242,6 +248,9 @@ class Extracting:
                 self.spent["accelerated"] = feed.accelerated
                 speed = batch.stop / self.spent["seconds"]
                 tiles = needed[batch.start : batch.stop].tolist()
+                for position, focus in batch.focus.items():
+                    x, y = self._coords[needed[position]].tolist()
+                    self.focus[x, y] = focus
                 for index, features in batch.features.items():
                     target = by_encoder[index]
                     target.store.add(tiles, features, needed[batch.damaged].tolist())
@@ -274,7 +283,7 @@ class Extracting:
         settings = {
             "slides": self.settings.slides.model_dump(mode="json"),
             "segment": self.settings.segment.model_dump(mode="json", exclude=set(REGION_SETTINGS)),
-            "tile": self.settings.tile.model_dump(mode="json"),
+            "tile": self.settings.tile.content(),
             "extract": encoder | self.settings.extract.content(),
         }
         return ExtractedStore(

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from wsi_pipeline.features.focus import quality_warnings
 from wsi_pipeline.features.keys import Keys, Stage
 from wsi_pipeline.features.masks import NO_INCLUDE_FILE, RegionKeys, lacks_include_file, with_files
 from wsi_pipeline.features.places import store_place, stored_slides, without_suffix
@@ -62,7 +63,7 @@ class SlideSteps:
         stores = [find(step) for step in self.stores] if until == "extract" else []
         store = stores[0].record if stores and stores[0] and all(stores) else None
         if store and not with_files(self.regions):
-            return SlideState(self.id, "done", tiles=store.tiles, warnings=store.warnings)
+            return SlideState(self.id, "done", tiles=store.tiles, warnings=self._warnings(store))
 
         found = None if until == "segment" else find(self.tiles)
         if not found:
@@ -73,7 +74,7 @@ class SlideSteps:
         if until != "extract":
             return SlideState(self.id, "done", tiles=tiles.tiles, warnings=tiles.warnings)
         if store:
-            return SlideState(self.id, "done", tiles=min(tiles.tiles, store.tiles), warnings=store.warnings)
+            return SlideState(self.id, "done", tiles=min(tiles.tiles, store.tiles), warnings=self._warnings(store))
         left = [_what_is_left(step) for step, stored in zip(self.stores, stores, strict=True) if not stored]
         return SlideState(self.id, "partial", tiles=tiles.tiles, message="; ".join(left) or "no features yet")
 
@@ -86,6 +87,9 @@ class SlideSteps:
         if is_unreadable or (failure.source == self.source and state.status not in FINISHED):
             return SlideState(self.id, "failed", tiles=state.tiles, message=failure.message)
         return state
+
+    def _warnings(self, store: Store) -> list[str]:
+        return store.warnings + quality_warnings(self.stores[0].feature_set, self.id, store)
 
     def _state_without_tiles(self, until: Stage) -> SlideState:
         tissue = find(self.tissue)

@@ -10,8 +10,9 @@ import numpy as np
 
 from wsi_pipeline.features.identity import KnownSlide
 from wsi_pipeline.features.masks import Regions, with_files
-from wsi_pipeline.features.records import Tiles, Tissue
+from wsi_pipeline.features.records import ExtractedStore, Tiles, Tissue
 from wsi_pipeline.features.steps.extraction import Extracting
+from wsi_pipeline.features.steps.focus import FocusStep
 from wsi_pipeline.features.steps.slide_state import SlideSteps
 from wsi_pipeline.features.steps.tiles import tile_grid
 from wsi_pipeline.runner.files import FULL_DISK, Busy
@@ -128,6 +129,19 @@ class SlideTask:
         stores = ensure_all(self.steps.stores, extracting, self.wait)
         outcome.computed |= any(store.fresh for store in stores)
         outcome.spent = extracting.spent
+        for name, stored in zip(self.steps.keys.feature_sets, stores, strict=True):
+            ensure(self.focus_step(name, stored.record), extracting.focus, worker)
+
+    def focus_step(self, feature_set: str, store: ExtractedStore) -> FocusStep:
+        return FocusStep(
+            self.steps.folder,
+            feature_set=feature_set,
+            slide=self.slide.id,
+            store=store,
+            path=self.slide.file.path,
+            names=self.names,
+            stall_seconds=self.jobs.stall_seconds,
+        )
 
     def _tiles_to_encode(self, tiles: Stored[Tiles], tissue: Stored[Tissue] | None) -> tuple[np.ndarray, np.ndarray]:
         """Return all tiles on the tissue, and a mask of those that the store must hold.
