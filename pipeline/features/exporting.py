@@ -90,7 +90,8 @@ def _foreign_bag(source: BagSource, slide: str, slide_mpp: float | None) -> Fore
     store = source.store(slide).record
     if isinstance(store, ExtractedStore):
         size = {"level0_width": store.size[0], "level0_height": store.size[1]}
-        origin = Foreign(encoder=store.identity.extractor, source="wsi-pipeline", extra=size)
+        overlap = {"overlap": round(store.overlap * store.identity.tile_size)}
+        origin = Foreign(encoder=store.identity.extractor, source="wsi-pipeline", extra=size | overlap)
     else:
         assert isinstance(store, ImportedStore)
         origin = store.foreign

@@ -11,6 +11,7 @@ from statistics import median_low
 import numpy as np
 
 from wsi_pipeline.features.bags import BagSource, Mask, bag_stamp, load_coords, unpack_mask
+from wsi_pipeline.features.focus import quality_warnings
 from wsi_pipeline.features.linked_sets import home_of
 from wsi_pipeline.features.masks import (
     NO_INCLUDE_FILE,
@@ -36,6 +37,7 @@ from wsi_pipeline.settings.sections import Settings
 from wsi_pipeline.stages.common.errors import SlideError, UsageError, listing
 from wsi_pipeline.stages.evaluate.confidence.tiling import Tiling, differ
 from wsi_pipeline.stages.segment.settings import SegmentSettings
+from wsi_pipeline.stages.tile.settings import TileSettings
 
 UNLISTED = "its store was copied here, and is not in the set's record; run the slide, which encodes nothing again"
 NOT_MASKED = "the job stopped before its regions were applied; run it again"
@@ -132,6 +134,12 @@ class FeatureSet:
                 f"{len(earlier)} slides that the latest `run` or `import` left out are used too: {listing(earlier)}. "
                 "--exclude-slides leaves out any that do not belong."
             )
+        doubted = defaultdict(list)
+        path = self.folder.feature_set(self.name)
+        for slide in slides:
+            for reason in quality_warnings(path, slide, self.stores[slide]):
+                doubted[reason].append(slide)
+        warnings += [f"{listing(names, 5)}: {reason}" for reason, names in doubted.items()]
         sides = {slide: _tile_side(self.stores[slide]) for slide in slides}
         usual, odd = _odd_widths({slide: side for slide, (side, mpp) in sides.items() if side and not mpp})
         if odd:
@@ -318,7 +326,7 @@ class _Masking:
         coords = load_coords(stored)
         if include and tissue and tissue.record.source == store.source and store.footprint and coords is not None:
             min_tissue = min_tissue_of(store)
-            grid = tile_grid(tissue, store.footprint, min_tissue)
+            grid = tile_grid(tissue, store.footprint, TileSettings(min_tissue=min_tissue, overlap=store.overlap))
             inside = self.regions.masks(slide, grid, store.footprint, store.bounds, min_tissue)["include"]
             known = np.array([*coords.tolist(), *store.damaged_coords])
             if tiles_among(grid[inside], known).all():

@@ -78,7 +78,7 @@ def tiled_mm2(store: Store) -> float | None:
     """Return the area that a store's tiles cover, if their size is known."""
     if not store.footprint or not store.slide_mpp:
         return None
-    step = store.footprint * (1 - store.settings.get("tile", {}).get("overlap", 0))
+    step = store.footprint * (1 - store.overlap)
     return store.tiles * (step * store.slide_mpp / 1000) ** 2
 
 

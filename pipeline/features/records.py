@@ -168,6 +168,11 @@ class Store(Sealed, SlideResult):
         return Layout(self.tiles, self.width, self.dtype, self.has_coords)
 
     @property
+    def overlap(self) -> float:
+        """The --tile-overlap that it was made with."""
+        return self.settings.get("tile", {}).get("overlap", 0)
+
+    @property
     def stamp(self) -> str:
         """A key that tells this store from any other of its slide in its set."""
         return digest(self.source, self.fallback_mpp, self.tiles, self._which_tiles())

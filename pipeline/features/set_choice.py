@@ -39,6 +39,10 @@ class Candidate:
     def for_prediction(self) -> bool:
         return bool(self.record and self.record.for_prediction)
 
+    def describe(self) -> str:
+        overlap = f", tile_overlap {self.example.overlap}" if self.example.overlap else ""
+        return describe_identity(self.identity) + overlap
+
 
 def candidates(folder: OutputFolder) -> dict[str, Candidate]:
     """Return each set that has a store."""
@@ -99,7 +103,7 @@ def choose_set(
     if len(found) == 1:
         return found[0]
     problem = "Several feature sets fit" if found else f"No feature set fits {named or 'these settings'}"
-    choices = [f"\n  {choice.name}  ({describe_identity(choice.identity)})" for choice in found or stored.values()]
+    choices = [f"\n  {choice.name}  ({choice.describe()})" for choice in found or stored.values()]
     raise UsageError(f"{problem}. Choose one with --features:{''.join(choices)}")
 
 
@@ -139,7 +143,7 @@ def _refuse_to_lose_slides(newer: Candidate, older: Candidate) -> None:
 
 
 def _asked_for(settings: Upstream) -> dict[str, list[object]]:
-    """Return the values that the call allows for each field of an identity that it says anything about."""
+    """Return the values that the call allows for the overlap and each field of an identity, if it says any."""
     tile = settings.tile
     extract = settings.extract
     asked: dict[str, list[object]] = {}
@@ -147,6 +151,8 @@ def _asked_for(settings: Upstream) -> dict[str, list[object]]:
         asked["tile_size"] = [tile.size]
     if "mpp" in tile.model_fields_set:
         asked["mpp"] = [tile.mpp]
+    if "overlap" in tile.model_fields_set:
+        asked["overlap"] = [tile.overlap]
     if "extractor" in extract.model_fields_set:
         asked["extractor"] = [find_encoder(name).name for name in extract.extractor]
     for name in extract.model_fields_set & {"read", "stain", "colour", "precision"}:
@@ -159,4 +165,5 @@ def _fits(candidate: Candidate, named: str | None, asked: dict[str, list[object]
         return False
     if named and isinstance(candidate.identity, Import):
         return True  # Tiling and encoder flags describe this tool's extraction, not another's.
-    return all(getattr(candidate.identity, key, None) in values for key, values in asked.items())
+    made_with = dict(candidate.identity) | {"overlap": candidate.example.overlap}
+    return all(made_with.get(key) in values for key, values in asked.items())

@@ -29,6 +29,7 @@ from wsi_pipeline.features.set_record import (
     record_rules,
 )
 from wsi_pipeline.features.sources import record_paths, shard_of
+from wsi_pipeline.features.steps.focus import FocusStep, lacking_focus, measure_focus
 from wsi_pipeline.features.steps.slide_state import FINISHED, SlideState, SlideSteps
 from wsi_pipeline.features.steps.slide_task import SlideOutcome, SlideTask
 from wsi_pipeline.features.tile_rules import flag_kinds, rules_of_call
@@ -144,6 +145,8 @@ class SlideWork:
             self._compute(job, [slide for slide in unfinished if not slide.problem])
         finally:
             self._save_masks()
+        if self.settings.bags.drop_blurred or self._predicting:
+            self._measure_cached_slides(job)
         counts = self._summarise()
         job.count("Slides", counts, announce=False)
         job.record.slides = counts._asdict() | self._spent
@@ -257,6 +260,20 @@ class SlideWork:
                         f"For {crashes} slides in a row, the worker {outcome.cause}. The fault is probably the node's: "
                         "try `wsi-pipeline doctor --full`. Finished work is kept."
                     )
+
+    def _measure_cached_slides(self, job: Job) -> None:
+        """Measure the focus of the finished slides that lack it."""
+        done = {slide.id: slide for slide in self.known if self.states[slide.id].status == "done"}
+        for name in self.feature_sets:
+            stores = {slide: stored.record for slide, stored in open_stores(self.folder, name, done).items()}
+            steps = [
+                FocusStep(self.folder, name, slide, store, done[slide].file.path, self.settings.jobs.stall_seconds)
+                for slide, store in lacking_focus(self.folder.feature_set(name), stores).items()
+            ]
+            for slide, failure in measure_focus(job, steps).items():
+                warn(f"{slide}: {failure}")
+            for step in steps:
+                self.states[step.slide] = self._steps(done[step.slide]).state(self.keys.until)
 
     def _former_names(self) -> dict[str, set[str]]:
         """Return, by fingerprint, the ids in any set that this call lacks. Their files may have been renamed."""

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from wsi_pipeline.features.bags import BagSource, Mask, load_features, pack_mask, store_stamp, unpack_mask
+from wsi_pipeline.features.focus import sharp_tiles
 from wsi_pipeline.features.masks import min_tissue_of
 from wsi_pipeline.features.records import ClassifierRecord, Identity, MaskKind, TileRule
 from wsi_pipeline.runner.files import read_record, write_record
@@ -141,7 +142,7 @@ def _store_mask(rule: TileRule, source: BagSource, slide: str) -> Mask:
     if rule.kind != "blurred":
         return classified_mask(rule, load_features(stored), min_tissue_of(stored.record))
     try:
-        raise SlideError("focus is not measured yet.")
+        return sharp_tiles(source.folder, source.feature_set, slide, stored)
     except SlideError as error:
         raise UsageError(f"Cannot leave out the blurred tiles of {slide}: {error}") from error
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wsi_pipeline.features.bags import store_stamp
+from wsi_pipeline.features.focus import FOCUS_FOLDER
 from wsi_pipeline.features.places import EARLIER, slide_place, store_at
 from wsi_pipeline.features.records import ExtractedStore, Store, Tiles, Tissue
 from wsi_pipeline.features.set_choice import candidates, choose_set
@@ -72,6 +73,7 @@ def _named(folder: OutputFolder, settings: Settings) -> Iterator[Removable]:
         path = folder.feature_set(choose_set(folder, settings.features, settings, to_remove=True).name)
         stores = [*path.glob("*.zarr"), *path.glob("*.zarr.partial"), *path.glob(f"{EARLIER}/*/*")]
         files = [file for store in stores for file in _matching(store, IN_A_STORE)]
+        files += _matching(path / FOCUS_FOLDER, r".*\.(json|npy)")
         yield Removable(path, "named with --features", [*path.glob(SET_FILE), *files])
     if settings.name:
         named = _runs_matching(folder, settings.name)

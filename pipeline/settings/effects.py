@@ -14,6 +14,7 @@ MODELLING = ("labels.", "split.", "network.", "train.", "evidence.", "tune", "na
 CHOOSING_A_SET = (
     "tile.size",
     "tile.mpp",
+    "tile.overlap",
     "extract.extractor",
     "extract.read",
     "extract.stain",

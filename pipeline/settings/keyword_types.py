@@ -14,6 +14,7 @@ class RunFlags(TypedDict, total=False):
     fallback_mpp: float | None
     tile_size: int | None
     mpp: float | None
+    tile_overlap: float | None
     extractor: str | Sequence[str] | None
     weights: PathLike | Sequence[PathLike] | None
     read: Literal["exact", "fast"] | None
@@ -76,6 +77,7 @@ class SegmentFlags(TypedDict, total=False):
     fallback_mpp: float | None
     tile_size: int | None
     mpp: float | None
+    tile_overlap: float | None
     include: PathLike | None
     exclude: PathLike | None
     include_classes: str | Sequence[str] | None
@@ -92,6 +94,7 @@ class TileFlags(TypedDict, total=False):
     fallback_mpp: float | None
     tile_size: int | None
     mpp: float | None
+    tile_overlap: float | None
     include: PathLike | None
     exclude: PathLike | None
     include_classes: str | Sequence[str] | None
@@ -108,6 +111,7 @@ class ExtractFlags(TypedDict, total=False):
     fallback_mpp: float | None
     tile_size: int | None
     mpp: float | None
+    tile_overlap: float | None
     extractor: str | Sequence[str] | None
     weights: PathLike | Sequence[PathLike] | None
     read: Literal["exact", "fast"] | None
@@ -245,6 +249,7 @@ class PredictFlags(TypedDict, total=False):
     fallback_mpp: float | None
     tile_size: int | None
     mpp: float | None
+    tile_overlap: float | None
     extractor: str | Sequence[str] | None
     weights: PathLike | Sequence[PathLike] | None
     read: Literal["exact", "fast"] | None
@@ -296,6 +301,7 @@ class CalibrateFlags(TypedDict, total=False):
     fallback_mpp: float | None
     tile_size: int | None
     mpp: float | None
+    tile_overlap: float | None
     extractor: str | Sequence[str] | None
     weights: PathLike | Sequence[PathLike] | None
     read: Literal["exact", "fast"] | None
@@ -346,6 +352,7 @@ class EmbedFlags(TypedDict, total=False):
     fallback_mpp: float | None
     tile_size: int | None
     mpp: float | None
+    tile_overlap: float | None
     extractor: str | Sequence[str] | None
     weights: PathLike | Sequence[PathLike] | None
     read: Literal["exact", "fast"] | None

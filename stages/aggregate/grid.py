@@ -17,7 +17,7 @@ def grid_cells(coords: np.ndarray, footprint: int | None) -> np.ndarray:
     offsets = coords.astype(np.int64) - coords.min(axis=0)
     if footprint and not (offsets % footprint).any():
         return offsets // footprint
-    cells = np.rint(offsets / _stride(offsets, footprint)).astype(np.int64)
+    cells = np.rint(offsets / grid_step(offsets, footprint)).astype(np.int64)
     taken: set[tuple[int, int]] = set()
     crowded = []
     for index in np.lexsort(offsets.T):
@@ -48,7 +48,7 @@ def square_cells(tiles: int) -> np.ndarray:
     return np.stack([columns, rows], axis=1)
 
 
-def _stride(offsets: np.ndarray, footprint: int | None) -> int:
+def grid_step(offsets: np.ndarray, footprint: int | None) -> int:
     """Return the grid's step: the commonest gap along a row, and at most a tile's side."""
     steps = np.diff(offsets[np.lexsort(offsets.T)], axis=0)
     gaps = steps[steps[:, 1] == 0, 0]

@@ -4,16 +4,19 @@ import math
 import textwrap
 from dataclasses import dataclass
 
+import cv2
 import matplotlib
 import numpy as np
 import shapely
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 from PIL import Image, ImageDraw
 
+from wsi_pipeline.stages.aggregate.grid import grid_step
 from wsi_pipeline.stages.evaluate.drawing import short
 from wsi_pipeline.stages.explain.attention import UNIT_SQUARE
 from wsi_pipeline.stages.explain.pixels import Backdrop
@@ -24,6 +27,8 @@ OPACITY = 0.6
 PANELS_IN_A_ROW = 4
 TOP_SHARE = 0.1
 THUMBNAIL_SIDE = 640
+BLENDED_SIDE = 2000  # pixels, at most, of the picture in which overlapping tiles are blended
+BLENDED_TILE = 16  # and those of one tile in it
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,26 @@ class TileMap:
     @property
     def is_uniform(self) -> bool:
         return not np.ptp(self.ranks)
+
+    @property
+    def overlap(self) -> bool:
+        return grid_step(self.coords, self.footprint) < self.footprint
+
+    def blended(self, values: np.ndarray) -> tuple[np.ndarray, tuple[float, ...]]:
+        """Return a picture of the tiles' values, NaN where there is no tile, and its level-0 x, y, width and height.
+
+        A point has the mean of the tiles that cover it, each weighted by how near its middle is.
+        """
+        corner = self.coords.min(axis=0)
+        span = np.ptp(self.coords, axis=0).max() + self.footprint
+        side = int(np.clip(BLENDED_SIDE * self.footprint / span, 2, BLENDED_TILE))
+        columns, rows = np.rint((self.coords - corner) * side / self.footprint).astype(int).T
+        sums = np.zeros((rows.max() + side, columns.max() + side, 2))
+        np.add.at(sums, (rows, columns), np.c_[values, np.ones(len(values))])
+        tent = 1 - np.abs(2 * (np.arange(side) + 0.5) / side - 1)
+        spread = cv2.sepFilter2D(sums, -1, tent, tent, anchor=(side - 1, side - 1), borderType=cv2.BORDER_CONSTANT)
+        picture = spread[..., 0] / np.where(spread[..., 1] > 0, spread[..., 1], np.nan)
+        return picture, (*corner, *(np.array(picture.shape[::-1]) * self.footprint / side))
 
 
 @dataclass(frozen=True)
@@ -80,11 +105,11 @@ def heatmap_figure(
     if warning:
         figure.supxlabel(warning, color="#b3261e", fontweight="bold")
     _draw_slide(panels[0], tiles, regions)
-    figure.colorbar(_draw_tiles(panels[1], tiles), ax=panels[1], shrink=0.7, label=ATTENTION_LABEL)
+    attention = _draw_values(panels[1], tiles, tiles.ranks, ATTENTION_COLOURS, (0, 100))
+    figure.colorbar(attention, ax=panels[1], shrink=0.7, label=ATTENTION_LABEL)
     if evidence:
-        squares = _draw_tiles(panels[2], tiles)
-        squares.set(array=evidence.values, cmap="RdBu_r", clim=(-evidence.strong, evidence.strong))
-        bar = figure.colorbar(squares, ax=panels[2], shrink=0.7, extend="both")
+        drawn = _draw_values(panels[2], tiles, evidence.values, "RdBu_r", (-evidence.strong, evidence.strong))
+        bar = figure.colorbar(drawn, ax=panels[2], shrink=0.7, extend="both")
         bar.set_label(f"Evidence for {short(evidence.name)}\n({evidence.unit})", parse_math=False)
     return figure
 
@@ -113,11 +138,18 @@ def heatmap_thumbnail(tiles: TileMap) -> Image.Image:
     if tiles.backdrop and tiles.is_uniform:
         return image
 
+    coloured = image.copy()
+    if tiles.overlap:
+        ranks, (x, y, across, down) = tiles.blended(tiles.ranks)
+        layer = Image.fromarray(matplotlib.colormaps[ATTENTION_COLOURS](ranks / 100, bytes=True))
+        layer = layer.resize((math.ceil(across * scale), math.ceil(down * scale)))
+        coloured.paste(layer, (round((x - left) * scale), round((y - top) * scale)), mask=layer)
+        return Image.blend(image, coloured, OPACITY if tiles.backdrop else 1)
+
     starts = np.round((tiles.coords - (left, top)) * scale)
     ends = np.round((tiles.coords + tiles.footprint - (left, top)) * scale) - 1
     boxes = np.c_[starts, np.maximum(starts, ends)].tolist()
     colours = matplotlib.colormaps[ATTENTION_COLOURS](tiles.ranks / 100, bytes=True)[:, :3].tolist()
-    coloured = image.copy()
     canvas = ImageDraw.Draw(coloured)
     for box, colour in zip(boxes, colours, strict=True):
         canvas.rectangle(box, fill=tuple(colour))
@@ -131,6 +163,21 @@ def _panels(tiles: TileMap, count: int, inches: float) -> tuple[Figure, list[Axe
     panel_height = inches * float(np.clip(height / width, 0.45, 1.5))
     figure = Figure(figsize=(columns * inches + 1, rows * panel_height + 0.6), layout="constrained")
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+
+
+def _draw_values(
+    axes: Axes, tiles: TileMap, values: np.ndarray, colours: str, limits: tuple[float, float]
+) -> ScalarMappable:
+    """Draw the slide with a value for each tile, as squares or, where tiles overlap, as one smooth picture."""
+    if not tiles.overlap:
+        squares = _draw_tiles(axes, tiles)
+        squares.set(array=values, cmap=colours, clim=limits)
+        return squares
+    picture, (x, y, width, height) = tiles.blended(values)
+    opacity = OPACITY if tiles.backdrop else 1
+    drawn = axes.imshow(picture, colours, clim=limits, alpha=opacity, extent=(x, x + width, y + height, y), zorder=1)
+    _draw_slide(axes, tiles, regions=None)
+    return drawn
 
 
 def _draw_tiles(axes: Axes, tiles: TileMap, rows: np.ndarray | slice = slice(None)) -> PolyCollection:

@@ -30,15 +30,15 @@ class FocusStep(Step[Focus]):
 
     Attributes:
         path: The slide's file.
-        names: The slide's id, and any that its file had before.
+        former_names: The ids that its file had before.
     """
 
     feature_set: str
     slide: str
     store: ExtractedStore
     path: Location
-    names: Sequence[str]
     stall_seconds: float
+    former_names: Sequence[str] = ()
     kind = Focus
 
     @property
@@ -75,7 +75,7 @@ class FocusStep(Step[Focus]):
         """Return what was measured of the same pixels for any other store."""
         known: FocusByCorner = {}
         for feature_set in sorted(self.folder.root.glob("features/*/")):
-            for name in self.names:
+            for name in (self.slide, *self.former_names):
                 stored = focus_place(feature_set, name).open(Focus)
                 if stored and stored.record.pixels == self._pixels:
                     with suppress(Damaged):

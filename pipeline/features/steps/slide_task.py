@@ -10,7 +10,7 @@ import numpy as np
 
 from wsi_pipeline.features.identity import KnownSlide
 from wsi_pipeline.features.masks import Regions, with_files
-from wsi_pipeline.features.records import ExtractedStore, Tiles, Tissue
+from wsi_pipeline.features.records import Tiles, Tissue
 from wsi_pipeline.features.steps.extraction import Extracting
 from wsi_pipeline.features.steps.focus import FocusStep
 from wsi_pipeline.features.steps.slide_state import SlideSteps
@@ -130,18 +130,16 @@ class SlideTask:
         outcome.computed |= any(store.fresh for store in stores)
         outcome.spent = extracting.spent
         for name, stored in zip(self.steps.keys.feature_sets, stores, strict=True):
-            ensure(self.focus_step(name, stored.record), extracting.focus, worker)
-
-    def focus_step(self, feature_set: str, store: ExtractedStore) -> FocusStep:
-        return FocusStep(
-            self.steps.folder,
-            feature_set=feature_set,
-            slide=self.slide.id,
-            store=store,
-            path=self.slide.file.path,
-            names=self.names,
-            stall_seconds=self.jobs.stall_seconds,
-        )
+            focus = FocusStep(
+                self.steps.folder,
+                feature_set=name,
+                slide=self.slide.id,
+                store=stored.record,
+                path=self.slide.file.path,
+                stall_seconds=self.jobs.stall_seconds,
+                former_names=self.names[1:],
+            )
+            ensure(focus, extracting.focus, worker)
 
     def _tiles_to_encode(self, tiles: Stored[Tiles], tissue: Stored[Tissue] | None) -> tuple[np.ndarray, np.ndarray]:
         """Return all tiles on the tissue, and a mask of those that the store must hold.
@@ -154,7 +152,7 @@ class SlideTask:
             return grid, np.ones(len(grid), bool)
         side = tiles.record.footprint
         min_tissue = self.settings.tile.min_tissue
-        grid = tile_grid(tissue, side, min_tissue)
+        grid = tile_grid(tissue, side, self.settings.tile)
         masks = self.regions.masks(self.slide.id, grid, side, tiles.record.bounds, min_tissue)
         self.steps.tiles.confirm(self.regions)
         return grid, masks.get("include", np.ones(len(grid), bool))

@@ -34,7 +34,7 @@ class TilesStep(OutlineStep[Tiles]):
     def fill(self, partial: Path, tissue: Stored[Tissue], settings: TileSettings, regions: Regions) -> Tiles:
         scan = tissue.record
         side = footprint(settings.size, settings.mpp, scan.slide_mpp)
-        grid = tile_grid(tissue, side, settings.min_tissue)
+        grid = tile_grid(tissue, side, settings)
         kept = combined(regions.masks(self.slide, grid, side, scan.bounds, settings.min_tissue).values())
         self.confirm(regions)
         coords = grid if kept is None else grid[kept]
@@ -63,12 +63,13 @@ class TilesStep(OutlineStep[Tiles]):
             raise SlideChanged("its regions changed while they were read. Run the command again.")
 
 
-def tile_grid(tissue: Stored[Tissue], side: int, min_tissue: float) -> np.ndarray:
+def tile_grid(tissue: Stored[Tissue], side: int, settings: TileSettings) -> np.ndarray:
     """Return the corners of all tiles on a slide's tissue, whatever its regions."""
     from wsi_pipeline.stages.segment.geojson import read_outlines
     from wsi_pipeline.stages.tile.grid import tile_coordinates
 
-    return tile_coordinates(read_outlines(tissue.read(".geojson"), tissue.record.bounds[:2]), side, min_tissue)
+    outlines = read_outlines(tissue.read(".geojson"), tissue.record.bounds[:2])
+    return tile_coordinates(outlines, side, settings.min_tissue, settings.overlap)
 
 
 def tiles_among(coords: np.ndarray, others: np.ndarray) -> Mask:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from wsi_pipeline.features.focus import focus_place
 from wsi_pipeline.features.places import earlier_folder
 from wsi_pipeline.features.review import Review
 from wsi_pipeline.features.set_record import LATEST_JOB_FILE, SET_FILE, all_set_records
@@ -126,6 +127,7 @@ def _files_of_slides(folder: OutputFolder, subjects: Subjects) -> Reasons:
         for path in folder.root.glob("features/*/"):
             stores = (path / f"{slide}.zarr", path / f"{slide}.zarr{PARTIAL}", earlier_folder(path, slide))
             found |= dict.fromkeys(stores, "features")
+            found |= dict.fromkeys(map(focus_place(path, slide).file, (".json", ".npy")), "focus")
     return {path: why for path, why in found.items() if path.exists()}
 
 

@@ -133,7 +133,7 @@ def _trident_geometry(bag: ForeignBag) -> dict[str, Any]:
     return {
         "patch_size": tile_size,
         "patch_size_level0": footprint,
-        "overlap": 0,
+        "overlap": bag.extra.get("overlap", 0),
         "target_magnification": magnification,
         "level0_magnification": _nominal(magnification * footprint / tile_size),
         "name": bag.id,
