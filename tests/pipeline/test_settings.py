@@ -25,6 +25,7 @@ EFFECTS = {
     "segment.min_hole_mm2": (1, 0),
     "tile.size": (256, 1),
     "tile.mpp": (1, 1),
+    "tile.overlap": (0.5, 1),
     "tile.min_tissue": (0.5, 1),
     "extract.read": ("fast", 2),
     "extract.stain": ("macenko", 2),
