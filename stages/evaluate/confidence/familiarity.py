@@ -40,16 +40,16 @@ class Reference:
         points = mean_features[np.unique(patients, return_index=True)[1]].astype(np.float64)
         fold_of = np.arange(len(points)) % FOLDS
         held_out = [
-            cls._gaussian(points[fold_of != fold]).distances(points[fold_of == fold])
+            cls.gaussian(points[fold_of != fold]).distances(points[fold_of == fold])
             for fold in np.unique(fold_of)
             if len(points) > 1
         ]
         usual = np.quantile(np.concatenate(held_out), USUAL_SHARE, method="higher") if held_out else 0.0
-        whole = cls._gaussian(points)
+        whole = cls.gaussian(points)
         return replace(whole, scale=(whole.scale / max(MARGIN * usual, 1e-6)).astype(np.float32))
 
     @classmethod
-    def _gaussian(cls, points: np.ndarray) -> "Reference":
+    def gaussian(cls, points: np.ndarray) -> "Reference":
         count, width = points.shape
         variance = points.var(0)
         # A channel that hardly varies must not decide alone.
