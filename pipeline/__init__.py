@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from wsi_pipeline.commands.doctor import doctor
     from wsi_pipeline.commands.download import download
     from wsi_pipeline.commands.explain import explain, report
+    from wsi_pipeline.commands.explore import explore, select
     from wsi_pipeline.commands.export_features import export_features
     from wsi_pipeline.commands.forget import forget
     from wsi_pipeline.commands.import_features import import_features
@@ -46,6 +47,7 @@ __all__ = [
     "download",
     "embed",
     "explain",
+    "explore",
     "export_features",
     "extract",
     "forget",
@@ -57,6 +59,7 @@ __all__ = [
     "run",
     "runs",
     "segment",
+    "select",
     "status",
     "tile",
     "train",
@@ -68,6 +71,7 @@ _HOMES = {
     **dict.fromkeys(("PipelineError", "UsageError"), "stages.common.errors"),
     "compare": "commands.train",
     **dict.fromkeys(("calibrate", "embed"), "commands.predict"),
+    "select": "commands.explore",
     "report": "commands.explain",
     "Result": "commands.result",
     "view": "viewer.server",

@@ -86,6 +86,35 @@ def extract(slides: Slides, **flags: Any) -> "Result":
 @command()
 @with_flags
 @with_outcome
+def explore(
+    patterns: Annotated[int | None, Option(metavar="N", help="How many patterns to find. Default: 12.")] = None,
+    slides: MovedSlides = None,
+    **flags: Any,
+) -> "Result":
+    """Cluster the stored tiles into patterns, and show them. With --labels, say what each goes with."""
+    return wsi_pipeline.explore(patterns=patterns, slide_folder=slides, **flags)
+
+
+@command()
+@with_flags
+@with_outcome
+def select(
+    examples: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Region files of a few slides. Default: those drawn in the viewer.")
+    ] = None,
+    examples_classes: Annotated[
+        str | None, Option(metavar="A,B", help="The classes of region to select. The others are counter-examples.")
+    ] = None,
+    slides: MovedSlides = None,
+    **flags: Any,
+) -> "Result":
+    """Find the tiles that are like a few marked regions, and write them as regions for --include or --exclude."""
+    return wsi_pipeline.select(examples=examples, examples_classes=examples_classes, slide_folder=slides, **flags)
+
+
+@command()
+@with_flags
+@with_outcome
 def train(**flags: Any) -> "Result":
     """Cross-validate an aggregator on stored features. Needs no slide, encoder or network."""
     return wsi_pipeline.train(**flags)

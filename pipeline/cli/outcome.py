@@ -23,7 +23,7 @@ QUIET = typer.Option("--quiet", help="Of the messages, show only warnings and er
 MAX_FAILED = typer.Option(
     min=0, metavar="N", help="Exit with status 0 if at most this many slides fail.", rich_help_panel=GROUP
 )
-WITH_NO_SLIDES = ("train", "compare", "report")
+WITH_NO_SLIDES = ("train", "compare", "explore", "select", "report")
 NOTHING_WITHOUT_A_SLIDE = ("run", "predict", "calibrate", "embed", "demo")
 
 

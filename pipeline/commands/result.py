@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from wsi_pipeline.features.slide_work import SlideWork
 from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.models.run_list import ensure_summary
-from wsi_pipeline.models.run_records import CalibrationRecord, ComparisonRecord
+from wsi_pipeline.models.run_records import CalibrationRecord, ComparisonRecord, SelectRecord
 from wsi_pipeline.models.runs import Run, ScoredRun
 from wsi_pipeline.models.training.running import Training
 from wsi_pipeline.reports.report import ensure_report
@@ -81,6 +81,8 @@ def announce(result: Result, run: Run, members: Sequence[ScoredRun] = ()) -> Non
         result.metrics = result.metrics or run.scores().metrics
     elif isinstance(run.record, CalibrationRecord):
         result.metrics = calibration_metrics(run.record.table)
+    elif isinstance(run.record, SelectRecord):
+        result.metrics = run.record.metrics
     print_summary(run)
 
 

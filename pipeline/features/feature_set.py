@@ -272,6 +272,7 @@ class _Masking:
         self._name = name
         self._record = record
         self.overridden = overridden
+        self._replaces_include = "include" in settings.model_fields_set
         self.regions = Regions.open(settings, folder, record.slides.keys())
         self.masks: dict[str, Mask] = {}
         self.kinds: set[MaskKind] = set()
@@ -287,7 +288,7 @@ class _Masking:
             if lacks_include_file(regions):
                 return self._leave_out(SlideState(slide, "no_tissue", tiles=0, message=NO_INCLUDE_FILE))
             masks = list(self.regions.store_masks(slide, stored).values())
-            if "include" in self.overridden:
+            if self._replaces_include:
                 self._refuse_missing_tiles(slide, stored, regions.get("include"))
         except SlideError as error:
             raise UsageError(f"Cannot apply the regions to {slide}: {error}") from error

@@ -96,7 +96,8 @@ class TileRule(Fields):
 
     Attributes:
         kind: Blurred tiles or patterns are left out. A selection stands for the regions of --include or --exclude.
-        classifier: Tells the patterns apart, or finds the selection. A selection from other features has none.
+        classifier: Tells the patterns apart, or finds the selection. It is None if it was learnt from other
+            features, or from slides that have since been forgotten.
         patterns: The numbers of the patterns that are left out, counted from 1.
         name: The selection's.
     """

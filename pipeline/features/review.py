@@ -34,6 +34,14 @@ class Review:
     def regions_folder(self) -> Path:
         return self.root / "regions"
 
+    @property
+    def examples_folder(self) -> Path:
+        """Holds the regions that were drawn for `select`. No review leaves their tiles out."""
+        return self.root / "examples"
+
+    def examples_file(self, slide: str) -> Path:
+        return self.examples_folder / f"{slide}.geojson"
+
     def region_file(self, slide: str) -> Path:
         return self.regions_folder / f"{slide}.geojson"
 

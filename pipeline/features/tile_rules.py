@@ -100,6 +100,11 @@ def lasting_name(learnt: ClassifierRecord) -> str:
 
 def rule_masks(rule: TileRule, source: BagSource) -> dict[str, Mask]:
     """Return the rows of each slide's whole store that a rule keeps. A store is classified only once."""
+    if rule.kind == "patterns" and not rule.classifier:
+        raise UsageError(
+            "The slides were last run with --drop-patterns, but those patterns were learnt from slides that have been "
+            "forgotten. Run `explore` again and choose anew, or give --drop-patterns none."
+        )
     folder = source.folder
     path = folder.jobs / "masks" / f"{digest(source.feature_set, rule.key)}.json"
     known = read_record(path, KnownMasks) or KnownMasks()

@@ -11,6 +11,7 @@ from wsi_pipeline.models.model_records import Described, Learning
 from wsi_pipeline.runner.records import Fields, Json, Record, Sealed
 from wsi_pipeline.stages.cohort.samples import Level, Sample
 from wsi_pipeline.stages.evaluate.predictions import Confidence, Part, Predictions, Row
+from wsi_pipeline.stages.patterns.galleries import ShownTile
 
 
 class Flow(Fields):
@@ -213,6 +214,47 @@ class ScreenRecord(RunRecord):
     table: list[Row]
 
 
+class ClassifiedRecord(RunRecord):
+    """A run that learnt to tell kinds of tile apart, with no outcome.
+
+    Attributes:
+        classifier: The key of its classifier, by which the rules that hold a copy of it are known.
+        learnt_from: The slides behind that.
+        galleries: The tiles that its report shows, under their titles.
+    """
+
+    task: str = ""
+    classifier: str
+    learnt_from: list[str]
+    galleries: dict[str, list[ShownTile]]
+
+
+class ExploreRecord(ClassifiedRecord):
+    """The patterns of a cohort, each with a gallery. `outliers` are slides with their distances, the farthest first."""
+
+    kind: Literal["explore"] = "explore"
+    outliers: dict[str, float]
+
+
+class SelectRecord(ClassifiedRecord):
+    """A selection of tiles.
+
+    Attributes:
+        classes: Those of the regions that were its examples, unless all regions were.
+        alike: The share of the marked slides' unmarked tiles that look like the examples.
+        metrics: Its scores on marked slides that it did not learn from.
+        accuracy: The rows of accuracy.csv.
+        table: The rows of selection.csv.
+    """
+
+    kind: Literal["select"] = "select"
+    classes: list[str]
+    alike: float
+    metrics: dict[str, Json]
+    accuracy: list[Row]
+    table: list[Row]
+
+
 RECORD_OF_KIND: dict[str, type[RunRecord]] = {
     "train": TrainingRecord,
     "predict": PredictionRecord,
@@ -221,6 +263,8 @@ RECORD_OF_KIND: dict[str, type[RunRecord]] = {
     "cohorts": CohortsRecord,
     "embed": EmbeddingRecord,
     "screen": ScreenRecord,
+    "explore": ExploreRecord,
+    "select": SelectRecord,
 }
 
 

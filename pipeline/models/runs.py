@@ -32,7 +32,12 @@ from wsi_pipeline.stages.tasks.catalogue import TASKS
 EMBEDDINGS = "embeddings.npz"
 CANDIDATES = "candidates.csv"
 CALIBRATION = "calibration.csv"
+SHARES = "shares.csv"
+SELECTION = "selection.csv"
+REGIONS = "regions"
 FINAL = "final"
+WITHOUT_PREDICTIONS = (EMBEDDINGS, CALIBRATION, SHARES, SELECTION)
+"""A run with one of these files is opened only by its name, or if no other run is there."""
 R = TypeVar("R", bound=RunRecord, covariant=True)
 Members = dict[str, list["ScoredRun"]]
 """A comparison's runs by model, one for each seed."""
@@ -212,7 +217,7 @@ def open_run(folder: OutputFolder, name: str | None, aggregator: str | UserCode 
 
 
 def _holds_no_predictions(run: Path) -> bool:
-    return (run / EMBEDDINGS).exists() or (run / CALIBRATION).exists()
+    return any((run / name).exists() for name in WITHOUT_PREDICTIONS)
 
 
 def _inode(place: Place) -> tuple[int, int] | None:

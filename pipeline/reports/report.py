@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from wsi_pipeline.models.derived import DerivedStep, derived_place
-from wsi_pipeline.models.run_records import Account, Derived
+from wsi_pipeline.models.patterns.exploring import associations_of
+from wsi_pipeline.models.run_records import Account, ClassifiedRecord, Derived
 from wsi_pipeline.models.runs import ComparisonRun, Run
 from wsi_pipeline.models.training.learning_curve import learning_curves
+from wsi_pipeline.reports.patterns.gallery import stored_gallery
 from wsi_pipeline.reports.records import ReportRecord
 from wsi_pipeline.runner.files import write_atomic
 from wsi_pipeline.runner.step import ensure, withdraw
@@ -52,11 +54,19 @@ def ensure_report(
     rows = list(comparison)
     experiments = _experiment_charts(run)
     checksums = {name: checksum(chart) for name, chart in experiments.items()}
-    basis = digest(REPORT_VERSION, run.name, account.model_dump(), rows, checksums, learning_curves(run))
+    basis = digest(REPORT_VERSION, run.name, account.model_dump(), rows, checksums, learning_curves(run), *_beside(run))
     step = ReportStep(run.folder, run, "report", basis)
     if anew:
         withdraw(step, its_own_too=True)
     return ensure(step, account, rows, experiments).place.file("report.html")
+
+
+def _beside(run: Run[Any]) -> list[object]:
+    """Return what the report of `explore` or `select` shows besides its run."""
+    if not isinstance(run.record, ClassifiedRecord):
+        return []
+    gallery = stored_gallery(run)
+    return [gallery and gallery.record.key, associations_of(run).key]
 
 
 def _experiment_charts(run: Run[Any]) -> dict[str, bytes]:

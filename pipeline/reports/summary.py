@@ -4,9 +4,28 @@ from collections.abc import Sequence
 
 from wsi_pipeline.models.card import before_and_after
 from wsi_pipeline.models.derived import derived_place
-from wsi_pipeline.models.run_records import CalibrationRecord, CohortsRecord, ComparisonRecord, Derived, ScreenRecord
-from wsi_pipeline.models.runs import CALIBRATION, CANDIDATES, EMBEDDINGS, FINAL, Run, ScoredRun
+from wsi_pipeline.models.run_records import (
+    CalibrationRecord,
+    CohortsRecord,
+    ComparisonRecord,
+    Derived,
+    ExploreRecord,
+    ScreenRecord,
+    SelectRecord,
+)
+from wsi_pipeline.models.runs import (
+    CALIBRATION,
+    CANDIDATES,
+    EMBEDDINGS,
+    FINAL,
+    REGIONS,
+    SELECTION,
+    SHARES,
+    Run,
+    ScoredRun,
+)
 from wsi_pipeline.models.training.learning_curve import LEARNING_CURVE, LearningCurveRecord
+from wsi_pipeline.reports.patterns.summary import print_patterns, print_selection
 from wsi_pipeline.reports.predictions import held_out_warnings
 from wsi_pipeline.runner.console import say, shown, table, warn
 from wsi_pipeline.stages.evaluate.choosing import used_text
@@ -21,6 +40,8 @@ LISTED = (
     "screen.csv",
     CALIBRATION,
     EMBEDDINGS,
+    SHARES,
+    SELECTION,
     "predictions.csv",
     "effects.csv",
     "external.csv",
@@ -44,6 +65,11 @@ def print_summary(run: Run) -> None:
     elif isinstance(record, ScreenRecord):
         rows = [_screen_cells(row) for row in record.table]
         print(table(["target", "patients", f"{run.task.scoring.headline} (95% CI)", "p", "q", ""], rows))
+    elif isinstance(record, ExploreRecord):
+        print_patterns(run)
+    elif isinstance(record, SelectRecord):
+        print_selection(run)
+        files.append(REGIONS)
     elif isinstance(run, ScoredRun):
         _say_scores(run)
     elif isinstance(record, CalibrationRecord):

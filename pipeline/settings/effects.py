@@ -34,6 +34,8 @@ SETTINGS_READ: dict[str, tuple[str, ...]] = {
     "predict": (*SLIDE_WORK, "evidence."),
     "calibrate": (*SLIDE_WORK, "evidence."),
     "embed": (*SLIDE_WORK, "evidence.same_tile_width"),
+    "explore": CHOOSING_A_SET,
+    "select": CHOOSING_A_SET,
     "export_features": CHOOSING_A_SET,
     "clean": CHOOSING_A_SET,
     "doctor": ("extract.",),

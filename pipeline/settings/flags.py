@@ -10,6 +10,9 @@ from wsi_pipeline.stages.common.settings import CommaSeparated, Flag
 
 TRAINING = ("Labels", "Training", "Regions", "Bags", "Review", "Run", "Confidence", "Jobs")
 NEW_BAGS = ("Slides", "Features", "Stored features", "Labels", "Regions", "Bags", "Run", "aggregator", "Jobs")
+WITHOUT_AN_OUTCOME = (
+    "labels", "target", "site_column", "slide_column", "patient_column", "patient_pattern", "where", "exclude_slides",
+)  # fmt: skip
 
 COMMAND_FLAGS: dict[str, tuple[str, ...]] = {
     "run": ("Slides", "Features", *TRAINING),
@@ -21,6 +24,8 @@ COMMAND_FLAGS: dict[str, tuple[str, ...]] = {
     "predict": (*NEW_BAGS, "Review", "Confidence"),
     "calibrate": (*NEW_BAGS, "Review", "coverage", "positive", "sensitivity", "specificity", "horizons"),
     "embed": NEW_BAGS,
+    "explore": ("Stored features", "extractor", "Regions", "Bags", "Review", "Run", *WITHOUT_AN_OUTCOME),
+    "select": ("Stored features", "extractor", "Run"),
     "explain": ("Run", "aggregator"),
     "report": ("Run", "aggregator"),
     "view": ("Run", "aggregator"),

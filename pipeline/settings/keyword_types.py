@@ -392,6 +392,38 @@ class EmbedFlags(TypedDict, total=False):
     device: str | None
 
 
+class ExploreFlags(TypedDict, total=False):
+    features: PathLike | None
+    extractor: str | Sequence[str] | None
+    include: PathLike | None
+    exclude: PathLike | None
+    include_classes: str | Sequence[str] | None
+    exclude_classes: str | Sequence[str] | None
+    drop_blurred: bool | None
+    drop_patterns: str | Sequence[int] | None
+    patterns_from: PathLike | None
+    review: bool | None
+    name: str | None
+    labels: PathLike | Sequence[PathLike] | None
+    target: str | Sequence[str] | None
+    site_column: str | None
+    slide_column: str | Sequence[str] | None
+    patient_column: str | Sequence[str] | None
+    patient_pattern: str | None
+    where: str | Sequence[str] | None
+    exclude_slides: PathLike | None
+    out: PathLike | None
+    device: str | None
+
+
+class SelectFlags(TypedDict, total=False):
+    features: PathLike | None
+    extractor: str | Sequence[str] | None
+    name: str | None
+    out: PathLike | None
+    device: str | None
+
+
 class ExplainFlags(TypedDict, total=False):
     name: str | None
     aggregator: str | type | None

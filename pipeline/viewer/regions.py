@@ -2,11 +2,13 @@
 
 They are QuPath annotations in review/regions/<slide>.geojson, named "Region 1" and so on. A region keeps its number
 while others come and go. Its id is a hash of its outline, so a request from a stale page cannot hit another region.
+The examples for `select` are kept in the same way in review/examples/, each with its class, and remove no tile.
 """
 
 import json
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -49,20 +51,27 @@ class DrawnRegion:
 class SlideRegions:
     review: Review
     slide: SlideResults
+    are_examples: bool = False
+
+    @property
+    def _file(self) -> Path:
+        return (self.review.examples_file if self.are_examples else self.review.region_file)(self.slide.id)
 
     def describe(self) -> Json:
         """Return the regions, and the tiles that they remove by the very rule that `--review` applies."""
         regions = self._read()
-        grid = self.slide.all_tiles if regions else None
+        grid = self.slide.all_tiles if regions and not self.are_examples else None
         answer: Json = {"regions": [_describe(region, grid) for region in regions], "removed": None, "tiles": None}
         if grid:
-            together = read_region_file(self.review.region_file(self.slide.id), self.slide.origin)
+            together = read_region_file(self._file, self.slide.origin)
             answer["removed"] = TileGrid(grid.corners[_removed(grid, together)], grid.side).as_json()
             answer["tiles"] = len(grid.corners)
         return answer
 
-    def add(self, outline: list[tuple[float, float]]) -> DrawnRegion:
-        """Add what a line through these level-0 points encloses."""
+    def add(self, outline: list[tuple[float, float]], example_of: str = "") -> DrawnRegion:
+        """Add what a line through these level-0 points encloses. An example needs its class."""
+        if self.are_examples and not example_of:
+            raise UsageError("Say what it is an example of, such as tumour.")
         area = MultiPolygon(enclosed_areas(shapely.Polygon(outline), (0, 0)))
         if area.is_empty:
             raise UsageError("That line encloses nothing. Draw around an area.")
@@ -72,7 +81,10 @@ class SlideRegions:
         if area.is_empty:
             raise UsageError("That region lies outside the slide.")
         geometry = mapping(shapely.transform(area, lambda points: points - self.slide.origin))
-        properties = {"objectType": "annotation", "classification": IGNORED}
+        properties = {
+            "objectType": "annotation",
+            "classification": {"name": example_of} if self.are_examples else IGNORED,
+        }
         return self.restore({"type": "Feature", "geometry": geometry, "properties": properties})
 
     def restore(self, feature: Json) -> DrawnRegion:
@@ -101,7 +113,7 @@ class SlideRegions:
         return removed
 
     def _read(self) -> list[DrawnRegion]:
-        path = self.review.region_file(self.slide.id)
+        path = self._file
         regions: list[DrawnRegion] = []
         try:
             for feature in json.loads(path.read_bytes())["features"]:
@@ -128,7 +140,7 @@ class SlideRegions:
         return DrawnRegion(feature | {"properties": properties}, area, number)
 
     def _write(self, regions: list[DrawnRegion]) -> None:
-        path = self.review.region_file(self.slide.id)
+        path = self._file
         if not regions:
             path.unlink()
             return
@@ -139,10 +151,12 @@ class SlideRegions:
 
 def _describe(region: DrawnRegion, grid: TileGrid | None) -> dict[str, Any]:
     points = shapely.get_coordinates(region.area)
+    classification = region.feature["properties"].get("classification")
     left, top, right, bottom = region.area.bounds
     return {
         "id": region.id,
         "number": region.number,
+        "class": classification.get("name") if isinstance(classification, dict) else classification,
         "polygons": flat_polygons(region.area),
         "top": points[points[:, 1].argmin()].tolist(),  # where its number is shown
         "extent": [left, top, right - left, bottom - top],

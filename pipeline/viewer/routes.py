@@ -29,6 +29,7 @@ class ExclusionRequest(BaseModel):
 
 class RegionRequest(BaseModel):
     outline: Annotated[list[tuple[FiniteFloat, FiniteFloat]], Field(min_length=3, max_length=20_000)]
+    example_of: Annotated[str, Field(max_length=60, pattern=r"^[^,:\x00]*$")] = ""
 
 
 def build_app(results: Results, token: str | None) -> Flask:
@@ -81,7 +82,7 @@ def _add_cohort(app: Flask, results: Results, review: Review, token: str | None)
         return {
             "name": shown(results.folder.root),
             "results_version": results.version(),
-            "review_version": version_of(review.table, review.regions_folder),
+            "review_version": version_of(review.table, review.regions_folder, review.examples_folder),
             "first": results.run_to_show(None),
             "runs": [
                 {"name": run.name, "kind": run.kind, "comparison": comparison_of.get(run.name)}
@@ -144,8 +145,10 @@ def _add_layers(app: Flask, results: Results, pictures: Pictures) -> None:
 
 
 def _add_review(app: Flask, results: Results, review: Review) -> None:
-    def regions_of(slide: str) -> SlideRegions:
-        return SlideRegions(review, _selection(results).slide(slide))
+    drawn = "/api/slides/<slide>/<any(regions, examples):kind>"
+
+    def regions_of(slide: str, kind: str) -> SlideRegions:
+        return SlideRegions(review, _selection(results).slide(slide), are_examples=kind == "examples")
 
     @app.get("/api/review")
     def summary() -> Json:
@@ -162,21 +165,22 @@ def _add_review(app: Flask, results: Results, review: Review) -> None:
         review.take_back(_selection(results).slide(slide).id)
         return {}
 
-    @app.get("/api/slides/<slide>/regions")
-    def regions(slide: str) -> Json:
-        return regions_of(slide).describe()
+    @app.get(drawn)
+    def regions(slide: str, kind: str) -> Json:
+        return regions_of(slide, kind).describe()
 
-    @app.post("/api/slides/<slide>/regions")
-    def add_region(slide: str) -> Json:
-        region = regions_of(slide).add(RegionRequest.model_validate(request.json).outline)
+    @app.post(drawn)
+    def add_region(slide: str, kind: str) -> Json:
+        asked = RegionRequest.model_validate(request.json)
+        region = regions_of(slide, kind).add(asked.outline, asked.example_of.strip())
         return {"id": region.id, "number": region.number}
 
-    @app.put("/api/slides/<slide>/regions")
-    def restore_region(slide: str) -> Json:
-        region = regions_of(slide).restore(request.get_json())
+    @app.put(drawn)
+    def restore_region(slide: str, kind: str) -> Json:
+        region = regions_of(slide, kind).restore(request.get_json())
         return {"id": region.id, "number": region.number}
 
-    @app.delete("/api/slides/<slide>/regions/<region_id>")
-    def remove_region(slide: str, region_id: str) -> Json:
-        removed = regions_of(slide).remove(region_id)
+    @app.delete(f"{drawn}/<region_id>")
+    def remove_region(slide: str, kind: str, region_id: str) -> Json:
+        removed = regions_of(slide, kind).remove(region_id)
         return {"feature": removed and removed.feature}

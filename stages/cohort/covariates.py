@@ -90,6 +90,14 @@ def values_by_bag(column: Column, values: Sequence[Value], samples: Sequence[Sam
     return [found.get(sample.id) for sample in samples]
 
 
+def evident_values(column: Column, as_groups: bool = False) -> list[Value]:
+    """Read any column for a test: as numbers if it has over two different numbers or stages, and else as groups."""
+    values = [] if as_groups else _read(column, _evident_kind(column))
+    if len({value for value in values if isinstance(value, float)}) > 2:
+        return values
+    return _read(column, Covariate(column.name, "category"))
+
+
 def describe_covariates(cohort: Cohort) -> list[str]:
     """Say how each column was read, counting patients."""
     patients = one_each(cohort.samples)

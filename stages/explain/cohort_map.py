@@ -1,7 +1,7 @@
 """Bags as points in a plane, coloured by outcome and by site. Sites that lie apart are a batch effect."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ from matplotlib.axes import Axes
 from wsi_pipeline.stages.cohort.samples import Sample
 from wsi_pipeline.stages.cohort.tcga import site_of
 from wsi_pipeline.stages.common.task import Task
-from wsi_pipeline.stages.evaluate.drawing import Chart, figure_of, new_axes, with_legend
+from wsi_pipeline.stages.common.user_code import folder_safe
+from wsi_pipeline.stages.evaluate.drawing import Chart, figure_of, new_axes, short, with_legend
 
 MOST_COLOURS = 10
 GREY = "0.8"
@@ -25,12 +26,38 @@ def cohort_maps(vectors: np.ndarray, samples: Sequence[Sample], task: Task | Non
         samples: The bags, in the same order.
         task: Names the outcome, if there is one.
     """
+    return coloured_maps(vectors, _colourings(samples, task), named={})
+
+
+def coloured_maps(
+    vectors: np.ndarray, colourings: Mapping[str, Sequence[Any]], named: Mapping[int, str]
+) -> list[Chart]:
+    """Draw the first two principal components once for each colouring, or once without colours.
+
+    Args:
+        vectors: One for each bag.
+        colourings: Each bag's value, by column.
+        named: The names to write beside some of the bags, by row.
+    """
     if min(vectors.shape) < 2 or not np.ptp(vectors, axis=0).any():
         return []
     points, shares = _first_components(vectors)
     labels = [f"Component {number}, {share:.0%} of the variance" for number, share in enumerate(shares, 1)]
-    colourings = _colourings(samples, task) or {"": [None] * len(samples)}
-    return [_map(points, labels, name, values) for name, values in colourings.items()]
+    colourings = colourings or {"": [None] * len(vectors)}
+    charts = [_map(points, labels, name, values) for name, values in colourings.items()]
+    for chart in charts:
+        _name_points(chart.axes[0], points, named)
+    return charts
+
+
+def _name_points(axes: Axes, points: np.ndarray, named: Mapping[int, str]) -> None:
+    """Each name lies on the side of its point that has more room."""
+    for row, name in named.items():
+        x, y = points[row]
+        is_left = x < np.mean(axes.get_xlim())
+        axes.scatter(x, y, s=60, facecolors="none", edgecolors="black", linewidths=0.8)
+        place: dict[str, Any] = {"xytext": (6 if is_left else -6, 3), "ha": "left" if is_left else "right"}
+        axes.annotate(short(name, 24), (x, y), textcoords="offset points", fontsize=7, parse_math=False, **place)
 
 
 def _first_components(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -51,7 +78,7 @@ def _colourings(samples: Sequence[Sample], task: Task | None) -> dict[str, list[
 
 
 def _map(points: np.ndarray, labels: Sequence[str], name: str, values: Sequence[Any]) -> Chart:
-    file_name = f"map_{name}" if name else "map"
+    file_name = f"map_{folder_safe(name)}" if name else "map"
     title = f"Bags by {name}" if name else "Bags"
     axes = new_axes(file_name, title, x=labels[0], y=labels[1])
     axes.set(xticks=[], yticks=[])

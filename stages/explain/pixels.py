@@ -1,7 +1,7 @@
 """The pictures that explanations take from a slide: a backdrop for heatmaps, and the most attended tiles."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,11 +39,18 @@ def read_top_tiles(file: Location, attention: SlideAttention, side: int) -> Iter
     if attention.coords is None or not attention.footprint:
         return
     top_rows = np.argsort(-attention.weights, kind="stable")[:TOP_TILES]
+    corners = attention.coords[top_rows].tolist()
+    pictures = read_tile_pictures(file, corners, attention.footprint, side)
+    for rank, ((x, y), picture) in enumerate(zip(corners, pictures, strict=True), 1):
+        yield f"{rank}_x{x}_y{y}.jpg", picture
+
+
+def read_tile_pictures(file: Location, corners: Iterable[Sequence[int]], footprint: int, side: int) -> Iterator[bytes]:
+    """Yield a JPEG, of `side` pixels, for the tile at each of these level-0 corners."""
     with open_slide(file) as slide:
-        tiles = open_tiles(slide, attention.footprint, side, "exact")
-        for rank, (x, y) in enumerate(attention.coords[top_rows].tolist(), 1):
-            tile = Image.fromarray(tiles.read(x, y)).resize((side, side))
-            yield f"{rank}_x{x}_y{y}.jpg", as_jpeg(tile)
+        tiles = open_tiles(slide, footprint, side, "exact")
+        for x, y in corners:
+            yield as_jpeg(Image.fromarray(tiles.read(x, y)).resize((side, side)))
 
 
 def as_jpeg(image: Image.Image) -> bytes:

@@ -6,6 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from wsi_pipeline.stages.common.digests import digest
+
 ROWS_AT_ONCE = 8192
 
 
@@ -30,15 +32,32 @@ class TileClassifier:
     def classes(self) -> int:
         return len(self.bias)
 
+    @property
+    def key(self) -> str:
+        return digest(self.weights, self.bias)
+
     def scores(self, features: np.ndarray) -> np.ndarray:
         """Return [tiles, classes] for features [tiles, width]."""
         weights = np.frombuffer(base64.b64decode(self.weights), "<f4").reshape(self.classes, -1)
-        scores = np.empty((len(features), self.classes), np.float32)
-        for start in range(0, len(features), ROWS_AT_ONCE):
-            rows = slice(start, start + ROWS_AT_ONCE)
-            scores[rows] = features[rows].astype(np.float32) @ weights.T
-        return scores + np.array(self.bias, np.float32)
+        return linear_map(features, weights) + np.array(self.bias, np.float32)
 
     def classify(self, features: np.ndarray) -> np.ndarray:
         """Return each tile's class, counted from 0."""
         return self.scores(features).argmax(1)
+
+
+def linear_map(features: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return `features @ weights.T` in float32, without a float32 copy of a whole float16 bag."""
+    parts = (features[start : start + ROWS_AT_ONCE] for start in range(0, len(features), ROWS_AT_ONCE))
+    return np.concatenate([part.astype(np.float32) @ weights.T for part in parts])
+
+
+def standardise(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Centre and scale float32 features in place, and return what was subtracted and what they were divided by."""
+    mean = features.mean(0, dtype=np.float64).astype(np.float32)
+    features -= mean
+    variance = np.einsum("ij,ij->j", features, features) / len(features)
+    # A channel that hardly varies is mostly noise, and must not be blown up.
+    scale = np.sqrt(variance + 0.1 * variance.mean() + 1e-12)
+    features /= scale
+    return mean, scale

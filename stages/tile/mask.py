@@ -29,11 +29,16 @@ def region_mask(
     corners = np.asarray(coords, np.float64).reshape(-1, 2)
     kept = np.ones(len(corners), bool)
     if include is not None:
-        _, tile_numbers, shares = _overlaps(shapely.get_parts(include), corners, footprint)
-        kept &= np.bincount(tile_numbers, shares, len(corners)) >= min_inside * (1 - 1e-9)
+        kept &= shares_inside(corners, footprint, include) >= min_inside * (1 - 1e-9)
     if exclude is not None:
         kept &= ~_touched(shapely.get_parts(exclude), corners, footprint)
     return kept
+
+
+def shares_inside(coords: NDArray[np.number], footprint: float, regions: shapely.Geometry) -> NDArray[np.number]:
+    """Return the share of each tile's area that lies in the regions."""
+    _, tile_numbers, shares = _overlaps(shapely.get_parts(regions), np.asarray(coords, np.float64), footprint)
+    return np.bincount(tile_numbers, shares, len(coords))
 
 
 def tile_outlines(coords: NDArray[np.integer], footprint: int) -> shapely.MultiPolygon:

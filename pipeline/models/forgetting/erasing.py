@@ -48,6 +48,9 @@ def _rewrite_notes(folder: OutputFolder, plan: Plan) -> None:
         with changing_set(folder, name) as record:
             record.slides = {slide: member for slide, member in record.slides.items() if slide not in slides}
             record.latest = [slide for slide in record.latest if slide not in slides]
+            for rule in record.rules:
+                if rule.classifier and rule.classifier.key in plan.classifiers:
+                    rule.classifier = None
     if latest := read_latest_job(folder):
         latest.slides = {slide: member for slide, member in latest.slides.items() if slide not in slides}
         write_record(folder.root / LATEST_JOB_FILE, latest)

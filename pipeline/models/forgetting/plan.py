@@ -7,6 +7,7 @@ from pathlib import Path
 
 from wsi_pipeline.features.focus import focus_place
 from wsi_pipeline.features.places import earlier_folder
+from wsi_pipeline.features.records import Features
 from wsi_pipeline.features.review import Review
 from wsi_pipeline.features.set_record import LATEST_JOB_FILE, SET_FILE, all_set_records
 from wsi_pipeline.features.sources import PATHS_FILE, RESULT_FOLDERS
@@ -15,7 +16,7 @@ from wsi_pipeline.models.forgetting.subjects import Subjects, samples_of
 from wsi_pipeline.models.kept_models import KEPT_MODELS
 from wsi_pipeline.models.model_folder import MODEL_FILE
 from wsi_pipeline.models.model_records import ModelRecord
-from wsi_pipeline.models.run_records import RunRecord, ScoredRecord, ScreenRecord, TrainingRecord
+from wsi_pipeline.models.run_records import ClassifiedRecord, RunRecord, ScoredRecord, ScreenRecord, TrainingRecord
 from wsi_pipeline.models.runs import Run
 from wsi_pipeline.runner.files import PARTIAL, read_record
 from wsi_pipeline.runner.folder import OutputFolder
@@ -36,12 +37,14 @@ class Plan(Record):
     Attributes:
         fingerprints: Those of the subjects' slides.
         removed: The files and folders that go, each with the reason.
+        classifiers: The keys of the tile classifiers that learnt from them.
         rewritten: The records and tables that lose the ids, and stay.
     """
 
     subjects: Subjects
     fingerprints: list[str]
     removed: dict[str, str]
+    classifiers: list[str] = []
     rewritten: list[str]
 
 
@@ -69,6 +72,7 @@ def make_plan(folder: OutputFolder, subjects: Subjects, runs: list[Run]) -> Plan
     return Plan(
         subjects=subjects,
         fingerprints=sorted({member.fingerprint for member in members} - {""}),
+        classifiers=sorted(_learnt_classifiers(runs, subjects)),
         removed={str(path.relative_to(folder.root)): why for path, why in sorted(removed.items())},
         rewritten=sorted(str(path.relative_to(folder.root)) for path in rewritten),
     )
@@ -124,6 +128,7 @@ def _files_of_slides(folder: OutputFolder, subjects: Subjects) -> Reasons:
                 found[path] = why
     for slide in subjects.slides:
         found[Review(folder).region_file(slide)] = "regions of the review"
+        found[Review(folder).examples_file(slide)] = "examples for `select`"
         for path in folder.root.glob("features/*/"):
             stores = (path / f"{slide}.zarr", path / f"{slide}.zarr{PARTIAL}", earlier_folder(path, slide))
             found |= dict.fromkeys(stores, "features")
@@ -140,7 +145,10 @@ def _runs_that_go(runs: list[Run], subjects: Subjects) -> Reasons:
         elif without_subjects(run.record, subjects) != run.record and _format_of(run) < FORMAT:
             going[run.path] = "names them, and is of an earlier release, whose runs cannot be rewritten"
     learnt = _trained_weights(runs, going, subjects)
+    classifiers = _learnt_classifiers(runs, subjects)
     for run in runs:
+        if _has_classifier(run.record.features, classifiers):
+            going.setdefault(run.path, "chose its tiles by patterns or a selection that were learnt from them")
         if _weights(run.record) & learnt:
             going.setdefault(run.path, "has a model that learnt from them")
     while summaries := [run for run in runs if run.path not in going and _sums_up(run, runs, going)]:
@@ -177,9 +185,10 @@ def _with_the_runs(folder: OutputFolder, runs: list[Run], going: Reasons, subjec
         if (curves := folder.root / "tensorboard" / path.name).exists():
             found[curves] = "the curves of a run that goes"
     learnt = _trained_weights(runs, going, subjects)
+    classifiers = _learnt_classifiers(runs, subjects)
     for path in folder.root.glob(f"{KEPT_MODELS}/*/{MODEL_FILE}"):
         model = read_record(path, ModelRecord)
-        if model and _weights(model) & learnt:
+        if model and (_weights(model) & learnt or _has_classifier(model.features, classifiers)):
             found[path.parent] = "a copy of a model that learnt from them"
     for path in set(folder.runs.glob("*/")) - {run.path for run in runs}:
         if any(_names_them(file, subjects) for file in _files_named(path, "run.json", "*.csv", "report.html")):
@@ -208,6 +217,15 @@ def _names_them(path: Path, subjects: Subjects) -> bool:
 def _trained_weights(runs: list[Run], going: Reasons, subjects: Subjects) -> set[str]:
     trainings = [run.record for run in runs if run.path in going and isinstance(run.record, TrainingRecord)]
     return {checksum for record in trainings if not _only_held_out(record, subjects) for checksum in _weights(record)}
+
+
+def _learnt_classifiers(runs: list[Run], subjects: Subjects) -> set[str]:
+    records = [run.record for run in runs if isinstance(run.record, ClassifiedRecord)]
+    return {record.classifier for record in records if not set(record.learnt_from).isdisjoint(subjects.slides)}
+
+
+def _has_classifier(features: Features, keys: set[str]) -> bool:
+    return any(rule.classifier and rule.classifier.key in keys for rule in features.rules)
 
 
 def _weights(record: Sealed) -> set[str]:

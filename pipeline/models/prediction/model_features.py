@@ -107,7 +107,7 @@ def rules_of(model: SavedModel, settings: Settings) -> list[TileRule]:
     for rule in rules:
         if rule.is_selection and not rule.classifier and rule.kind not in given:
             raise UsageError(
-                f"The model {rule.describe()}, which was learnt from other features than its own. Run `select` on "
+                f"The model {rule.describe()}, but cannot find those in its own features. Run `select` on "
                 f"the new slides too, and give its regions with --{rule.kind}. For all tiles, give --{rule.kind} none."
             )
     return [rule for rule in rules if rule.classifier or not rule.is_selection]

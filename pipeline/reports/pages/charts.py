@@ -1,9 +1,17 @@
 """A run's charts, by the section of its report."""
 
 from wsi_pipeline.models.model_records import MEAN_FEATURES
-from wsi_pipeline.models.run_records import CalibrationRecord, CohortsRecord, ScreenRecord, TrainingRecord
+from wsi_pipeline.models.run_records import (
+    CalibrationRecord,
+    CohortsRecord,
+    ExploreRecord,
+    ScreenRecord,
+    SelectRecord,
+    TrainingRecord,
+)
 from wsi_pipeline.models.runs import EMBEDDINGS, ComparisonRun, Run, ScoredRun, folds_by_model
 from wsi_pipeline.models.training.learning_curve import learning_curves
+from wsi_pipeline.reports.pages.patterns import slide_maps
 from wsi_pipeline.reports.predictions import slides_left_out
 from wsi_pipeline.runner.records import Json
 from wsi_pipeline.stages.evaluate.charts.cohorts import calibration_charts, flow_chart, site_check_chart
@@ -23,8 +31,10 @@ def run_charts(run: Run) -> dict[str, list[Chart]]:
         return _scored_charts(run)
     if isinstance(run, ComparisonRun):
         return _comparison_charts(run)
-    if isinstance(run.record, CalibrationRecord | CohortsRecord):
+    if isinstance(run.record, CalibrationRecord | CohortsRecord | SelectRecord):
         return {}
+    if isinstance(run.record, ExploreRecord):
+        return {"maps": slide_maps(run)}
     if isinstance(run.record, ScreenRecord):
         rows = sorted(run.record.table, key=lambda row: (row["score"] is None, -(row["score"] or 0)))
         return {"charts": [_forest(run, "screen", "Screen", rows, label="target", value="score")]}

@@ -6,11 +6,19 @@ from importlib import metadata
 from typing import Any, NamedTuple
 
 from wsi_pipeline.models.card import Section, before_and_after, card_sections
-from wsi_pipeline.models.run_records import Account, CalibrationRecord, CohortsRecord, PredictionRecord, ScreenRecord
+from wsi_pipeline.models.run_records import (
+    Account,
+    CalibrationRecord,
+    ClassifiedRecord,
+    CohortsRecord,
+    PredictionRecord,
+    ScreenRecord,
+)
 from wsi_pipeline.models.runs import FINAL, ComparisonRun, Run, ScoredRun, own_model
 from wsi_pipeline.reports.maps.run_models import WITHOUT_ATTENTION, PredictedBag, RunModels, tile_layouts
 from wsi_pipeline.reports.maps.slide_pictures import SlidePictures
 from wsi_pipeline.reports.pages.charts import run_charts
+from wsi_pipeline.reports.pages.patterns import classified_page
 from wsi_pipeline.reports.pages.rendering import data_uri, render
 from wsi_pipeline.reports.predictions import (
     describe_target,
@@ -87,6 +95,8 @@ def report_files(
     elif isinstance(run.record, ScreenRecord):
         columns = [name for name in _column_names(run.record.table) if name != "note"]
         files["report.html"] = render("screen.html", **page, columns=columns)
+    elif isinstance(run.record, ClassifiedRecord):
+        files["report.html"] = classified_page(run, page)
     else:
         files["report.html"] = render("embeddings.html", **page)
     return files

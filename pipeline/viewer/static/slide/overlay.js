@@ -20,6 +20,7 @@ export class Overlay {
     grid: false,
     chosen: null, // a tile's number
     regions: [], // those of the review
+    examples: [], // those that were drawn for `select`
     removed: null, // a Grid of the tiles that the regions remove
     sketch: null, // the points of a region that is being drawn
   };
@@ -52,6 +53,7 @@ export class Overlay {
     if (layers.removed) this.#crossOutRemovedTiles();
     if (layers.tissue) this.#trace(this.#path(layers.tissue), { line: "#00a83c" });
     for (const region of layers.regions) this.#traceRegion(this.#path(region.polygons));
+    for (const example of layers.examples) this.#traceExample(example);
     if (layers.sketch) this.#traceRegion(pathOf([[layers.sketch.flat()]]));
     for (const region of layers.regions) this.#drawNumber(region);
     if (layers.chosen !== null) this.#frameChosenTile();
@@ -84,6 +86,21 @@ export class Overlay {
   #traceRegion(path) {
     this.#trace(path, { line: INK, width: 4 });
     this.#trace(path, { line: "#00e5ff", inside: "rgb(0 229 255 / 0.15)" });
+  }
+
+  #traceExample({ polygons, top, number, class: name }) {
+    this.#trace(this.#path(polygons), { line: INK, width: 4 });
+    this.#trace(this.#path(polygons), { line: "#fff" });
+    const { context } = this;
+    context.save();
+    context.translate(...this.#onScreen([...top, 0, 0]).slice(0, 2));
+    context.scale(devicePixelRatio, devicePixelRatio);
+    Object.assign(context, { font: "bold 13px system-ui, sans-serif", textAlign: "center", lineJoin: "round" });
+    Object.assign(context, { strokeStyle: INK, lineWidth: 4, fillStyle: "#fff" });
+    const label = `${name ?? "example"} ${number}`;
+    context.strokeText(label, 0, -6);
+    context.fillText(label, 0, -6);
+    context.restore();
   }
 
   #frameChosenTile() {

@@ -1,4 +1,4 @@
-// Drawing regions to exclude, listing them with the tiles that they remove, removing them, and undoing either.
+// Drawing regions to exclude and examples for `select`, listing them, removing them, and undoing either.
 
 import { address } from "../address.js";
 import { ask, slidePath } from "../api.js";
@@ -9,9 +9,14 @@ import { Grid } from "./grid.js";
 import { onKeys } from "./keys.js";
 
 const SKETCH_STEP = 2; // screen pixels
+const NOUNS = { regions: "region", examples: "example" }; // by the kind's name in the server's addresses
+const DRAGGING = "Drag around it (Esc cancels)";
+
+let exampleClass = "tumour"; // It lasts from slide to slide.
 
 export class RegionTools {
-  isDrawing = false;
+  /** The kind that is being drawn, or null. */
+  #drawing = null;
   #sketch = null;
   /** For each change so far, {title, revert}. */
   #history = [];
@@ -24,22 +29,41 @@ export class RegionTools {
     this.overlay = view.overlay;
     this.signal = signal;
     this.query = { run: address().run }; // A change may be sent when the address has moved on.
-    this.drawButton = el("button", { onclick: () => this.setDrawing(!this.isDrawing) });
+    this.drawButton = el("button", { onclick: () => this.#toggleDrawing("regions") });
+    this.exampleButton = el("button.example", { onclick: () => this.#toggleDrawing("examples") });
     this.undoButton = el("button.undo", { title: "Key: Ctrl+Z", hidden: true, onclick: () => this.#undo() });
     this.list = el("div");
-    fill(element, el("div.chips", {}, this.drawButton, this.undoButton), this.list);
-    this.setDrawing(false);
+    this.exampleList = el("div.examples");
+    fill(
+      element,
+      el("div.chips", {}, this.drawButton, this.undoButton),
+      this.list,
+      el("div.chips.example", {}, this.exampleButton, classField()),
+      this.exampleList,
+    );
+    this.setDrawing(null);
     this.#followPointer();
     onKeys({ "ctrl+z": () => this.#undo() }, signal);
     shared.watch(["review"], signal, () => this.#load());
   }
 
-  setDrawing(isDrawing) {
-    this.isDrawing = isDrawing;
-    this.drawButton.ariaPressed = isDrawing;
-    this.drawButton.textContent = isDrawing ? "Drag around the region (Esc cancels)" : "Draw a region to exclude";
-    this.stage.viewer.element.classList.toggle("drawing", isDrawing);
+  get isDrawing() {
+    return Boolean(this.#drawing);
+  }
+
+  /** Start to draw "regions" or "examples", or with neither stop. */
+  setDrawing(kind) {
+    this.#drawing = kind;
+    this.drawButton.ariaPressed = kind === "regions";
+    this.drawButton.textContent = kind === "regions" ? DRAGGING : "Draw a region to exclude";
+    this.exampleButton.ariaPressed = kind === "examples";
+    this.exampleButton.textContent = kind === "examples" ? DRAGGING : "Draw an example of";
+    this.stage.viewer.element.classList.toggle("drawing", this.isDrawing);
     this.#setSketch(null);
+  }
+
+  #toggleDrawing(kind) {
+    this.setDrawing(this.#drawing === kind ? null : kind);
   }
 
   #setSketch(points) {
@@ -62,8 +86,9 @@ export class RegionTools {
     });
     stage.on("canvas-release", () => {
       if (this.#sketch?.length >= 3) {
-        this.#add(this.#sketch.map((point) => point.map(Math.round)));
-        this.setDrawing(false);
+        const outline = this.#sketch.map((point) => point.map(Math.round));
+        this.#add(this.#drawing, outline);
+        this.setDrawing(null);
       } else if (this.#sketch) {
         this.#setSketch(null);
       }
@@ -78,18 +103,21 @@ export class RegionTools {
     save({ subject: Symbol(description), description: `${description} on ${this.id}`, send });
   }
 
-  #add(outline) {
-    this.#save("a new region", async () => {
-      const { id, number } = await this.#request("regions", { method: "POST", body: { outline } });
-      this.#remember(`drawing region ${number}`, () => this.#request(`regions/${id}`, { method: "DELETE" }));
+  #add(kind, outline) {
+    const noun = NOUNS[kind];
+    const body = kind === "examples" ? { outline, example_of: exampleClass } : { outline };
+    this.#save(`a new ${noun}`, async () => {
+      const { id, number } = await this.#request(kind, { method: "POST", body });
+      this.#remember(`drawing ${noun} ${number}`, () => this.#request(`${kind}/${id}`, { method: "DELETE" }));
     });
   }
 
-  #remove({ id, number }) {
-    this.#save(`removing region ${number}`, async () => {
-      const { feature } = await this.#request(`regions/${id}`, { method: "DELETE" });
+  #remove(kind, { id, number }) {
+    const title = `removing ${NOUNS[kind]} ${number}`;
+    this.#save(title, async () => {
+      const { feature } = await this.#request(`${kind}/${id}`, { method: "DELETE" });
       if (!feature) return; // It was gone already, as after a click in another tab.
-      this.#remember(`removing region ${number}`, () => this.#request("regions", { method: "PUT", body: feature }));
+      this.#remember(title, () => this.#request(kind, { method: "PUT", body: feature }));
     });
   }
 
@@ -113,8 +141,9 @@ export class RegionTools {
   async #load() {
     const { signal } = this;
     try {
-      const answer = await inTurn(() => this.#request("regions", { signal }));
-      if (!signal.aborted) this.#show(answer);
+      const read = (kind) => inTurn(() => this.#request(kind, { signal }));
+      const [excluded, examples] = await Promise.all([read("regions"), read("examples")]);
+      if (!signal.aborted) this.#show(excluded, examples.regions);
     } catch (error) {
       this.#listed = null;
       if (!signal.aborted) fill(this.list, notice(error.message, "bad"));
@@ -122,31 +151,47 @@ export class RegionTools {
   }
 
   /** `removed` has the tiles that the regions remove together, and is null until the slide has been tiled. */
-  #show({ regions, removed, tiles }) {
-    const listed = JSON.stringify([regions, tiles]);
+  #show({ regions, removed, tiles }, examples) {
+    const listed = JSON.stringify([regions, tiles, examples]);
     if (listed === this.#listed) return; // The buttons stay, so that a click that is under way is not lost.
     this.#listed = listed;
     const grid = removed && new Grid(removed);
-    this.overlay.set({ regions, removed: grid });
-    const lines = regions.map((region) => this.#line(region));
+    this.overlay.set({ regions, examples, removed: grid });
+    const lines = regions.map((region) => this.#line("regions", region));
     fill(
       this.list,
       regions.length > 0 && [el("ul", {}, lines), el("p.removed.fine", {}, describeRemoved(grid, tiles))],
     );
+    const exampleLines = examples.map((example) => this.#line("examples", example));
+    const command = el("code", {}, "select --name CLASS");
+    const advice = el("p.quiet.fine", {}, "To find the like in every slide, run ", command, ".");
+    fill(this.exampleList, examples.length > 0 && [el("ul", {}, exampleLines), advice]);
   }
 
-  #line(region) {
+  #line(kind, region) {
     const { stage } = this;
-    const name = `Region ${region.number}`;
+    const name = `${kind === "examples" ? region.class : "Region"} ${region.number}`;
     const visit = () => stage.show(stage.around(region.extent, 2));
     return el(
       "li",
       {},
       el("button.plain", { title: "Go to it", onclick: visit }, name),
       el("span.quiet", {}, region.tiles !== null && count(region.tiles, "tile")),
-      el("button.small", { onclick: () => this.#remove(region) }, `Remove region ${region.number}`),
+      el("button.small", { onclick: () => this.#remove(kind, region) }, `Remove ${NOUNS[kind]} ${region.number}`),
     );
   }
+}
+
+/** Return the field that says what the next example is of. */
+function classField() {
+  const field = el("input", { type: "text", maxLength: 60, value: exampleClass, ariaLabel: "Class of the example" });
+  field.oninput = () => {
+    exampleClass = field.value;
+  };
+  field.onkeydown = (event) => {
+    if (!event.isComposing && (event.key === "Enter" || event.key === "Escape")) field.blur();
+  };
+  return field;
 }
 
 function describeRemoved(removed, tiles) {

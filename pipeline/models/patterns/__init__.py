@@ -1,0 +1,1 @@
+"""The runs of `explore` and `select`, which tell kinds of tile apart in stored features."""

@@ -1,0 +1,1 @@
+"""What is shown of the runs of `explore` and `select`."""

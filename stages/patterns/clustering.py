@@ -1,0 +1,89 @@
+"""Patterns: k-means clusters of a sample of a cohort's tiles.
+
+Features are standardised and reduced to their first principal components, and a tile belongs to the nearest centre
+there. All of that is linear, so the patterns are a `TileClassifier` of the features themselves.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from wsi_pipeline.stages.common.errors import UsageError
+from wsi_pipeline.stages.patterns.classifier import TileClassifier, linear_map, standardise
+
+USUAL_PATTERNS = 12
+MOST_PATTERNS = 100
+COMPONENTS = 64
+STARTS = 4  # of k-means, of which the tightest is kept
+SAMPLE_TILES = 100_000
+SAMPLE_VALUES = 110_000_000  # bounds the sample's memory where features are wide
+
+
+@dataclass(frozen=True)
+class Patterns:
+    """The clusters, the commonest first.
+
+    Attributes:
+        projection: With `offset`, takes features to the space of the centres, [components, width].
+        offset: [components].
+        centres: [patterns, components].
+    """
+
+    projection: np.ndarray
+    offset: np.ndarray
+    centres: np.ndarray
+
+    @classmethod
+    def fit(cls, sample: np.ndarray, count: int) -> Self:
+        """Find `count` patterns in a float32 sample of tiles [tiles, width], which is overwritten."""
+        from sklearn.cluster import KMeans
+        from sklearn.utils.extmath import randomized_svd
+
+        different = len(np.unique(sample.sum(1)))
+        if different < count:
+            raise UsageError(
+                f"There are only {different} different tiles, too few for {count} patterns. "
+                "Give more slides, or a lower number with --patterns."
+            )
+        mean, scale = standardise(sample)
+        _, _, components = randomized_svd(sample, min(COMPONENTS, *sample.shape), n_iter=4, random_state=0)
+        clusters = KMeans(count, n_init=STARTS, random_state=0).fit(sample @ components.T)
+        by_size = np.argsort(-np.bincount(clusters.labels_, minlength=count), kind="stable")
+        projection = components / scale
+        return cls(projection, offset=-projection @ mean, centres=clusters.cluster_centers_[by_size])
+
+    @cached_property
+    def classifier(self) -> TileClassifier:
+        """The nearest centre c to a point z is the one with the largest c·z - c·c / 2."""
+        bias = self.centres @ self.offset - (self.centres**2).sum(1) / 2
+        return TileClassifier.of(self.centres @ self.projection, bias)
+
+    def distances(self, features: np.ndarray, patterns: np.ndarray) -> np.ndarray:
+        """Return how far each tile lies from the centre of its pattern."""
+        points = linear_map(features, self.projection) + self.offset
+        return np.linalg.norm(points - self.centres[patterns], axis=1)
+
+
+def sample_sizes(tiles: Sequence[int], width: int) -> np.ndarray:
+    """Return how many tiles to take from each of these bags: all of a small one, and the same number from the rest."""
+    counts = np.array(tiles)
+    budget = min(SAMPLE_TILES, SAMPLE_VALUES // width)
+    if counts.sum() <= budget:
+        return counts
+    ascending = np.sort(counts)
+    in_smaller_bags = np.cumsum(ascending) - ascending
+    even_share = (budget - in_smaller_bags) // np.arange(len(counts), 0, -1)
+    return np.minimum(counts, max(1, even_share[even_share < ascending][0]))
+
+
+def pattern_colours(count: int) -> list[str]:
+    """Return a CSS colour for each pattern. Beyond twenty, hues go round by the golden angle."""
+    from matplotlib.colors import hsv_to_rgb, to_hex
+
+    from wsi_pipeline.stages.evaluate.drawing import COLOURS
+
+    further = [hsv_to_rgb((0.382 * number % 1, 0.9, 0.6)) for number in range(count - len(COLOURS))]
+    return [to_hex(colour) for colour in (*COLOURS[:count], *further)]
