@@ -1,6 +1,6 @@
 """What a call's settings tell the reader of label tables."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from wsi_pipeline.features.review import review_exclusions
@@ -11,8 +11,10 @@ from wsi_pipeline.stages.cohort.new_slides import held_out_cohort
 from wsi_pipeline.stages.cohort.reader import CohortReader, Context
 from wsi_pipeline.stages.cohort.samples import Cohort
 from wsi_pipeline.stages.cohort.settings import LabelSettings, SplitSettings
+from wsi_pipeline.stages.cohort.spelling import value_key
 from wsi_pipeline.stages.cohort.splits.own_file import SPLITS_FILE
 from wsi_pipeline.stages.common.errors import UsageError, listing
+from wsi_pipeline.stages.common.tables.cells import header_key
 from wsi_pipeline.stages.common.user_code import folder_safe
 from wsi_pipeline.stages.tasks.catalogue import task_for
 
@@ -40,6 +42,8 @@ def training_reader(settings: Settings, slides: Collection[str], contents: Mappi
     if len({folder_safe(target).casefold() for target in labels.screen}) < len(labels.screen):
         raise UsageError("Two --target columns differ only in letter case or punctuation. Rename one of them.")
     reader.check_flags(labels)
+    if labels.screen:
+        _check_positives(reader, settings)
     return reader
 
 
@@ -56,6 +60,52 @@ def training_cohort(reader: CohortReader, settings: Settings) -> Cohort:
         except UsageError as error:
             raise UsageError(f"Held-out {name}: {error}") from error
     return replace(cohort, held_out=held_out)
+
+
+def target_settings(
+    reader: CohortReader, settings: Settings, target: str, also_ignored: Sequence[str] = ()
+) -> Settings:
+    """Return the settings of one target of a screen. It has no operating point if no --positive is meant for it."""
+    labels = settings.labels.for_target(target, also_ignored)
+    evidence = settings.evidence
+    named, plain = _positives(settings)
+    if named or plain:
+        positive = named.get(header_key(target))
+        if not positive:
+            classes = set(map(value_key, reader.training_cohort(task_for(labels), labels).classes))
+            fitting = [name for name in plain if value_key(name) in classes]
+            if len(fitting) > 1:
+                raise UsageError(
+                    f"--positive names its classes {listing(fitting)}. Choose with --positive {target}=CLASS."
+                )
+            positive = next(iter(fitting), None)
+        no_level = {} if positive else {"sensitivity": None, "specificity": None}
+        evidence = evidence.model_copy(update={"positive": positive, "positives": (), **no_level})
+    return settings.model_copy(update={"labels": labels, "evidence": evidence})
+
+
+def _positives(settings: Settings) -> tuple[dict[str, str], list[str]]:
+    """Return the classes that a screen's --positive gives to one target, by the target's key, and the others."""
+    targets = set(map(header_key, settings.labels.screen))
+    named: dict[str, str] = {}
+    plain = []
+    for text in filter(None, (settings.evidence.positive, *settings.evidence.positives)):
+        target, equals, name = text.partition("=")
+        if not equals or header_key(target) not in targets:
+            plain.append(text)
+        elif named.setdefault(header_key(target), name.strip()) != name.strip():
+            raise UsageError(f"--positive gives {target} two classes. Keep one.")
+    return named, plain
+
+
+def _check_positives(reader: CohortReader, settings: Settings) -> None:
+    """Refuse a class to flag that none of a screen's targets has: that is a slip."""
+    _, plain = _positives(settings)
+    labels = settings.labels
+    cells = {cell for target in labels.screen for cell in reader.tables.column(target, "--target").cells}
+    known = set(map(value_key, cells.union(new for _, new in labels.renamings)))
+    if unknown := [name for name in plain if value_key(name) not in known]:
+        raise UsageError(f"--positive {unknown[0]}: none of the targets has that class. Give CLASS or TARGET=CLASS.")
 
 
 def without_forgotten(cohort: Cohort, folder: OutputFolder) -> Cohort:

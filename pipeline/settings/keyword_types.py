@@ -60,7 +60,7 @@ class RunFlags(TypedDict, total=False):
     review: bool | None
     name: str | None
     coverage: float | None
-    positive: str | None
+    positive: str | Sequence[str] | None
     sensitivity: float | None
     specificity: float | None
     horizons: str | Sequence[float] | None
@@ -174,7 +174,7 @@ class TrainFlags(TypedDict, total=False):
     review: bool | None
     name: str | None
     coverage: float | None
-    positive: str | None
+    positive: str | Sequence[str] | None
     sensitivity: float | None
     specificity: float | None
     horizons: str | Sequence[float] | None
@@ -232,7 +232,7 @@ class CompareFlags(TypedDict, total=False):
     review: bool | None
     name: str | None
     coverage: float | None
-    positive: str | None
+    positive: str | Sequence[str] | None
     sensitivity: float | None
     specificity: float | None
     horizons: str | Sequence[float] | None
@@ -287,7 +287,7 @@ class PredictFlags(TypedDict, total=False):
     shard: str | None
     review: bool | None
     coverage: float | None
-    positive: str | None
+    positive: str | Sequence[str] | None
     sensitivity: float | None
     specificity: float | None
     horizons: str | Sequence[float] | None
@@ -339,7 +339,7 @@ class CalibrateFlags(TypedDict, total=False):
     shard: str | None
     review: bool | None
     coverage: float | None
-    positive: str | None
+    positive: str | Sequence[str] | None
     sensitivity: float | None
     specificity: float | None
     horizons: str | Sequence[float] | None

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from wsi_pipeline.features.feature_set import FeatureSet
 from wsi_pipeline.features.records import Features
-from wsi_pipeline.models.cohorts import training_cohort
+from wsi_pipeline.models.cohorts import target_settings, training_cohort
 from wsi_pipeline.models.run_records import Account, RunRecord, ScreenRecord
 from wsi_pipeline.models.run_step import RunStep, account_of
 from wsi_pipeline.models.runs import run_of
@@ -73,7 +73,7 @@ def _plan_target(
     name: str, target: str, settings: Settings, features: FeatureSet, reader: CohortReader, row: Row
 ) -> Experiment:
     """Plan one target, and fill in its row's counts. A stray class of a few patients does not cost the whole target."""
-    own = settings.model_copy(update={"labels": settings.labels.for_target(target)})
+    own = target_settings(reader, settings, target)
     cohort = training_cohort(reader, own)
     task = TASKS[cohort.task]
     row |= cohort_cells(task, cohort)
@@ -83,9 +83,11 @@ def _plan_target(
     if rare:
         if len(cohort.classes) - len(rare) < 2:
             raise UsageError(f"Too few cases: under {fewest} patients have {listing(rare)}.")
-        own = settings.model_copy(update={"labels": settings.labels.for_target(target, also_ignored=rare)})
+        own = target_settings(reader, settings, target, also_ignored=rare)
         cohort = training_cohort(reader, own)
         row |= cohort_cells(task, cohort) | {"note": f"Left out, with under {fewest} patients each: {listing(rare)}."}
+    if (settings.evidence.sensitivity or settings.evidence.specificity) and not own.evidence.positive:
+        row["note"] = f"{row.get('note', '')} No --positive is for it, so it has no operating point.".strip()
     (experiment,) = plan_experiments(features, {name: own}, cohort, heading=f"Cohort for {target}")
     return experiment
 

@@ -27,6 +27,8 @@ class OperatingPoint(NamedTuple):
     @classmethod
     def asked(cls, evidence: EvidenceSettings, classes: Sequence[str]) -> "OperatingPoint | None":
         """Return the one that the settings ask for, if any."""
+        if evidence.positives:
+            raise UsageError("--positive repeats only in a screen of several targets. Give one class.")
         level = evidence.sensitivity or evidence.specificity
         if not (evidence.positive or level):
             return None
