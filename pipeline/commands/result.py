@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from wsi_pipeline.features.slide_work import SlideWork
 from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.models.run_list import ensure_summary
-from wsi_pipeline.models.run_records import CalibrationRecord, ComparisonRecord, SelectRecord
+from wsi_pipeline.models.run_records import CalibrationRecord, RepeatedRecord, SelectRecord
 from wsi_pipeline.models.runs import Run, ScoredRun
 from wsi_pipeline.models.training.running import Training
 from wsi_pipeline.reports.report import ensure_report
@@ -79,6 +79,8 @@ def announce(result: Result, run: Run, members: Sequence[ScoredRun] = ()) -> Non
     if isinstance(run, ScoredRun):
         result._predicted.append(run)
         result.metrics = result.metrics or run.scores().metrics
+    elif isinstance(run.record, RepeatedRecord):
+        result.metrics = result.metrics or run.scores().metrics
     elif isinstance(run.record, CalibrationRecord):
         result.metrics = calibration_metrics(run.record.table)
     elif isinstance(run.record, SelectRecord):
@@ -97,7 +99,7 @@ def announce_training(result: Result, *trainings: Training) -> None:
 
 def _report_training(result: Result, training: Training) -> None:
     summary = training.summary
-    comparison = summary.run.record.table if summary and isinstance(summary.run.record, ComparisonRecord) else ()
+    comparison = summary.run.record.table if summary and summary.run.record.kind == "compare" else ()
     for trained in training.runs.values():
         ensure_report(trained.run, trained.account, comparison)
     runs = [trained.run for trained in training.runs.values()]

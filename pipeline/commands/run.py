@@ -12,6 +12,7 @@ from wsi_pipeline.features.sources import Slides, find_slides, listed
 from wsi_pipeline.models.cohorts import split_settings, training_cohort, training_reader
 from wsi_pipeline.models.training.curves import check_tensorboard
 from wsi_pipeline.models.training.experiment import check_models, plan_training
+from wsi_pipeline.models.training.repeats import runs_by_seed
 from wsi_pipeline.models.training.running import folds_left
 from wsi_pipeline.reports.pages.contact_sheet import write_contact_sheet
 from wsi_pipeline.runner.console import say
@@ -58,6 +59,7 @@ def run(
 
     found = find_slides(listed(slides))
     name = checked_name(chosen.name or chosen.network.label, "--name")
+    runs_by_seed(name, chosen)  # It refuses a seed that is none.
     _check_training(chosen, [slide.id for slide in found])
     work = SlideWork(found, chosen, "extract", download=not dry_run)
     names = [f"{name}-{folder_safe(weights.spec.name)}" if len(work.weights) > 1 else name for weights in work.weights]
@@ -117,7 +119,7 @@ def _dry_run(work: SlideWork, trainings: dict[str, str]) -> Result:
         if not is_cached or not work.done() or work.settings.labels.screen:
             print(f"{name}: would train on the result, unless the folds turn out to be cached.")
             continue
-        folds = folds_left(work.folder, plan_training(work.feature_set(feature_set), {name: work.settings}))
+        folds = folds_left(work.folder, plan_training(work.feature_set(feature_set), runs_by_seed(name, work.settings)))
         why = ": none is stored for these features, labels and settings" if folds else ""
         print(f"{name}: {len(folds)} folds to train{why}.")
     return Result(work.folder.root, list(work.states.values()))

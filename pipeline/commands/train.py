@@ -9,7 +9,7 @@ from wsi_pipeline.features.slide_work import after_slides
 from wsi_pipeline.models.training.by_cohort import train_by_cohort
 from wsi_pipeline.models.training.comparison import check_comparison, plan_members, train_comparison
 from wsi_pipeline.models.training.experiment import check_models, plan_training
-from wsi_pipeline.models.training.running import train_all
+from wsi_pipeline.models.training.repeats import runs_by_seed, train_repeats
 from wsi_pipeline.models.training.screen import train_screen
 from wsi_pipeline.runner.folder import OutputFolder, checked_name
 from wsi_pipeline.runner.job import Job, open_job
@@ -42,7 +42,7 @@ def train(*, config: Config = None, settings: Overrides = None, **flags: Unpack[
 def compare(*, config: Config = None, settings: Overrides = None, **flags: Unpack[CompareFlags]) -> Result:
     """Train several aggregators on the same folds, and compare each with the first. `linear` is added as the floor.
 
-    The parameters are those of `train`, with `aggregators`, `seeds`, `sweep` and `by`.
+    The parameters are those of `train`, with `aggregators`, `sweep` and `by`.
     """
     chosen = load_settings(config, settings, flags)
     name = checked_name(chosen.name or "compare", "--name")
@@ -63,8 +63,8 @@ def train_named(job: Job, result: Result, name: str, settings: Settings, feature
         training = train_screen(job, name, settings, features)
     else:
         with after_slides(result.slides):
-            experiments = plan_training(features, {name: settings})
-        training = train_all(job, experiments, features)
+            experiments = plan_training(features, runs_by_seed(name, settings))
+        training = train_repeats(job, name, experiments, features)
     announce_training(result, training)
 
 

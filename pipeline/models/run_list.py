@@ -8,8 +8,8 @@ from typing import Any
 
 from wsi_pipeline.models.derived import RECORDS, DerivedStep
 from wsi_pipeline.models.differences import flat_settings
-from wsi_pipeline.models.run_records import Derived, Provenance, RunRecord, TrainingRecord
-from wsi_pipeline.models.runs import Run, ScoredRun, run_of, run_places
+from wsi_pipeline.models.run_records import Derived, Provenance, RepeatedRecord, RunRecord, ScoredRecord, TrainingRecord
+from wsi_pipeline.models.runs import Run, run_of, run_places
 from wsi_pipeline.runner.console import warn
 from wsi_pipeline.runner.files import read_record
 from wsi_pipeline.runner.folder import OutputFolder
@@ -85,7 +85,7 @@ def _summarise(run: Run, key: str) -> RunSummary:
     summary = RunSummary(key=key, kind=record.kind, provenance=provenance, features=record.features.name)
     settings = flat_settings(getattr(record, "settings", {}))
     summary.target = settings.get("labels.target") or settings.get("labels.time")
-    if isinstance(run, ScoredRun):
+    if isinstance(record, ScoredRecord | RepeatedRecord):
         summary.aggregator = settings.get("network.aggregator")
         summary.metric = run.task.scoring.headline
         summary.test_score = run.scores().metrics.get(summary.metric, {}).get("mean")

@@ -177,7 +177,7 @@ class CalibrationRecord(RunRecord, Described):
 class ComparisonRecord(RunRecord, Described):
     """Several models on the same folds. It is described as the first of them is."""
 
-    kind: Literal["compare"] = "compare"
+    kind: Literal["compare", "seeds"] = "compare"
     patients_known: bool
     corrected: bool = False
     members: dict[str, dict[str, str]]  # for each model, the names and keys of its runs
@@ -185,6 +185,13 @@ class ComparisonRecord(RunRecord, Described):
 
     def member_keys(self) -> dict[str, str]:
         return {name: key for runs in self.members.values() for name, key in runs.items()}
+
+
+class RepeatedRecord(ComparisonRecord):
+    """One model's runs with several seeds. `table` has each seed's headline score, and then that of them all."""
+
+    kind: Literal["seeds"] = "seeds"
+    unseen: str  # whom the scores are about, to follow "on"
 
 
 class CohortsRecord(RunRecord):
@@ -260,6 +267,7 @@ RECORD_OF_KIND: dict[str, type[RunRecord]] = {
     "predict": PredictionRecord,
     "calibrate": CalibrationRecord,
     "compare": ComparisonRecord,
+    "seeds": RepeatedRecord,
     "cohorts": CohortsRecord,
     "embed": EmbeddingRecord,
     "screen": ScreenRecord,

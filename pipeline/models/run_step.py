@@ -96,12 +96,14 @@ def on_a_worker(task: Task, engines: Engines, title: str) -> Any:
     return result
 
 
-def write_tables(partial: Path, record: ScoredRecord, **sections: Any) -> Scores:
+def write_tables(partial: Path, record: ScoredRecord, permutation_p: float | None = None, **sections: Any) -> Scores:
     """Write a run's tables and metrics.json, with any further `sections` that are not None, and return its scores."""
     task = TASKS[record.task]
     predictions = record.predictions()
     for name, rows in result_tables(task, predictions).items():
         write_atomic(partial / f"{name}.csv", write_csv(rows))
-    scores = Scores(**all_scores(task, predictions), **{name: own for name, own in sections.items() if own})
+    scores = Scores(
+        **all_scores(task, predictions, permutation_p), **{name: own for name, own in sections.items() if own}
+    )
     write_record(partial / "metrics.json", scores)
     return scores

@@ -88,6 +88,14 @@ class Run(Generic[R]):
     def bags(self) -> BagSource:
         return BagSource(self.folder, self.record.features.name, self.record.stamps)
 
+    def scores(self) -> Scores:
+        """Read its metrics.json. Only a run that holds predictions has one."""
+        path = self.path / "metrics.json"
+        scores = Scores.parse(self.stored.read(path.name), path)
+        if not scores:
+            raise Damaged(f"{path} is damaged. Delete it, and repeat the command that made it.")
+        return scores
+
     def is_among(self, members: Iterable[tuple[str, str]]) -> bool:
         """Tell whether it is one of these runs, given as names and keys, even if it has since lost its name."""
         names = [name for name, key in members if key == self.record.key]
@@ -113,13 +121,6 @@ class ScoredRun(Run[ScoredRecord]):
 
     def scored(self) -> list[Scored]:
         return self.predictions.scored(self.task.scoring)
-
-    def scores(self) -> Scores:
-        path = self.path / "metrics.json"
-        scores = Scores.parse(self.stored.read(path.name), path)
-        if not scores:
-            raise Damaged(f"{path} is damaged. Delete it, and repeat the command that made it.")
-        return scores
 
     def model(self) -> SavedModel:
         """Return the very model that made its predictions, ready to run."""
@@ -162,7 +163,7 @@ class ComparisonRun(Run[ComparisonRecord]):
             if stored and isinstance(stored.record, ScoredRecord) and stored.record.key == key:
                 is_named = stored.record.settings["network"]["aggregator"] == str(self.aggregator)
                 return ScoredRun(self.folder, stored, self.aggregator if is_named else None)
-        raise UsageError(f"The run {name} of the comparison {self.name} is gone. Repeat the `compare` command.")
+        raise UsageError(f"The run {name}, which {self.name} sums up, is gone. Repeat the command that made them.")
 
 
 def run_of(folder: OutputFolder, stored: Stored[Any], aggregator: str | UserCode | None = None) -> Run[RunRecord]:

@@ -7,7 +7,7 @@ from typing import Any
 from wsi_pipeline.models.derived import DerivedStep, derived_place
 from wsi_pipeline.models.patterns.exploring import associations_of
 from wsi_pipeline.models.run_records import Account, ClassifiedRecord, Derived
-from wsi_pipeline.models.runs import ComparisonRun, Run
+from wsi_pipeline.models.runs import Run
 from wsi_pipeline.models.training.learning_curve import learning_curves
 from wsi_pipeline.reports.patterns.gallery import stored_gallery
 from wsi_pipeline.reports.records import ReportRecord
@@ -47,7 +47,7 @@ def ensure_report(
     last = derived_place(run, "report").read_record(ReportRecord)
     if not account:
         account = last.account if last else Account(flow=run.record.flow, warnings=run.record.warnings)
-    if isinstance(run, ComparisonRun):
+    if run.record.kind == "compare":
         comparison = run.record.table
     elif last and not comparison:
         comparison = last.comparison

@@ -10,6 +10,7 @@ from wsi_pipeline.models.run_records import (
     ComparisonRecord,
     Derived,
     ExploreRecord,
+    RepeatedRecord,
     ScreenRecord,
     SelectRecord,
 )
@@ -28,11 +29,14 @@ from wsi_pipeline.models.training.learning_curve import LEARNING_CURVE, Learning
 from wsi_pipeline.reports.patterns.summary import print_patterns, print_selection
 from wsi_pipeline.reports.predictions import held_out_warnings
 from wsi_pipeline.runner.console import say, shown, table, warn
+from wsi_pipeline.runner.records import Json
+from wsi_pipeline.stages.common.errors import listing
+from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.evaluate.choosing import used_text
 from wsi_pipeline.stages.evaluate.comparison import comparison_cells
-from wsi_pipeline.stages.evaluate.external import score_table, scored_patients
+from wsi_pipeline.stages.evaluate.external import EXTERNAL, score_table, scored_patients
 from wsi_pipeline.stages.evaluate.predictions import Row
-from wsi_pipeline.stages.evaluate.results import left_out_note
+from wsi_pipeline.stages.evaluate.results import chance_note, left_out_note
 from wsi_pipeline.stages.evaluate.sites import site_check_text
 
 LISTED = (
@@ -54,7 +58,9 @@ def print_summary(run: Run) -> None:
     """Show a run's table or scores, and list the files to look at."""
     record = run.record
     files = [name for name in LISTED if name in record.files]
-    if isinstance(record, ComparisonRecord):
+    if isinstance(record, RepeatedRecord):
+        _say_repeats(run)
+    elif isinstance(record, ComparisonRecord):
         headline = run.task.scoring.headline
         rows = [comparison_cells(row) for row in record.table if row["metric"] == headline]
         print(table(["model", f"{headline} (95% CI)", f"minus {rows[0][0]} (95% CI)", "p, adjusted"], rows))
@@ -87,21 +93,9 @@ def print_summary(run: Run) -> None:
 
 def _say_scores(run: ScoredRun) -> None:
     scores = run.scores().model_dump()
-    headline = run.task.scoring.headline
     if scores["metrics"]:
         say(f"{run.name}, on {run.record.unseen}:")
-    for name, metric in scores["metrics"].items():
-        say(f"  {name:<18} {_estimate(metric['mean'], metric['ci95'])}")
-    if left_out := left_out_note(scores["metrics"]):
-        say(f"  {left_out}")
-    for source, metrics in scores.get("parts", {}).items():
-        alone = metrics[headline]
-        gain = scores["gain"][f"over_{source}"][headline]
-        gained = _estimate(gain["mean"], gain["ci95"]) + ("" if gain["p"] is None else f", p = {gain['p']:.2g}")
-        say(f"  {source + ' alone':<18} {_estimate(alone['mean'], alone['ci95'])}; both gain {gained}")
-    if "site_check" in scores:
-        heading, *findings = site_check_text(run.task, scores["site_check"])
-        say("\n  ".join([f"{heading}:", *findings]))
+    _say_metrics(run.task, scores)
     if run.held_out:
         head, *rows = score_table(scores, scored_patients(run.predictions))
         say(f"External validation, with 95% intervals:\n{table(head, rows)}")
@@ -110,6 +104,34 @@ def _say_scores(run: ScoredRun) -> None:
     for part in run.record.parts:
         if part.candidates:
             say(f"Fold {part.name} uses {used_text(part.candidates)}.")
+
+
+def _say_repeats(run: Run[RepeatedRecord]) -> None:
+    scores = run.scores().model_dump()
+    say(f"{run.name}, over {len(scores['seeds'])} seeds, on {run.record.unseen}:")
+    _say_metrics(run.task, scores)
+    for cohort, metrics in scores.get(EXTERNAL, {}).items():
+        if headline := metrics.get(run.task.scoring.headline):
+            say(f"Held-out {cohort}: {run.task.scoring.headline} {_estimate(headline['mean'], headline['ci95'])}")
+    say(f"Each seed's model and report are in its own run: {listing(list(run.record.member_keys()))}")
+
+
+def _say_metrics(task: Task, scores: Json) -> None:
+    headline = task.scoring.headline
+    for name, metric in scores["metrics"].items():
+        say(f"  {name:<18} {_estimate(metric['mean'], metric['ci95'])}")
+    if against_chance := chance_note(task.scoring, scores["metrics"]):
+        say(f"  {against_chance}")
+    if left_out := left_out_note(scores["metrics"]):
+        say(f"  {left_out}")
+    for source, metrics in scores.get("parts", {}).items():
+        alone = metrics[headline]
+        gain = scores["gain"][f"over_{source}"][headline]
+        gained = _estimate(gain["mean"], gain["ci95"]) + ("" if gain["p"] is None else f", p = {gain['p']:.2g}")
+        say(f"  {source + ' alone':<18} {_estimate(alone['mean'], alone['ci95'])}; both gain {gained}")
+    if "site_check" in scores:
+        heading, *findings = site_check_text(task, scores["site_check"])
+        say("\n  ".join([f"{heading}:", *findings]))
 
 
 def _estimate(mean: float | None, interval: Sequence[float] | None) -> str:

@@ -10,7 +10,18 @@ from wsi_pipeline.settings.sections import Modelling, Settings
 from wsi_pipeline.stages.common.errors import UsageError
 
 SLIDE_WORK = ("slides.", "segment.", "tile.", "extract.")
-MODELLING = ("labels.", "split.", "network.", "train.", "evidence.", "tune", "name", "final", "learning_curve")
+MODELLING = (
+    "labels.",
+    "split.",
+    "network.",
+    "train.",
+    "evidence.",
+    "tune",
+    "name",
+    "final",
+    "learning_curve",
+    "compare.seeds",
+)
 CHOOSING_A_SET = (
     "tile.size",
     "tile.mpp",
@@ -72,6 +83,8 @@ def check_training(settings: Settings, models: Sequence[Modelling], options: Col
         _refuse(given.intersection(OF_SURVIVAL), "except on survival")
     if settings.compare.seeds and "compare.seeds" in given:
         _refuse(given & {"train.seed"}, "beside --seeds")
+        if settings.labels.screen:
+            raise UsageError("--seeds repeats the training of one target. Give one --target, or one --seed.")
     if all(model.network.is_linear for model in models):
         if settings.tune:
             raise UsageError(

@@ -49,6 +49,7 @@ class RunFlags(TypedDict, total=False):
     aggregator: str | type | None
     seed: int | None
     epochs: int | None
+    seeds: str | Sequence[int] | None
     tensorboard: bool | None
     include: PathLike | None
     exclude: PathLike | None
@@ -163,6 +164,7 @@ class TrainFlags(TypedDict, total=False):
     aggregator: str | type | None
     seed: int | None
     epochs: int | None
+    seeds: str | Sequence[int] | None
     tensorboard: bool | None
     include: PathLike | None
     exclude: PathLike | None
@@ -188,7 +190,6 @@ class TrainFlags(TypedDict, total=False):
 
 class CompareFlags(TypedDict, total=False):
     aggregators: str | Sequence[str | type] | None
-    seeds: str | Sequence[int] | None
     sweep: str | Sequence[str] | None
     by: str | None
     features: PathLike | None
@@ -221,6 +222,7 @@ class CompareFlags(TypedDict, total=False):
     aggregator: str | type | None
     seed: int | None
     epochs: int | None
+    seeds: str | Sequence[int] | None
     tensorboard: bool | None
     include: PathLike | None
     exclude: PathLike | None

@@ -55,8 +55,8 @@ class CompareSettings(StageSettings):
     aggregators: Annotated[tuple[Aggregator, ...], CommaSeparated, Flag("Comparison", "A,B,C")] = Field(
         (), description="The aggregators to compare, or all. The first is the reference."
     )
-    seeds: Annotated[tuple[int, ...], CommaSeparated, Flag("Comparison", "0,1,2")] = Field(
-        (), description="Repeat everything with each seed."
+    seeds: Annotated[tuple[int, ...], CommaSeparated, Flag("Training", "0,1,2")] = Field(
+        (), description="Repeat everything with each seed, and average the scores."
     )
     sweep: Annotated[Repeated, Flag("Comparison", "KEY=A,B")] = Field(
         (), description="Values of a train or network setting to try. Every combination is trained."

@@ -63,13 +63,16 @@ def score_table(scores: Mapping[str, Any], development_patients: int) -> list[li
     patients = [development_patients, *(details["patients"] for details in scores[DETAILS].values())]
     table = [["", *cohorts], ["patients", *map(str, patients)]]
     for metric in scores["metrics"]:
-        cells = []
-        for metrics in cohorts.values():
-            score = metrics.get(metric, {})
-            low, high = score.get("ci95") or (None, None)
-            cells.append(with_interval(score.get("mean"), low, high, ".3f") or "undefined")
-        table.append([metric, *cells])
+        table.append([metric, *(estimate_text(metrics.get(metric)) for metrics in cohorts.values())])
     return table
+
+
+def estimate_text(score: Mapping[str, Any] | None) -> str:
+    """Write one of the `metrics` with its interval."""
+    if not score or score["mean"] is None:
+        return "undefined"
+    low, high = score["ci95"] or (None, None)
+    return with_interval(score["mean"], low, high, ".3f")
 
 
 def scored_patients(predictions: Predictions) -> int:

@@ -68,6 +68,7 @@ class Predictions:
         labelled: Whether any sample has an outcome.
         coverage: What the parts' confidence was fitted for.
         failures: Rows for the slides that have no prediction, each with the reason.
+        repeats: The number of seeds whose parts these are.
     """
 
     parts: Sequence[Part]
@@ -78,11 +79,18 @@ class Predictions:
     coverage: float
     covariates: Sequence[Covariate] = ()
     failures: Sequence[Row] = ()
+    repeats: int = 1
+
+    @classmethod
+    def repeated(cls, by_seed: Mapping[int, "Predictions"]) -> "Predictions":
+        """Join several seeds' predictions for the same patients, for scoring."""
+        parts = [replace(part, name=f"{seed}/{part.name}") for seed, own in by_seed.items() for part in own.parts]
+        return replace(next(iter(by_seed.values())), parts=parts, repeats=len(by_seed))
 
     @property
     def inflation(self) -> float:
-        """What variances are multiplied by, to allow for cross-validation."""
-        return inflation_of(sum(part.fold is not None for part in self.parts))
+        """What variances are multiplied by, to allow for cross-validation. Repeating that does not lessen it."""
+        return inflation_of(sum(part.fold is not None for part in self.parts) // self.repeats)
 
     @property
     def scored_parts(self) -> list[Part]:

@@ -1,11 +1,13 @@
 """Predictions as the tables and the scores that a run keeps."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from math import ceil
 from typing import Any
 
 from wsi_pipeline.stages.cohort.tcga import site_of
 from wsi_pipeline.stages.common.task import Task
+from wsi_pipeline.stages.common.task.scoring import Scored, ScoringPart
 from wsi_pipeline.stages.evaluate.effects import effect_rows, slide_scores
 from wsi_pipeline.stages.evaluate.predictions import COVARIATES, SLIDES, Part, Predictions, Row
 from wsi_pipeline.stages.evaluate.scores.intervals import above_chance, inflation_of, paired_difference, summarise
@@ -63,8 +65,11 @@ def _output_columns(task: Task, part: Part, classes: Sequence[str]) -> list[Row]
     return rows
 
 
-def all_scores(task: Task, predictions: Predictions) -> dict[str, Any]:
-    """Return the content of metrics.json: the metrics over folds, how well the confidence held, and groups' metrics."""
+def all_scores(task: Task, predictions: Predictions, permutation_p: float | None = None) -> dict[str, Any]:
+    """Return the content of metrics.json: the metrics over folds, how well the confidence held, and groups' metrics.
+
+    `permutation_p`, where there is one, is the p-value of the slides alone.
+    """
     parts = predictions.scored_parts
     if not parts:
         return {"task": task.name, "metrics": {}}
@@ -72,8 +77,7 @@ def all_scores(task: Task, predictions: Predictions) -> dict[str, Any]:
     folds = predictions.scored(scoring)
     inflation = predictions.inflation
     metrics = summarise(scoring, folds, inflation=inflation) | scoring.extra_metrics(predictions)
-    if scoring.tested != scoring.headline:
-        metrics[scoring.tested]["p"] = above_chance(scoring, folds, inflation)
+    _add_p(scoring, metrics, folds, inflation, None if predictions.covariates else permutation_p)
     scores: dict[str, Any] = {"task": task.name, "folds": [part.name for part in parts], "metrics": metrics}
     if predictions.covariates:
         scores["parts"] = {}
@@ -81,6 +85,8 @@ def all_scores(task: Task, predictions: Predictions) -> dict[str, Any]:
         for source in (SLIDES, COVARIATES):
             alone = predictions.alone(source).scored(scoring)
             scores["parts"][source] = summarise(scoring, alone, inflation=inflation)
+            if source == SLIDES:
+                _add_p(scoring, scores["parts"][source], alone, inflation, permutation_p)
             scores["gain"][f"over_{source}"] = paired_difference(scoring, folds, alone, inflation=inflation)
     if confidence := scoring.confidence_scores(predictions):
         scores["confidence"] = confidence
@@ -89,6 +95,23 @@ def all_scores(task: Task, predictions: Predictions) -> dict[str, Any]:
         if names:
             scores[section] = {name: _group_scores(task, predictions, field, name) for name in sorted(names)}
     return scores
+
+
+def _add_p(
+    scoring: ScoringPart, metrics: dict[str, Any], folds: Sequence[Scored], inflation: float, known: float | None
+) -> None:
+    """Give the headline metric, and the one that is tested for it, the one-sided p-value against chance."""
+    p = above_chance(scoring, folds, inflation) if known is None else known
+    for name in (scoring.headline, scoring.tested):
+        metrics[name]["p"] = p
+
+
+def chance_note(scoring: ScoringPart, metrics: Mapping[str, Any]) -> str:
+    """Give the headline metric's p-value in words, if it has one."""
+    p = metrics.get(scoring.headline, {}).get("p")
+    if p is None:
+        return ""
+    return f"Against chance, {'p < 0.0001' if p < 1e-4 else f'p = {p:.2g}'} (one-sided)."
 
 
 def left_out_note(metrics: dict[str, Any]) -> str:
@@ -107,6 +130,8 @@ def _group_scores(task: Task, predictions: Predictions, field: str, name: str) -
         rows = [row for row in part.scored_rows if getattr(part.samples[row], field) == name]
         if rows:
             folds.append(replace(part, scored_rows=rows).scored(task.scoring, predictions.classes))
-    scores = summarise(task.scoring, folds, draws=GROUP_DRAWS, inflation=inflation_of(len(folds)))
+    scores = summarise(
+        task.scoring, folds, draws=GROUP_DRAWS, inflation=inflation_of(ceil(len(folds) / predictions.repeats))
+    )
     patients = {patient for fold in folds for patient in fold.patients}
     return {"patients": len(patients)} | {metric: scores[metric] for metric in task.scoring.site_metrics}

@@ -1,17 +1,12 @@
 """Many targets in one table, corrected for their number."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from wsi_pipeline.stages.cohort.samples import Cohort
 from wsi_pipeline.stages.common.task import Task
-from wsi_pipeline.stages.evaluate.predictions import COVARIATES, Predictions, Row
-from wsi_pipeline.stages.evaluate.scores.intervals import (
-    above_chance,
-    adjusted,
-    interval_cells,
-    paired_difference,
-    summarise,
-)
+from wsi_pipeline.stages.evaluate.predictions import COVARIATES, Row
+from wsi_pipeline.stages.evaluate.scores.intervals import adjusted, interval_cells
 
 FEWEST_CASES = 5
 COLUMNS = ("target", "patients", "slides", "counts", "metric", "score", "ci_low", "ci_high", "p", "q", "note")
@@ -26,20 +21,18 @@ def cohort_cells(task: Task, cohort: Cohort) -> Row:
     }
 
 
-def score_cells(task: Task, predictions: Predictions) -> Row:
-    """Return one target's score and its one-sided test: against chance or, with covariates, against those alone."""
+def score_cells(task: Task, scores: Mapping[str, Any]) -> Row:
+    """Return one target's score from its metrics.json, and its one-sided test: against chance, or any covariates."""
     scoring = task.scoring
-    folds = predictions.scored(scoring)
-    metrics = summarise(scoring, folds, inflation=predictions.inflation)
+    metrics = scores["metrics"]
     headline = metrics[scoring.headline]
     cells: Row = {"metric": scoring.headline, "score": headline["mean"], **interval_cells(headline["ci95"])}
     if scoring.tested != scoring.headline:
         cells[scoring.tested] = metrics[scoring.tested]["mean"]
-    if not predictions.covariates:
-        return cells | {"p": above_chance(scoring, folds, predictions.inflation)}
+    if "gain" not in scores:
+        return cells | {"p": headline["p"]}
 
-    clinical = predictions.alone(COVARIATES).scored(scoring)
-    gain = paired_difference(scoring, folds, clinical, inflation=predictions.inflation)[scoring.headline]
+    gain = scores["gain"][f"over_{COVARIATES}"][scoring.headline]
     p = None
     if gain["p"] is not None:
         p = gain["p"] / 2 if gain["mean"] > 0 else 1 - gain["p"] / 2

@@ -31,6 +31,11 @@ SITE_CHECK = (
     "To check for site effects, a ridge model of each bag's mean feature was cross-validated with folds grouped by "
     "patient and with folds grouped by site, and another was cross-validated to tell each site from the rest."
 )
+AGAINST_CHANCE = "The score was tested against chance by a one-sided z-test on that variance."
+PERMUTED = (
+    "The model was tested against chance by up to 999 permutations of the patients' features, refitting a "
+    "least-squares ridge model in every fold; a p below 0.001 is from a one-sided z-test on that variance."
+)
 COMPARED = "Each model was compared with the first by a paired t-test on that variance, with Holm's correction."
 
 

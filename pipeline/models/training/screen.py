@@ -57,7 +57,7 @@ def train_screen(job: Job, name: str, settings: Settings, features: FeatureSet) 
     task = next(iter(planned.values())).task
     for target, experiment in planned.items():
         if trained := training.runs.get(experiment.name):
-            cells[target] |= score_cells(task, trained.run.predictions) | {"run": experiment.name}
+            cells[target] |= score_cells(task, trained.run.scores().model_dump()) | {"run": experiment.name}
         else:
             cells[target]["note"] = "Its training failed."
     rows = screen_rows(cells)

@@ -1,6 +1,6 @@
 """A training run: its folds' held-out predictions and their scores, and the folds as one saved model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,9 +33,10 @@ from wsi_pipeline.stages.cohort.splits.own_file import SPLITS_FILE, splits_text
 from wsi_pipeline.stages.common.tables import write_csv
 from wsi_pipeline.stages.evaluate.confidence.familiarity import Reference, mean_feature
 from wsi_pipeline.stages.evaluate.parts import OUTPUT, Outputs
-from wsi_pipeline.stages.evaluate.predictions import Part
+from wsi_pipeline.stages.evaluate.predictions import SLIDES, Part, Predictions
 from wsi_pipeline.stages.evaluate.results import left_out_note
 from wsi_pipeline.stages.evaluate.scores.metrics import patients_of
+from wsi_pipeline.stages.evaluate.scores.permutation import linear_p
 from wsi_pipeline.stages.evaluate.sites import site_check
 
 
@@ -61,7 +62,9 @@ class TrainingStep(RunStep):
         record = self._record(account, parts, folds)
         of_bags = np.load(partial / MEAN_FEATURES)
         of_sites = site_check(task, cohort, of_bags, experiment.settings.split, experiment.settings.train)
-        scores = write_tables(partial, record, site_check=of_sites)
+        scores = write_tables(
+            partial, record, permutation_p([experiment], record.predictions(), of_bags), site_check=of_sites
+        )
         write_atomic(partial / SPLITS_FILE, splits_text(cohort, experiment.splits))
         write_atomic(partial / HISTORY, history_text(record.parts))
         if candidates := [{"fold": part.name} | row for part in record.parts for row in part.candidates]:
@@ -144,6 +147,28 @@ class TrainingStep(RunStep):
                 yield of_bag
             else:
                 yield from (mean_feature(slide.features) for slide in source.slides(sample).values())
+
+
+def permutation_p(experiments: Sequence[Experiment], predictions: Predictions, means: np.ndarray) -> float | None:
+    """Return the p-value of the slides alone, if the model is one that a permutation test can fit again.
+
+    Args:
+        experiments: One model's experiment with each seed.
+        predictions: Those of all of their folds.
+        means: Each sample's mean feature.
+    """
+    first = experiments[0]
+    if not first.settings.network.reads_only_the_mean:
+        return None
+    return linear_p(
+        first.task,
+        first.cohort,
+        splits=[split for experiment in experiments for split in experiment.splits],
+        means=means,
+        tested=predictions.alone(SLIDES).scored(first.task.scoring),
+        inflation=predictions.inflation,
+        standardise=first.settings.train.standardise,
+    )
 
 
 def _part_record(part: Part, split: Split, fold: Fold) -> PartRecord:

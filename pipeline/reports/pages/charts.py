@@ -81,8 +81,9 @@ def _comparison_charts(run: ComparisonRun) -> dict[str, list[Chart]]:
         for row in run.record.table
         if row["metric"] == run.task.scoring.headline
     ]
+    name, title = ("seeds", "Seeds") if run.record.kind == "seeds" else ("comparison", "Models")
     return {
-        "estimates": [_forest(run, "comparison", "Models", rows, label="model", value="mean")],
+        "estimates": [_forest(run, name, title, rows, label="model", value="mean")],
         "charts": run.task.presenting.comparison_charts(
             folds_by_model(run.members()), run.record.classes, EvidenceSettings(**run.record.settings["evidence"])
         ),

@@ -12,6 +12,7 @@ from wsi_pipeline.models.run_records import (
     ClassifiedRecord,
     CohortsRecord,
     PredictionRecord,
+    RepeatedRecord,
     ScreenRecord,
 )
 from wsi_pipeline.models.runs import FINAL, ComparisonRun, Run, ScoredRun, own_model
@@ -38,9 +39,16 @@ from wsi_pipeline.stages.evaluate.characteristics import characteristics, charac
 from wsi_pipeline.stages.evaluate.choosing import used_text
 from wsi_pipeline.stages.evaluate.comparison import comparison_cells
 from wsi_pipeline.stages.evaluate.drawing import picture
-from wsi_pipeline.stages.evaluate.external import DETAILS, score_table, scored_patients, with_development
+from wsi_pipeline.stages.evaluate.external import (
+    DETAILS,
+    EXTERNAL,
+    estimate_text,
+    score_table,
+    scored_patients,
+    with_development,
+)
 from wsi_pipeline.stages.evaluate.predictions import Row
-from wsi_pipeline.stages.evaluate.results import left_out_note
+from wsi_pipeline.stages.evaluate.results import chance_note, left_out_note
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.evaluate.sites import site_check_text
 from wsi_pipeline.stages.explain import methods
@@ -86,7 +94,13 @@ def report_files(
         if isinstance(run, ScoredRun):
             page |= _about_the_predictions(run)
             files["figures/cohort.csv"] = write_csv(_characteristics(run))
-        files["report.html"] = render("predictions.html" if isinstance(run, ScoredRun) else "report.html", **page)
+            template = "predictions.html"
+        elif isinstance(run.record, RepeatedRecord):
+            page |= _about_the_seeds(run)
+            template = "repeats.html"
+        else:
+            template = "report.html"
+        files["report.html"] = render(template, **page)
     elif isinstance(run.record, CalibrationRecord):
         card = card_sections(own_model(run).record)
         files["report.html"] = render("calibration.html", **page, table=before_and_after(run.record.table), card=card)
@@ -131,6 +145,7 @@ def _about_the_predictions(run: ScoredRun) -> dict[str, Any]:
         "confidence": confidence,
         "site_check": site_check_text(run.task, metrics["site_check"]) if "site_check" in metrics else [],
         "external": _about_the_held_out(run, metrics) if run.held_out else None,
+        "against_chance": chance_note(run.task.scoring, metrics["metrics"]),
         "unscored": left_out_note(metrics["metrics"]),
         "card": _card(run),
         "used": {part.name: used_text(part.candidates) for part in run.record.parts if part.candidates},
@@ -142,6 +157,18 @@ def _about_the_predictions(run: ScoredRun) -> dict[str, Any]:
         "columns": _column_names([prediction.row for prediction in predictions]),
         "rows_left_out": max(0, len(predictions) - MOST_ROWS),
         "unfamiliar": [prediction.bag for prediction in predictions if prediction.is_unfamiliar],
+    }
+
+
+def _about_the_seeds(run: Run[Any]) -> dict[str, Any]:
+    """Return the values that repeats.html adds to report.html."""
+    scores = run.scores().model_dump()
+    cohorts = with_development(scores["metrics"], scores.get(EXTERNAL, {}))
+    head = list(cohorts) if EXTERNAL in scores else ["Mean (95% CI)"]
+    rows = [[name, *(estimate_text(metrics.get(name)) for metrics in cohorts.values())] for name in scores["metrics"]]
+    return {
+        "repeated_scores": [["Metric", *head], *rows],
+        "against_chance": chance_note(run.task.scoring, scores["metrics"]),
     }
 
 
@@ -238,8 +265,11 @@ def _methods(run: ScoredRun | ComparisonRun) -> str:
             evidence=EvidenceSettings(**record.settings["evidence"]),
             covariates=record.covariates,
             corrected=record.corrected,
-            compared=isinstance(run, ComparisonRun),
+            compared=record.kind == "compare",
         )
+        if record.kind != "compare":
+            is_permuted = record.kind != "predict" and models[0].network.reads_only_the_mean and not record.covariates
+            sentences.append(methods.PERMUTED if is_permuted else methods.AGAINST_CHANCE)
     return " ".join([*sentences, f"The analysis used wsi-pipeline {record.versions['wsi-pipeline']}."])
 
 

@@ -129,6 +129,10 @@ class ScoringPart(Scorer):
     def site_dependence(self, patients: Sequence[Sample], sites: np.ndarray) -> float | None:
         """Return the p-value that the outcomes are unrelated to the numbered sites."""
 
+    @abstractmethod
+    def least_squares_targets(self, classes: Sequence[str], samples: Sequence[Sample]) -> np.ndarray:
+        """Return the outcomes as the numbers [columns, samples] that the permutation test fits its models to."""
+
     # Calibration
 
     def check_flags(self, evidence: EvidenceSettings, classes: Sequence[str]) -> None:

@@ -3,7 +3,8 @@
 Resampling patients takes the predictions as fixed. In cross-validation they are not: each of two patients in different
 folds helps to train the model that scores the other, so every chance likeness between them counts twice. Where there
 is no signal, that can double a score's variance. So it is multiplied by Nadeau and Bengio's (2003) factor, which is a
-little over 2. `benchmarks/levels.py` compares that with other corrections.
+little over 2. Repeating the cross-validation leaves those likenesses as they are, so several seeds' folds share each
+resample and keep the factor of one seed. `benchmarks/levels.py` measures how often the results err.
 """
 
 import math
@@ -151,10 +152,13 @@ def above_chance(scoring: ScoringPart, folds: Sequence[Scored], inflation: float
     estimate = Estimate.of(resampled(scoring, folds, 0, DRAWS)[metric], inflation, scoring.fewest(folds, metric))
     if np.isnan(estimate.mean):
         return None
-    variance = estimate.variance
     if metric in scoring.shares:
         variance = scoring.chance * (1 - scoring.chance) / estimate.trials
-    return upper_tail((estimate.mean - scoring.chance) / variance**0.5) if variance else None
+    elif estimate.variance > 1e-20:
+        variance = estimate.variance
+    else:  # Resamples that all agree say nothing. By chance, a correlation varies by one over the number of patients.
+        variance = inflation / estimate.fewest
+    return upper_tail((estimate.mean - scoring.chance) / variance**0.5)
 
 
 def paired_difference(

@@ -5,6 +5,7 @@ score and a whole bootstrap is a few array operations. NaN marks an undefined sc
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -23,12 +24,20 @@ def resampled(scorer: Scorer, folds: Sequence[Scored], seed: int, draws: int) ->
     """
     folds = [checked_rows(scorer, fold) for fold in folds]
     patients = np.unique(np.concatenate([fold.patients for fold in folds]))
-    random = np.random.default_rng(abs(seed))
-    counts = np.ones((1 + draws, len(patients)), dtype=np.uint8)
-    for row in counts[1:]:
-        row[:] = np.bincount(random.integers(len(patients), size=len(patients)), minlength=len(patients))
+    counts = _times_drawn(len(patients), abs(seed), draws)
     scores = [scorer.metrics(fold, counts[:, np.searchsorted(patients, fold.patients)].astype(float)) for fold in folds]
     return {name: np.stack([fold[name] for fold in scores]) for name in scores[0]}
+
+
+@lru_cache(maxsize=4)
+def _times_drawn(patients: int, seed: int, draws: int) -> np.ndarray:
+    """Return how often each patient is in each resample, after a first row of ones."""
+    random = np.random.default_rng(seed)
+    counts = np.ones((1 + draws, patients), dtype=np.uint8)
+    for row in counts[1:]:
+        row[:] = np.bincount(random.integers(patients, size=patients), minlength=patients)
+    counts.flags.writeable = False
+    return counts
 
 
 def mean_over_folds(scores: np.ndarray) -> np.ndarray:

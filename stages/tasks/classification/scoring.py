@@ -106,6 +106,10 @@ class ClassificationScoring(ScoringPart):
         labels = np.array([sample.label for sample in patients])
         return shuffle_test((labels == np.unique(labels)[:, None]).astype(float), sites)
 
+    def least_squares_targets(self, classes: Sequence[str], samples: Sequence[Sample]) -> np.ndarray:
+        labels = np.array([sample.label for sample in samples])
+        return np.array([labels == classes[index] for index in ranked_classes(len(classes))], float)
+
     def check_flags(self, evidence: EvidenceSettings, classes: Sequence[str]) -> None:
         super().check_flags(EvidenceSettings(horizons=evidence.horizons), classes)
         OperatingPoint.asked(evidence, classes)

@@ -31,6 +31,9 @@ class OrdinalScoring(ClassificationScoring):
         by_chance = weights @ (truth**2 + calls**2) - ratio(2 * (weights @ truth) * (weights @ calls), weights.sum(1))
         return {"kappa": 1 - ratio(observed, by_chance.round(9))} | call_metrics(fold, weights)
 
+    def least_squares_targets(self, classes: Sequence[str], samples: Sequence[Sample]) -> np.ndarray:
+        return np.array([[classes.index(sample.label) for sample in samples]], float)
+
     def contrasts(self, part: Part, classes: Sequence[str]) -> dict[str, np.ndarray]:
         """The expected grade."""
         return {"": part.output @ np.arange(len(classes))}

@@ -55,6 +55,9 @@ class RegressionScoring(ScoringPart):
     def site_dependence(self, patients: Sequence[Sample], sites: np.ndarray) -> float | None:
         return shuffle_test(values_of(patients)[None], sites)
 
+    def least_squares_targets(self, classes: Sequence[str], samples: Sequence[Sample]) -> np.ndarray:
+        return values_of(samples)[None]
+
     def local_calibration(self, rows: Scored, fold_outputs: np.ndarray, evidence: EvidenceSettings) -> Calibration:
         """A line through the local values. A model that they do not bear out gives everyone their mean."""
         deviations = rows.output - rows.output.mean()

@@ -101,6 +101,14 @@ class SurvivalScoring(ScoringPart):
     def site_dependence(self, patients: Sequence[Sample], sites: np.ndarray) -> float | None:
         return log_rank(*times_and_events(patients), sites)
 
+    def least_squares_targets(self, classes: Sequence[str], samples: Sequence[Sample]) -> np.ndarray:
+        """Gehan's scores, which count the C-index's pairs: those who outlast a patient, less those whom it outlasts."""
+        times, events = times_and_events(samples)
+        pairs = _outlasts(times, events, np.flatnonzero(events))
+        scores = -pairs.sum(axis=1)
+        scores[events] += pairs.sum(axis=0)
+        return scores[None].astype(float)
+
     def check_flags(self, evidence: EvidenceSettings, classes: Sequence[str]) -> None:
         super().check_flags(evidence.model_copy(update={"horizons": ()}), classes)
 
@@ -164,12 +172,17 @@ def concordance(fold: Scored, weights: np.ndarray) -> np.ndarray:
     with_event = np.flatnonzero(events)
     for start in range(0, len(with_event), EVENTS_PER_BLOCK):
         block = with_event[start : start + EVENTS_PER_BLOCK]
-        pairs = (times[:, None] > times[block]) | ((times[:, None] == times[block]) & ~events[:, None])
+        pairs = _outlasts(times, events, block)
         lead = fold.output[block] - fold.output[:, None]
         credit = pairs * np.where(np.abs(lead) <= RISK_TIE, 0.5, lead > 0)
         concordant += (weights[:, block] * (counts @ credit.astype(np.float32))).sum(axis=1)
         comparable += (weights[:, block] * (counts @ pairs.astype(np.float32))).sum(axis=1)
     return ratio(concordant, comparable)
+
+
+def _outlasts(times: np.ndarray, events: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Return [patients, others]: whether a patient is known to be free of the event at another's time."""
+    return (times[:, None] > times[others]) | ((times[:, None] == times[others]) & ~events[:, None])
 
 
 @dataclass
