@@ -17,9 +17,9 @@ def written(text, stem="t"):
     return paths
 
 
-def read_cohort(labels, slides, **context):
+def read_cohort(labels, slides, contents=None, **context):
     task = task_for(labels)
-    reader = CohortReader(labels, list(slides), Context(**context))
+    reader = CohortReader(labels, list(slides), Context(find_duplicates=lambda _: contents or {}, **context))
     reader.check_flags(labels)
     return reader.training_cohort(task)
 
@@ -28,7 +28,7 @@ def read(text, slides="abcd", fold_column=None, contents=None, **settings):
     """Read a training cohort, whose target is y unless it is of survival."""
     outcome = {} if "time" in settings else {"target": "y"}
     labels = LabelSettings(file=written(text), **outcome | settings)
-    return read_cohort(labels, slides, fold_column=fold_column, contents=contents or {})
+    return read_cohort(labels, slides, fold_column=fold_column, contents=contents)
 
 
 def read_new(cohort, trained_with, text, slides, **settings):

@@ -102,7 +102,7 @@ def _check_training(settings: Settings, slides: list[str]) -> None:
     check_models(settings, [settings])
     if settings.jobs.tensorboard:
         check_tensorboard()
-    reader = training_reader(settings, slides, contents={})
+    reader = training_reader(settings, slides)
     if not settings.labels.screen:
         cohort = training_cohort(reader, settings)
         make_splits(TASKS[cohort.task], cohort, split_settings(settings), settings.train.seed, settings.labels)

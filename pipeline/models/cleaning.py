@@ -13,6 +13,7 @@ from wsi_pipeline.features.places import EARLIER, slide_place, store_at
 from wsi_pipeline.features.records import ExtractedStore, Store, Tiles, Tissue
 from wsi_pipeline.features.set_choice import candidates, choose_set
 from wsi_pipeline.features.set_record import SET_FILE, read_latest_job
+from wsi_pipeline.features.summaries import summary_files
 from wsi_pipeline.models.derived import RECORDS
 from wsi_pipeline.models.kept_models import KEPT_MODELS
 from wsi_pipeline.models.model_folder import MODEL_FILE
@@ -74,6 +75,7 @@ def _named(folder: OutputFolder, settings: Settings) -> Iterator[Removable]:
         stores = [*path.glob("*.zarr"), *path.glob("*.zarr.partial"), *path.glob(f"{EARLIER}/*/*")]
         files = [file for store in stores for file in _matching(store, IN_A_STORE)]
         files += _matching(path / FOCUS_FOLDER, r".*\.(json|npy)")
+        files += [file for file in summary_files(folder, path.name) if file.exists()]
         yield Removable(path, "named with --features", [*path.glob(SET_FILE), *files])
     if settings.name:
         named = _runs_matching(folder, settings.name)

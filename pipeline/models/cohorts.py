@@ -1,9 +1,12 @@
 """What a call's settings tell the reader of label tables."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
+from wsi_pipeline.features.feature_set import FeatureSet
 from wsi_pipeline.features.review import review_exclusions
+from wsi_pipeline.features.summaries import find_duplicates
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.forgotten import read_forgotten
 from wsi_pipeline.settings.sections import Settings
@@ -26,15 +29,16 @@ def reading_context(settings: Settings) -> Context:
     return Context(subgroups=settings.evidence.subgroups, reviewed_out=reviewed_out, standing=standing)
 
 
-def training_reader(settings: Settings, slides: Collection[str], contents: Mapping[str, str]) -> CohortReader:
-    """Read the label tables for one training or for a whole screen. `contents` are the slides' fingerprints."""
+def training_reader(settings: Settings, slides: Collection[str], features: FeatureSet | None = None) -> CohortReader:
+    """Read the label tables for one training or for a whole screen. Duplicates are found in `features`."""
     labels = settings.labels
     if not labels.file:
         raise UsageError("Training needs a label table. Give --labels FILE with --target, or with --time and --event.")
     task_for(labels.for_target(labels.screen[0]) if labels.screen else labels)
     split = settings.split
+    duplicates = partial(find_duplicates, features) if features else None
     context = replace(
-        reading_context(settings), contents=contents, fold_column=split.fold_column, holdout=split.holdout
+        reading_context(settings), find_duplicates=duplicates, fold_column=split.fold_column, holdout=split.holdout
     )
     reader = CohortReader(labels, slides, context)
     for target in labels.screen:  # A column that is not there is a slip, and stops the whole screen.

@@ -103,29 +103,38 @@ class Patients:
         if not self.pattern:
             _refuse_patients_in_names(self._each_their_own(slides))
 
-    def tie(self, samples: Sequence[Sample], contents: Mapping[str, str], notes: Notes) -> list[Sample]:
-        """Tie together the patients who have an identical slide, or ids so alike that they may be one person.
+    def tie(self, samples: Sequence[Sample], sections: Mapping[str, str], notes: Notes) -> list[Sample]:
+        """Tie together the patients whose slides are duplicates, or who have ids so alike that they may be one person.
 
         Args:
-            contents: A fingerprint of each slide, where that is known.
+            sections: For each slide that has a duplicate, a name for the section that they show.
         """
-        by_content: dict[str, dict[str, str]] = defaultdict(dict)
+        by_section: dict[str, dict[str, str]] = defaultdict(dict)
         by_name = defaultdict(set)
         for sample in samples:
             for slide in sample.slides:
-                by_content[contents.get(slide, slide)][sample.patient] = slide
+                by_section[sections.get(slide, slide)][sample.patient] = slide
                 for name in self.other_names.get(slide, ()):
                     by_name[loose_id(name)].add(sample.patient)
-        copies = [owners for owners in by_content.values() if len(owners) > 1]
+        copies = [owners for owners in by_section.values() if len(owners) > 1]
         namesakes = [patients for patients in by_name.values() if len(patients) > 1]
         if copies:
             shown = [" = ".join(sorted(owners.values())) for owners in copies]
-            notes.warnings.append(f"These slides are identical, so their patients share a fold: {listing(shown)}")
+            notes.warnings.append(f"These slides are duplicates, so their patients share a fold: {listing(shown)}")
         if namesakes:
             shown = [" and ".join(sorted(patients)) for patients in namesakes]
             notes.warnings.append(f"These patients may be one person, so they share a fold: {listing(shown)}")
         first_of = merge_groups([*copies, *namesakes])
         return [replace(sample, tied_to=first_of.get(sample.patient)) for sample in samples]
+
+    def joined_by_duplicates(self, sections: Mapping[str, str]) -> dict[str, str]:
+        """Return each slide's patient, with one name for all patients whose slides show the same section."""
+        patient_of = {slide: slide for slide in sections} | self.of_slide
+        owners = defaultdict(set)
+        for slide, section in sections.items():
+            owners[section].add(patient_of[slide])
+        first_of = merge_groups(list(owners.values()))
+        return {slide: first_of.get(patient, patient) for slide, patient in patient_of.items()}
 
     def _each_their_own(self, slides: Collection[str]) -> list[str]:
         """Return the slides that have no patient, or one that is only their own name again."""

@@ -6,8 +6,9 @@ checks. The first three steps do not depend on the outcome, so a screen takes th
 
 import copy
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from wsi_pipeline.stages.cohort.columns import read_groups
@@ -38,7 +39,7 @@ class Context:
     """What a call knows beside its label settings.
 
     Attributes:
-        contents: A fingerprint of each slide. Identical slides share a fold.
+        find_duplicates: Takes slides, and gives one name to all that show the same section. These share a fold.
         fold_column: The column that gives the folds.
         holdout: The conditions that set cohorts aside from training.
         subgroups: The column by whose values scores are also given.
@@ -46,7 +47,7 @@ class Context:
         standing: The label settings that came from a config file, and so may be meant for another cohort or target.
     """
 
-    contents: Mapping[str, str] = field(default_factory=dict)
+    find_duplicates: Callable[[Collection[str]], Mapping[str, str]] | None = None
     fold_column: str | None = None
     holdout: Sequence[str] = ()
     subgroups: str | None = None
@@ -115,7 +116,7 @@ class CohortReader:
         level = self.level(labels.level, task.outcome.level, labelled)
         samples = self.samples(task, outcome, labelled, labelled, level, notes)
         samples, covariates = learn_covariates(self.tables, labels.covariates, samples)
-        samples = self.patients.tie(samples, self.context.contents, notes)
+        samples = self.patients.tie(samples, self._sections, notes)
 
         unlabelled = set(self.slides) - set(labelled) - notes.slides_left_out()
         classes = sorted({sample.label for sample in samples if sample.label is not None})
@@ -224,10 +225,17 @@ class CohortReader:
             patient_columns=self.patients.columns,
         )
 
+    @cached_property
+    def _sections(self) -> Mapping[str, str]:
+        """The section that each duplicate shows. Only the slides in the tables are looked at, held-out ones too."""
+        find = self.context.find_duplicates
+        return find([slide for slide in self.slides if self.tables.lists(slide)]) if find else {}
+
     def _hold_out(self, conditions: Sequence[Condition]) -> None:
         self.patients.refuse_evident([slide for slide in self.slides if self.tables.lists(slide)])
         everyone = Selection(set(self.slides), self.tables)
-        training, held_out = hold_out(conditions, everyone, self.patients.of_slide, self._notes)
+        patient_of = self.patients.joined_by_duplicates(self._sections)
+        training, held_out = hold_out(conditions, everyone, patient_of, self._notes)
         self.held_out = {name: self._reader_of(cohort) for name, cohort in held_out.items()}
         self.slides = sorted(training.slides)
         self.tables = training.tables

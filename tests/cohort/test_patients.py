@@ -147,5 +147,5 @@ def test_identical_slides_and_ids_that_may_be_one_share_a_fold(by_site):
 
 def test_supplied_folds_that_divide_identical_slides_are_refused():
     cohort = read_slides(list("abcd"), {"f": "0011"}, fold_column="f", contents={"a": "x", "d": "x"})
-    with pytest.raises(UsageError, match="identical slide"):
+    with pytest.raises(UsageError, match="are duplicates"):
         make_splits(TASKS[cohort.task], cohort, SplitSettings(fold_column="f"), 0)

@@ -11,6 +11,7 @@ from wsi_pipeline.features.records import Features
 from wsi_pipeline.features.review import Review
 from wsi_pipeline.features.set_record import LATEST_JOB_FILE, SET_FILE, all_set_records
 from wsi_pipeline.features.sources import PATHS_FILE, RESULT_FOLDERS
+from wsi_pipeline.features.summaries import summaries_folder
 from wsi_pipeline.models.derived import RECORDS
 from wsi_pipeline.models.forgetting.subjects import Subjects, samples_of
 from wsi_pipeline.models.kept_models import KEPT_MODELS
@@ -64,6 +65,8 @@ def make_plan(folder: OutputFolder, subjects: Subjects, runs: list[Run]) -> Plan
     for path in logs:
         if path.is_file() and path not in notes and subjects.are_named_in_file(path):
             removed[path] = "a job's record that names them"
+    for path in summaries_folder(folder).glob("*"):
+        removed[path] = "sums up the features; it is made again when it is needed"
     for path in folder.root.glob("contact-sheet.html*"):
         removed[path] = "shows the slides; the next job writes it again"
 

@@ -138,8 +138,7 @@ def _options_taken(model: Settings) -> Collection[str]:
 
 def read_tables(features: FeatureSet, settings: Settings) -> CohortReader:
     """Read the label tables, and match them to a feature set's slides."""
-    contents = {slide: store.fingerprint for slide, store in features.stores.items()}
-    return training_reader(settings, contents.keys(), contents)
+    return training_reader(settings, features.stores.keys(), features)
 
 
 def plan_training(features: FeatureSet, models: Mapping[str, Settings]) -> list[Experiment]:

@@ -127,7 +127,7 @@ def _with_validation(task: Task, cohort: Cohort, split: Split, share: float, see
 
 
 def shared_patients(cohort: Cohort, splits: Sequence[Split]) -> dict[str, set[str]]:
-    """Return the patients who are in two parts of a fold, themselves or by an identical slide, by those two parts."""
+    """Return the patients who are in two parts of a fold, themselves or by a duplicate slide, by those two parts."""
     shared: dict[str, set[str]] = defaultdict(set)
     for split in splits:
         parts = {"training": split.train, "validation": split.validation, "test": split.test}
@@ -146,7 +146,7 @@ def _check_patients_apart(cohort: Cohort, splits: list[Split], source: str, allo
         f"{len(who)} patients in both {sides}: {listing(sorted(who))}" for sides, who in shared.items()
     )
     if any(sample.tied_to in who for who in shared.values() for sample in cohort.samples):
-        found += " (patients with an identical slide count as one)"
+        found += " (patients whose slides are duplicates count as one)"
     if not allow:
         raise UsageError(
             f"{source} puts {found}. Scores would be too high. "
