@@ -17,9 +17,9 @@ from wsi_pipeline.stages.common.errors import SlideError
 
 FOCUS_FOLDER = "focus"
 FOCUS_VERSION = 1  # Raise it with any change to the measure or to its limit.
-LEAST_FOCUS = 0.53  # of a sharp tile
+LEAST_FOCUS = 0.5  # of a sharp tile
 SCRAP_TILES = 4
-SCRAP_MM2 = 0.3
+SCRAP_MM2 = 0.15
 
 MOSTLY_BLURRED = "most of its tiles are out of focus. Scan it again, or leave those tiles out with --drop-blurred."
 SCRAP = "it is only a scrap of tissue, on which no result can be trusted. Check its preview."

@@ -7,6 +7,7 @@ around it. That takes both slides' features, so only the pairs whose summaries a
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,8 +26,11 @@ LEAST_COST = 30  # Comparing a smaller slide takes as long as one of this many t
 FEWEST_TILES = 8
 SAMPLED_TILES = 128
 MOST_DAMPED = 64  # directions
-LEAST_MATCH = 0.48  # An exact copy has 1, a shifted one over 0.6, and two sections that look alike under 0.4.
-ABOVE_CHANCE = 7  # standard deviations
+LEAST_MATCH = 0.48  # An exact copy has 1, and a shifted one over 0.6.
+LEAST_MATCH_INSIDE = 0.35
+LEAST_MATCH_OF_EDGES = 0.65  # where a section is too small or thin to have an inside
+ABOVE_CHANCE_INSIDE = 4.5  # standard deviations
+ABOVE_CHANCE_OF_EDGES = 7
 SAME_ROW = 0.3  # of the distance to the nearest other row of the same slide
 SAME_ROWS_SHARE = 0.7
 ROUNDING = 0.005  # of a row's length
@@ -76,22 +80,40 @@ def pairs_to_compare(summaries: np.ndarray, tiles: Sequence[int]) -> list[tuple[
 
 
 class Section:
-    """A slide's tiles, ready to be compared with another's."""
+    """A slide's tiles, ready to be compared with another's.
+
+    Attributes:
+        rows: Their features.
+        cells: The places that they take on a grid of tiles. Of tiles that overlap, one stands for each cell.
+    """
 
     def __init__(self, tiles: SlideFeatures) -> None:
         self.rows = tiles.features
         self.cells = np.empty((0, 2), int)
-        if tiles.coords is not None and tiles.footprint:  # Of tiles that overlap, one is kept for each cell.
+        if tiles.coords is not None and tiles.footprint:
             self.cells, self._row_of_cell = np.unique(tiles.coords // tiles.footprint, axis=0, return_index=True)
 
     def is_same_as(self, other: "Section") -> bool:
         """Tell whether most of the smaller of the two is also in the larger."""
         smaller, larger = sorted((self, other), key=lambda section: len(section.rows))
-        if min(len(self.cells), len(other.cells)) >= FEWEST_TILES:
-            match, chance = _best_match(smaller, larger)
-            if match < LEAST_MATCH or match > ABOVE_CHANCE * chance:
-                return match >= LEAST_MATCH
-        return _share_rows(smaller.rows, larger.rows)
+        if min(len(self.cells), len(other.cells)) < FEWEST_TILES:
+            return _share_rows(smaller.rows, larger.rows)
+        match = _best_match(smaller, larger)
+        if not match.reaches(LEAST_MATCH):
+            return False
+        # Two small sections of the same shape match at their edges, so the inside must agree.
+        if min(len(self.inside.cells), len(other.inside.cells)) >= FEWEST_TILES:
+            is_certain = _best_match(smaller.inside, larger.inside).reaches(LEAST_MATCH_INSIDE, ABOVE_CHANCE_INSIDE)
+        else:
+            is_certain = match.reaches(LEAST_MATCH_OF_EDGES, ABOVE_CHANCE_OF_EDGES)
+        return is_certain or _share_rows(smaller.rows, larger.rows)
+
+    @cached_property
+    def inside(self) -> "Section":
+        """The cells that have a neighbour on each of their four sides."""
+        taken = set(map(tuple, self.cells.tolist()))
+        is_inside = [{(x - 1, y), (x + 1, y), (x, y - 1), (x, y + 1)} <= taken for x, y in self.cells.tolist()]
+        return Section(SlideFeatures(self.rows[self._row_of_cell[is_inside]], self.cells[is_inside], footprint=1))
 
     @cached_property
     def details(self) -> np.ndarray:
@@ -109,8 +131,17 @@ class Section:
         return _unit_rows(rows)
 
 
-def _best_match(smaller: Section, larger: Section) -> tuple[float, float]:
-    """Return how alike the tiles are at the best offset, and the standard deviation of that by chance."""
+class Match(NamedTuple):
+    """How alike two sections' tiles are at their best offset, and the standard deviation of that by chance."""
+
+    score: float
+    chance: float
+
+    def reaches(self, least: float, deviations: float = 0) -> bool:
+        return self.score >= max(least, deviations * self.chance)
+
+
+def _best_match(smaller: Section, larger: Section) -> Match:
     sample = _spread_out(len(smaller.cells), SAMPLED_TILES)
     cosines = smaller.details[sample] @ larger.details.T
     offsets = (smaller.cells[sample, None] - larger.cells).reshape(-1, 2)
@@ -123,7 +154,7 @@ def _best_match(smaller: Section, larger: Section) -> tuple[float, float]:
     inner = totals[3:-1, 3:-1] - totals[1:-3, 3:-1] - totals[3:-1, 1:-3] + totals[1:-3, 1:-3]
     outer = totals[4:, 4:] - totals[:-4, 4:] - totals[4:, :-4] + totals[:-4, :-4]
     match = (inner - (outer - inner) / 3).max() / len(sample)
-    return float(match), float(2 * cosines.std() / np.sqrt(len(sample)))
+    return Match(float(match), chance=float(2 * cosines.std() / np.sqrt(len(sample))))
 
 
 def _share_rows(smaller: np.ndarray, larger: np.ndarray) -> bool:
