@@ -20,6 +20,7 @@ from wsi_pipeline.stages.common.user_code import blaming_user_code
 from wsi_pipeline.stages.segment.geojson import read_outlines
 from wsi_pipeline.viewer.pictures import Pictures
 from wsi_pipeline.viewer.results import Selection, Unknown
+from wsi_pipeline.viewer.tile_layers import tile_layers
 
 SECONDS_TO_WAIT = 0.5
 
@@ -44,6 +45,7 @@ def slide_layers(selection: Selection, name: str, pictures: Pictures) -> Json:
         "preview": tissue and tissue.record.preview_extent,
         "tissue": tissue and flat_polygons(read_outlines(tissue.read(".geojson"), slide.origin)),
         "tiles": slide.tiles and slide.tiles.as_json(),
+        "tile_layers": tile_layers(slide),
         "features": bool(slide.store),
         "predicted": name in selection.bags,
         "reviewable": slide.takes_regions,

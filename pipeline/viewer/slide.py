@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from wsi_pipeline.features.bags import Mask, load_coords, load_features
+from wsi_pipeline.features.focus import quality_warnings
 from wsi_pipeline.features.records import ExtractedStore, Store, Tissue
 from wsi_pipeline.features.steps.slide_state import SlideState, SlideSteps
 from wsi_pipeline.reports.maps.slide_pictures import in_slide_pixels, tissue_behind
@@ -14,6 +15,7 @@ from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.records import Json
 from wsi_pipeline.runner.step import find
 from wsi_pipeline.runner.stored import Stored
+from wsi_pipeline.stages.aggregate.grid import grid_step
 from wsi_pipeline.stages.common.digests import digest
 
 
@@ -24,7 +26,8 @@ class TileGrid(NamedTuple):
     side: int
 
     def as_json(self) -> Json:
-        return {"corners": self.corners.ravel().tolist(), "side": self.side}
+        overlap = len(self.corners) > 1 and grid_step(self.corners, self.side) < self.side
+        return {"corners": self.corners.ravel().tolist(), "side": self.side, "overlap": overlap}
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,8 @@ class SlideResults:
 
     @classmethod
     def stored(cls, folder: OutputFolder, slide: str, store: Stored[Store], mask: Mask) -> Self:
-        state = SlideState(slide, "done", int(mask.sum()), warnings=store.record.warnings)
+        warnings = store.record.warnings + quality_warnings(store.place.root.parent, slide, store.record)
+        state = SlideState(slide, "done", int(mask.sum()), warnings=warnings)
         return cls(folder, state, given_store=store, mask=mask)
 
     @property

@@ -24,6 +24,7 @@ TILES_TO_COMPARE = 300_000
 LEAST_COST = 30  # Comparing a smaller slide takes as long as one of this many tiles.
 
 FEWEST_TILES = 8
+FEWEST_CHANNELS = 32
 SAMPLED_TILES = 128
 MOST_DAMPED = 64  # directions
 LEAST_MATCH = 0.48  # An exact copy has 1, and a shifted one over 0.6.
@@ -96,7 +97,7 @@ class Section:
     def is_same_as(self, other: "Section") -> bool:
         """Tell whether most of the smaller of the two is also in the larger."""
         smaller, larger = sorted((self, other), key=lambda section: len(section.rows))
-        if min(len(self.cells), len(other.cells)) < FEWEST_TILES:
+        if min(len(self.cells), len(other.cells)) < FEWEST_TILES or self.rows.shape[1] < FEWEST_CHANNELS:
             return _share_rows(smaller.rows, larger.rows)
         match = _best_match(smaller, larger)
         if not match.reaches(LEAST_MATCH):

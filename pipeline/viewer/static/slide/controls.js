@@ -13,11 +13,11 @@ export function chosenLayers({ predicted }) {
   return { map, tissue: tissue === "1", grid: grid === "1", opacity: Number(opacity) / 100 };
 }
 
-/** Turn "evidence", "attention", "tissue" or "grid" on or off. Only one of the first two shows at a time. */
+/** Turn a layer on or off. All but "tissue" and "grid" colour the tiles, and only one of those shows at a time. */
 export function toggleLayer(name, layers) {
   const wasOn = isOn(name, layers);
-  if (name === "evidence" || name === "attention") amend({ map: wasOn ? "none" : name });
-  else amend({ [name]: wasOn ? "0" : "1" });
+  if (name === "tissue" || name === "grid") amend({ [name]: wasOn ? "0" : "1" });
+  else amend({ map: wasOn ? "none" : name });
 }
 
 function isOn(name, layers) {
@@ -34,6 +34,7 @@ export function layerControls(layers) {
     addButton("evidence", "Evidence", "E");
     addButton("attention", "Attention", "A");
   }
+  for (const { name, title, key } of layers.tileLayers) addButton(name, title, key.toUpperCase());
   if (layers.tissue) addButton("tissue", "Tissue", "T");
   if (layers.tiles) addButton("grid", "Tiles", "G");
   const bar = el("div.buttons.floating", { hidden: !buttons.size }, [...buttons.values()]);
@@ -49,9 +50,14 @@ export function layerControls(layers) {
     for (const [name, button] of buttons) button.ariaPressed = isOn(name, layers);
     opacity.value = 100 * chosenLayers(layers).opacity;
     legend.hidden = !heat;
-    if (heat && heat !== heatInLegend)
-      fill(scale, heat === maps.attentionHeat ? attentionLegend(heat) : evidenceLegend(maps));
+    if (heat && heat !== heatInLegend) fill(scale, legendOf(heat, maps));
     heatInLegend = heat;
+  }
+
+  function legendOf(heat, maps) {
+    const stored = layers.tileLayers.find((layer) => layer.heat === heat);
+    if (stored) return tileLayerLegend(stored);
+    return heat === maps.attentionHeat ? attentionLegend(heat) : evidenceLegend(maps);
   }
 
   return { element: el("div.layers", {}, bar, legend), update };
@@ -62,6 +68,15 @@ function colourBar({ gradient }, labels) {
   bar.style.backgroundImage = gradient;
   const ticks = labels.map((label) => el("span", {}, label));
   return [bar, el("div.ticks", {}, ticks)];
+}
+
+function tileLayerLegend({ title, heat, scale, categories }) {
+  const entries = categories.map(([label, colour]) => {
+    const swatch = el("i");
+    swatch.style.background = colour;
+    return el("span", {}, swatch, label);
+  });
+  return [el("b", {}, title), scale ? colourBar(heat, scale.labels) : el("div.categories", {}, entries)];
 }
 
 function attentionLegend(heat) {

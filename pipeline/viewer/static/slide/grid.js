@@ -1,8 +1,9 @@
-// A slide's tiles, by their number in its bag. Imported ones need not lie on one lattice, and may overlap.
+// A slide's tiles, by their number in its bag. They may overlap, and imported ones need not lie on one lattice.
 
 export class Grid {
   /** `corners` is x, y, x, y and so on, and `side` is a tile's, all in level-0 pixels. */
-  constructor({ corners, side }) {
+  constructor({ corners, side, overlap }) {
+    this.overlap = overlap;
     this.side = side;
     this.length = corners.length / 2;
     this.x = Float64Array.from({ length: this.length }, (_, tile) => corners[2 * tile]);
@@ -26,9 +27,10 @@ export class Grid {
     return found;
   }
 
-  /** Return the tile that is drawn on top at a point, if there is one. */
+  /** Return the tile at a point, if there is one. Of several, it is the one whose middle is nearest. */
   at([x, y]) {
-    return this.within({ x, y, width: 0, height: 0 }).at(-1);
+    const away = (tile) => Math.hypot(this.x[tile] + this.side / 2 - x, this.y[tile] + this.side / 2 - y);
+    return this.within({ x, y, width: 0, height: 0 }).sort((a, b) => away(a) - away(b))[0];
   }
 }
 

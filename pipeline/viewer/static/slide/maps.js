@@ -1,4 +1,4 @@
-// A slide's attention and evidence, and their colours. The server computes them when they are first asked for.
+// The colours of tiles. The server computes a slide's attention and evidence when they are first asked for.
 
 import { address } from "../address.js";
 import { ask, slidePath } from "../api.js";
@@ -61,12 +61,24 @@ class Maps {
   }
 }
 
-/** Return a colour for each tile, and the gradient for their legend. */
+/** Return one of the layers that need no model, with its `heat`, and `describe` for a tile's value in words. */
+export function tileLayer(layer) {
+  const { title, values, scale, categories } = layer;
+  if (!scale) {
+    const colourOf = (tile) => categories[values[tile]][1];
+    return { ...layer, heat: { colourOf }, describe: (tile) => categories[values[tile]][0] };
+  }
+  const colours = colourScale(scale.stops.map(([at, rgba]) => ({ at, rgba })));
+  const describe = (tile) => `${title} ${values[tile].toFixed(2)}`;
+  return { ...layer, heat: heat(colours, values, scale.low, scale.high), describe };
+}
+
+/** Return a colour for each tile, and the gradient for their legend. A tile's step is its place among the colours. */
 function heat(colours, values, low, high) {
   const steps = Uint8Array.from(values, (value) =>
     Math.round((COLOUR_STEPS - 1) * clamp((value - low) / (high - low), 0, 1)),
   );
-  return { colourOf: (tile) => colours[steps[tile]], gradient: `linear-gradient(to right, ${colours})` };
+  return { colours, steps, colourOf: (tile) => colours[steps[tile]], gradient: `linear-gradient(to right, ${colours})` };
 }
 
 /** Return evenly spaced CSS colours that run through these stops. */

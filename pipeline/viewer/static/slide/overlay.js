@@ -4,6 +4,8 @@ import { clamp, el } from "../dom.js";
 
 const MOST_SQUARES = 4000; // in sight; beyond that, one picture of them all stands in
 const PICTURE_SIDE = 2048;
+const BLENDED_TILE = 16; // pixels, at most, in the picture of overlapping tiles
+const FADED_TO = 0.3; // of the opacity, for blended colours, which have no frames to turn into
 // Between these widths on the screen, a coloured tile turns into a frame, so that its cells show.
 const FILLED_UP_TO = 180;
 const FRAMED_FROM = 420;
@@ -155,7 +157,13 @@ export class Overlay {
     const tiles = grid.within(sight);
     const side = grid.side * sight.scale;
     context.save();
-    if (tiles.length > MOST_SQUARES) {
+    if (heat && grid.overlap) {
+      const picture = this.#picture(heat);
+      context.globalAlpha = opacity * (1 - (1 - FADED_TO) * closeness(side));
+      context.imageSmoothingEnabled = Boolean(heat.steps);
+      context.drawImage(picture.canvas, ...this.#onScreen(picture.extent));
+      if (hasLines && tiles.length <= MOST_SQUARES) this.#outlineTiles(tiles);
+    } else if (tiles.length > MOST_SQUARES) {
       const picture = this.#picture(heat ?? GREY_TILES);
       context.globalAlpha = heat ? opacity : 1;
       context.imageSmoothingEnabled = side < 2;
@@ -170,7 +178,7 @@ export class Overlay {
   #colourTiles(tiles, side) {
     const { context, grid } = this;
     const { heat, opacity } = this.layers;
-    const framed = clamp((side - FILLED_UP_TO) / (FRAMED_FROM - FILLED_UP_TO), 0, 1);
+    const framed = closeness(side);
     const frame = Math.round(FRAME_WIDTH * devicePixelRatio);
     context.lineWidth = frame;
     for (const tile of tiles) {
@@ -197,7 +205,8 @@ export class Overlay {
   }
 
   #picture(heat) {
-    if (!this.#pictures.has(heat)) this.#pictures.set(heat, pictureOf(this.grid, heat));
+    const paint = this.grid.overlap ? blendedPictureOf : pictureOf;
+    if (!this.#pictures.has(heat)) this.#pictures.set(heat, paint(this.grid, heat));
     return this.#pictures.get(heat);
   }
 
@@ -205,6 +214,11 @@ export class Overlay {
     if (!this.#paths.has(polygons)) this.#paths.set(polygons, pathOf(polygons));
     return this.#paths.get(polygons);
   }
+}
+
+/** Return how far a tile of this width on the screen has gone from filled, 0, to framed, 1. */
+function closeness(side) {
+  return clamp((side - FILLED_UP_TO) / (FRAMED_FROM - FILLED_UP_TO), 0, 1);
 }
 
 /** Paint all tiles on one canvas, each at a whole number of pixels so that a lattice is drawn exactly. */
@@ -220,6 +234,58 @@ function pictureOf(grid, heat) {
     context.fillRect(Math.round((grid.x[tile] - left) * scale), Math.round((grid.y[tile] - top) * scale), side, side);
   }
   return { canvas, extent: [left, top, canvas.width / scale, canvas.height / scale] };
+}
+
+/** Paint overlapping tiles. A number is the mean of those that cover a point, and a category that of the nearest. */
+function blendedPictureOf(grid, heat) {
+  const [left, top, across, down] = grid.extent;
+  const side = clamp(Math.floor((PICTURE_SIDE * grid.side) / Math.max(across, down)), 2, BLENDED_TILE);
+  const scale = side / grid.side;
+  const width = Math.round(across * scale) + 1;
+  const height = Math.round(down * scale) + 1;
+  const tent = Array.from({ length: side }, (_, pixel) => 1 - Math.abs((2 * pixel + 1) / side - 1));
+  const weights = new Float32Array(width * height);
+  const values = new Float32Array(width * height); // a weighted sum of steps, or the nearest tile's number
+  for (let tile = 0; tile < grid.length; tile++) {
+    const corner = Math.round((grid.y[tile] - top) * scale) * width + Math.round((grid.x[tile] - left) * scale);
+    for (let row = 0; row < side; row++) {
+      for (let column = 0; column < side; column++) {
+        const pixel = corner + row * width + column;
+        const weight = tent[row] * tent[column];
+        if (heat.steps) {
+          values[pixel] += weight * heat.steps[tile];
+          weights[pixel] += weight;
+        } else if (weight > weights[pixel]) {
+          values[pixel] = tile;
+          weights[pixel] = weight;
+        }
+      }
+    }
+  }
+
+  const image = new ImageData(width, height);
+  const pixels = new Uint32Array(image.data.buffer);
+  weights.forEach((weight, pixel) => {
+    if (!weight) return;
+    const value = values[pixel];
+    pixels[pixel] = asPixel(heat.steps ? heat.colours[Math.round(value / weight)] : heat.colourOf(value));
+  });
+  const canvas = el("canvas", { width, height });
+  canvas.getContext("2d").putImageData(image, 0, 0);
+  return { canvas, extent: [left, top, width / scale, height / scale] };
+}
+
+const pixelsOfColours = new Map();
+
+/** Return a CSS colour as the four bytes of a pixel. */
+function asPixel(colour) {
+  if (!pixelsOfColours.has(colour)) {
+    const context = new OffscreenCanvas(1, 1).getContext("2d");
+    context.fillStyle = colour;
+    context.fillRect(0, 0, 1, 1);
+    pixelsOfColours.set(colour, new Uint32Array(context.getImageData(0, 0, 1, 1).data.buffer)[0]);
+  }
+  return pixelsOfColours.get(colour);
 }
 
 /** A polygon is a list of rings, and a ring is x, y, x, y and so on. */

@@ -8,7 +8,7 @@ import { shared } from "../shared.js";
 import { showSimilar, strongestTiles } from "./galleries.js";
 import { Grid } from "./grid.js";
 import { keyHelp, onKeys } from "./keys.js";
-import { loadMaps } from "./maps.js";
+import { loadMaps, tileLayer } from "./maps.js";
 import { RegionTools } from "./regions.js";
 import { reviewPanel } from "./review.js";
 import { slideSummary } from "./summary.js";
@@ -52,6 +52,7 @@ export function slidePage(id, signal) {
   async function showPicture() {
     layers = await ask(slidePath(id, "layers"), { signal });
     layers.tiles = layers.tiles?.corners.length ? new Grid(layers.tiles) : null;
+    layers.tileLayers = layers.tile_layers.map(tileLayer);
     if (!layers.size && !layers.preview && !layers.tiles) {
       showNothing(layers.features ? NO_POSITIONS : layers.problem);
       return;

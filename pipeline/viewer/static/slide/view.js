@@ -49,12 +49,18 @@ export class SlideView {
     return /^\d+$/.test(tile) && tile < this.layers.tiles?.length ? Number(tile) : null;
   }
 
+  /** The layer that needs no model, if the address asks for one. */
+  get #tileLayer() {
+    const { map } = chosenLayers(this.layers);
+    return this.layers.tileLayers.find((layer) => layer.name === map);
+  }
+
   /** Show what the address asks for. */
   update(immediately = false) {
     const { layers, maps, chosenTile } = this;
     const { map, tissue, grid, opacity } = chosenLayers(layers);
     const heats = { evidence: maps?.evidence?.heat, attention: maps?.attentionHeat };
-    const heat = layers.tiles && heats[map];
+    const heat = layers.tiles && (this.#tileLayer?.heat ?? heats[map]);
     this.#hash = location.hash;
     const at = address().at ?? `tile ${chosenTile}`;
     if (at !== this.#at) {
@@ -113,8 +119,12 @@ export class SlideView {
     stage.viewer.canvas.onpointermove = ({ clientX, clientY }) => {
       const { left, top } = stage.viewer.canvas.getBoundingClientRect();
       const tile = layers.tiles?.at(stage.onSlide({ x: clientX - left, y: clientY - top }));
-      readout.hidden = tile === undefined || !this.maps;
+      readout.hidden = tile === undefined || !(this.#tileLayer || this.maps);
       if (readout.hidden) return;
+      if (this.#tileLayer) {
+        fill(readout, this.#tileLayer.describe(tile));
+        return;
+      }
       const { evidence, attention } = this.maps;
       fill(
         readout,
@@ -148,6 +158,7 @@ export class SlideView {
       escape: () =>
         this.regionTools?.isDrawing ? this.regionTools.setDrawing(false) : this.recordView({ tile: null }),
     };
+    for (const { name, key } of layers.tileLayers) actions[key] = () => toggleLayer(name, layers);
     onKeys(actions, signal);
     for (const event of ["keyup", "blur"]) {
       addEventListener(event, () => overlay.canvas.classList.remove("peeking"), { signal });
