@@ -45,6 +45,8 @@ from wsi_pipeline.stages.tile.regions.folder import RegionFolder
 VERSION = 1
 """Part of the key of every selection. Raise it when the same call would give other regions."""
 MOST_FOLDS = 6
+LOW_SENSITIVITY = 0.8
+MANY_ALIKE = 0.05
 COLOUR = [230, 60, 120]
 SUREST = "Surely selected"
 JUST_IN = "Only just selected"
@@ -204,9 +206,19 @@ def select_in_set(
 
 
 def _doubts(record: SelectRecord) -> list[str]:
-    if record.metrics.get("sensitivity", {}).get("mean") is None:
+    sensitivity = record.metrics.get("sensitivity", {}).get("mean")
+    if sensitivity is None:
         return ["Its accuracy is not known: that takes examples on two slides or more."]
-    return []
+    doubts = []
+    if sensitivity < LOW_SENSITIVITY:
+        doubts.append(f"It finds only {sensitivity:.0%} of the examples on other slides. Mark more slides.")
+    if record.alike >= MANY_ALIKE:
+        doubts.append(
+            f"{record.alike:.0%} of the marked slides' unmarked tiles look like the examples, and were not held against "
+            "them. If the outlines are not complete, draw counter-examples for a truer specificity and precision. "
+            "If they are, these features do not tell the two apart."
+        )
+    return doubts
 
 
 @contextmanager
