@@ -9,7 +9,6 @@ from wsi_pipeline.models.patterns.exploring import associations_of
 from wsi_pipeline.models.run_records import Account, ClassifiedRecord, Derived
 from wsi_pipeline.models.runs import Run
 from wsi_pipeline.models.training.learning_curve import learning_curves
-from wsi_pipeline.reports.patterns.gallery import stored_gallery
 from wsi_pipeline.reports.records import ReportRecord
 from wsi_pipeline.runner.files import write_atomic
 from wsi_pipeline.runner.step import ensure, withdraw
@@ -65,6 +64,8 @@ def _beside(run: Run[Any]) -> list[object]:
     """Return what the report of `explore` or `select` shows besides its run."""
     if not isinstance(run.record, ClassifiedRecord):
         return []
+    from wsi_pipeline.reports.patterns.gallery import stored_gallery  # It loads the readers of slides.
+
     gallery = stored_gallery(run)
     return [gallery and gallery.record.key, associations_of(run).key]
 

@@ -20,6 +20,11 @@ COMPONENTS = 64
 STARTS = 4  # of k-means, of which the tightest is kept
 SAMPLE_TILES = 100_000
 SAMPLE_VALUES = 110_000_000  # bounds the sample's memory where features are wide
+PALETTE = (
+    "#0072ff", "#ff8c00", "#00b83c", "#ffe600", "#00e0e0", "#e00000",
+    "#101010", "#b4ff64", "#7a4a00", "#00665e", "#a0c8ff", "#ff00e6",
+)  # fmt: skip
+"""Strong colours, since they are laid half transparent over pink and purple."""
 
 
 @dataclass(frozen=True)
@@ -79,11 +84,11 @@ def sample_sizes(tiles: Sequence[int], width: int) -> np.ndarray:
     return np.minimum(counts, max(1, even_share[even_share < ascending][0]))
 
 
+def pattern_title(index: int) -> str:
+    return f"Pattern {index + 1}"
+
+
 def pattern_colours(count: int) -> list[str]:
-    """Return a CSS colour for each pattern. Beyond twenty, hues go round by the golden angle."""
-    from matplotlib.colors import hsv_to_rgb, to_hex
-
-    from wsi_pipeline.stages.evaluate.drawing import COLOURS
-
-    further = [hsv_to_rgb((0.382 * number % 1, 0.9, 0.6)) for number in range(count - len(COLOURS))]
-    return [to_hex(colour) for colour in (*COLOURS[:count], *further)]
+    """Return a CSS colour for each pattern. Beyond those of the palette, hues go round by the golden angle."""
+    further = (f"hsl({137.5 * number % 360:.0f} 80% {30 + 15 * (number % 3)}%)" for number in range(count))
+    return [*PALETTE, *further][:count]

@@ -28,8 +28,8 @@ def box(x, y, width, height):
     return {"outline": [[x, y], [x + width, y], [x + width, y + height], [x, y + height]]}
 
 
-def drag(page, at, corners):
-    page.click("text=Draw a region")
+def drag(page, at, corners, button="Draw a region"):
+    page.click(f"text={button}")
     stage = page.locator(".stage").bounding_box()
     first, *rest = (np.add(on_screen(page, at, *corner), [stage["x"], stage["y"]]) for corner in corners)
     page.mouse.move(*first)
@@ -200,3 +200,23 @@ def test_train_applies_the_review_from_any_folder_with_no_slide_and_after_its_la
     assert [row["slide_id"] for row in rows("wsi-out/runs/both/predictions.csv")] == [f"s0{i}" for i in range(1, 7)]
     assert [x for x, _ in bag_coords("both", "s01")] == [0, 768, 1024, 1280]
     assert len(bag_coords("whole", "s01")) == 6 and len(rows("wsi-out/runs/whole/predictions.csv")) == 7
+
+
+def test_an_example_that_is_drawn_teaches_select_and_shows_as_a_layer_beside_the_patterns(page, own):
+    wsi_pipeline.explore(patterns=2)
+    with serve("wsi-out") as address:
+        visit(page, address, run="deltamil", slide="s03", map="none", at=",".join(map(str, WHOLE_SLIDE)))
+        page.fill(".chips.example input", "middle")
+        page.keyboard.press("Enter")
+        drag(page, WHOLE_SLIDE, [(250, 250), (1020, 250), (1020, 520), (250, 520)], button="Draw an example of")
+        expect(page.locator(".examples li")).to_contain_text("middle 1")
+        page.keyboard.press("c")
+        expect(page.locator(".categories")).to_have_text("Pattern 1Pattern 2")
+        assert not Path("wsi-out/review/regions").exists()
+
+        (run,) = wsi_pipeline.select(name="middle").runs
+        layers = ask(address, "/api/slides/s03/layers?run=deltamil").json["tile_layers"]
+    (selected,) = [layer["values"] for layer in layers if layer["title"] == "middle"]
+    assert sum(selected) == int(rows(run / "selection.csv")[3]["selected_tiles"]) >= 3
+    wsi_pipeline.forget("s03", yes=True)
+    assert not list(Path("wsi-out/review/examples").iterdir())

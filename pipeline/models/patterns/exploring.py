@@ -35,7 +35,7 @@ from wsi_pipeline.stages.evaluate.confidence.familiarity import mean_feature
 from wsi_pipeline.stages.evaluate.confidence.outliers import outlier_scores
 from wsi_pipeline.stages.evaluate.predictions import Row
 from wsi_pipeline.stages.patterns.associations import Columns, associations, read_columns
-from wsi_pipeline.stages.patterns.clustering import Patterns, sample_sizes
+from wsi_pipeline.stages.patterns.clustering import Patterns, pattern_title, sample_sizes
 from wsi_pipeline.stages.patterns.galleries import Galleries
 from wsi_pipeline.stages.tasks.catalogue import task_for
 
@@ -140,10 +140,6 @@ def associations_of(run: Run[ExploreRecord]) -> AssociationsRecord:
     """Return what the latest call found to go with the run's patterns."""
     found = derived_place(run, ASSOCIATIONS).read_record(AssociationsRecord)
     return found or AssociationsRecord(key="", columns={}, table=[])
-
-
-def pattern_title(index: int) -> str:
-    return f"Pattern {index + 1}"
 
 
 def shares_of(counts: np.ndarray) -> np.ndarray:

@@ -214,8 +214,8 @@ def _doubts(record: SelectRecord) -> list[str]:
         doubts.append(f"It finds only {sensitivity:.0%} of the examples on other slides. Mark more slides.")
     if record.alike >= MANY_ALIKE:
         doubts.append(
-            f"{record.alike:.0%} of the marked slides' unmarked tiles look like the examples, and were not held against "
-            "them. If the outlines are not complete, draw counter-examples for a truer specificity and precision. "
+            f"{record.alike:.0%} of the marked slides' unmarked tiles look like the examples, and did not count as "
+            "counter-examples. If the outlines are not complete, draw some for a truer specificity and precision. "
             "If they are, these features do not tell the two apart."
         )
     return doubts

@@ -28,7 +28,7 @@ function isOn(name, layers) {
 export function layerControls(layers) {
   const buttons = new Map();
   function addButton(name, title, key) {
-    buttons.set(name, el("button", { title: `Key: ${key}`, onclick: () => toggleLayer(name, layers) }, title));
+    buttons.set(name, el("button", { title: key && `Key: ${key}`, onclick: () => toggleLayer(name, layers) }, title));
   }
   if (layers.predicted && layers.tiles) {
     addButton("evidence", "Evidence", "E");

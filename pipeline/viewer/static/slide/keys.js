@@ -7,7 +7,7 @@ const HELP = [
   ["+ − 0", "Zoom in, out and to fit"],
   ["Shift + arrows", "Move across the slide"],
   ["E A T G", "Evidence, attention, tissue and tiles"],
-  ["F", "Focus"],
+  ["F C S", "Focus, patterns and selection"],
   ["Hold H", "Hide all layers"],
   ["Ctrl + Z", "Undo a change to the regions"],
 ];
