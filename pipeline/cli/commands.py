@@ -124,7 +124,7 @@ def train(**flags: Any) -> "Result":
 @with_flags
 @with_outcome
 def compare(**flags: Any) -> "Result":
-    """Train several aggregators on the same folds, with paired intervals."""
+    """Compare aggregators, feature sets or finished runs on the same patients, with paired intervals."""
     return wsi_pipeline.compare(**flags)
 
 

@@ -1,5 +1,6 @@
 """Which stored feature set a call means."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,10 +10,13 @@ from wsi_pipeline.features.places import extractor_of, store_at, stored_slides
 from wsi_pipeline.features.records import ExtractedStore, Identity, Import, Store
 from wsi_pipeline.features.set_record import SetRecord, read_set_record
 from wsi_pipeline.runner.folder import OutputFolder
+from wsi_pipeline.runner.records import Json
 from wsi_pipeline.settings.sections import Upstream
 from wsi_pipeline.stages.common.errors import UsageError, listing
 from wsi_pipeline.stages.extract.encoders.catalogue import find_encoder
 from wsi_pipeline.stages.segment.settings import FINDER_VERSION
+
+IN_THE_IDENTITY = ("tile.size", "tile.mpp")
 
 
 @dataclass
@@ -39,9 +43,13 @@ class Candidate:
     def for_prediction(self) -> bool:
         return bool(self.record and self.record.for_prediction)
 
-    def describe(self) -> str:
-        overlap = f", tile_overlap {self.example.overlap}" if self.example.overlap else ""
-        return describe_identity(self.identity) + overlap
+    def beyond_identity(self) -> Json:
+        """Return what else may tell it from another set."""
+        finder = self.example.tissue_finder if isinstance(self.example, ExtractedStore) else None
+        return made_with(self.example.settings, finder) | {
+            "slides": len(stored_slides(self.folder.feature_set(self.name))),
+            "made by": "predict" if self.for_prediction else None,
+        }
 
 
 def candidates(folder: OutputFolder) -> dict[str, Candidate]:
@@ -103,12 +111,40 @@ def choose_set(
     if len(found) == 1:
         return found[0]
     problem = "Several feature sets fit" if found else f"No feature set fits {named or 'these settings'}"
-    choices = [f"\n  {choice.name}  ({choice.describe()})" for choice in found or stored.values()]
-    raise UsageError(f"{problem}. Choose one with --features:{''.join(choices)}")
+    choices = found or list(stored.values())
+    lines = []
+    for choice in choices:
+        alike = {other.name: other.beyond_identity() for other in choices if other.identity == choice.identity}
+        words = filter(None, (describe_identity(choice.identity), tell_apart(alike)[choice.name]))
+        lines.append(f"\n  {choice.name}  ({', '.join(words)})")
+    raise UsageError(f"{problem}. Choose one with --features:{''.join(lines)}")
 
 
 def describe_identity(identity: Identity) -> str:
-    return ", ".join(f"{key} {str(value)[:12] if 'sha' in key else value}" for key, value in identity if value)
+    return ", ".join(_fact_text(key, value) for key, value in identity if value)
+
+
+def made_with(settings: Mapping[str, Json], tissue_finder: int | None) -> Json:
+    """Return how a set's tiles were chosen, as far as its identity does not say."""
+    facts: Json = {"tissue finder": tissue_finder}
+    for section in ("segment", "tile"):
+        facts |= {f"{section}.{name}": value for name, value in settings.get(section, {}).items()}
+    return {name: value for name, value in facts.items() if name not in IN_THE_IDENTITY}
+
+
+def tell_apart(facts: Mapping[str, Json]) -> dict[str, str]:
+    """Return, for each named feature set, its values of the `facts` on which the sets differ."""
+    keys = dict.fromkeys(key for own in facts.values() for key in own)
+    differing = [key for key in keys if len({repr(own.get(key)) for own in facts.values()}) > 1]
+    return {
+        name: ", ".join(_fact_text(key, own[key]) for key in differing if own.get(key) not in (None, []))
+        for name, own in facts.items()
+    }
+
+
+def _fact_text(key: str, value: object) -> str:
+    text = " and ".join(map(str, value)) if isinstance(value, list) else str(value)
+    return f"{key} {text[:12] if 'sha256' in key else text}"
 
 
 def _without_superseded(found: list[Candidate]) -> list[Candidate]:

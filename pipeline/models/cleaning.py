@@ -93,7 +93,7 @@ def _runs_matching(folder: OutputFolder, pattern: str) -> list[Run]:
 
 
 def _members_of_only(folder: OutputFolder, named: list[Run]) -> list[Run]:
-    """Return the runs that the named ones sum up, and that no run which stays does."""
+    """Return the runs that the named ones trained and sum up, and that no run which stays sums up."""
     if not any(run.record.member_keys() for run in named):
         return []
     going = {run.path for run in named}
@@ -101,7 +101,8 @@ def _members_of_only(folder: OutputFolder, named: list[Run]) -> list[Run]:
     members: list[Run] = []
     while True:  # A member may have members of its own.
         needed = [member for run in staying for member in run.record.member_keys().items()]
-        freed = [member for run in (*named, *members) for member in run.record.member_keys().items()]
+        owners = [run for run in (*named, *members) if getattr(run.record, "trained_them", True)]
+        freed = [member for run in owners for member in run.record.member_keys().items()]
         found = [run for run in staying if run.is_among(freed) and not run.is_among(needed)]
         if not found:
             return members

@@ -11,6 +11,7 @@ from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.forgotten import read_forgotten
 from wsi_pipeline.settings.sections import Settings
 from wsi_pipeline.stages.cohort.new_slides import held_out_cohort
+from wsi_pipeline.stages.cohort.patients import merge_groups
 from wsi_pipeline.stages.cohort.reader import CohortReader, Context
 from wsi_pipeline.stages.cohort.samples import Cohort
 from wsi_pipeline.stages.cohort.settings import LabelSettings, SplitSettings
@@ -29,14 +30,14 @@ def reading_context(settings: Settings) -> Context:
     return Context(subgroups=settings.evidence.subgroups, reviewed_out=reviewed_out, standing=standing)
 
 
-def training_reader(settings: Settings, slides: Collection[str], features: FeatureSet | None = None) -> CohortReader:
-    """Read the label tables for one training or for a whole screen. Duplicates are found in `features`."""
+def training_reader(settings: Settings, slides: Collection[str], sets: Sequence[FeatureSet] = ()) -> CohortReader:
+    """Read the label tables for one training or for a whole screen. Duplicates are found in the feature `sets`."""
     labels = settings.labels
     if not labels.file:
         raise UsageError("Training needs a label table. Give --labels FILE with --target, or with --time and --event.")
     task_for(labels.for_target(labels.screen[0]) if labels.screen else labels)
     split = settings.split
-    duplicates = partial(find_duplicates, features) if features else None
+    duplicates = partial(_duplicates_in_any, sets) if sets else None
     context = replace(
         reading_context(settings), find_duplicates=duplicates, fold_column=split.fold_column, holdout=split.holdout
     )
@@ -49,6 +50,11 @@ def training_reader(settings: Settings, slides: Collection[str], features: Featu
     if labels.screen:
         _check_positives(reader, settings)
     return reader
+
+
+def _duplicates_in_any(sets: Sequence[FeatureSet], slides: Collection[str]) -> dict[str, str]:
+    """Feature sets that are compared share their folds, so a duplicate in one counts in all."""
+    return merge_groups([pair for features in sets for pair in find_duplicates(features, slides).items()])
 
 
 def training_cohort(reader: CohortReader, settings: Settings) -> Cohort:

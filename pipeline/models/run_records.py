@@ -182,6 +182,9 @@ class ComparisonRecord(RunRecord, Described):
     corrected: bool = False
     members: dict[str, dict[str, str]]  # for each model, the names and keys of its runs
     table: list[Row]
+    external: list[Row] = []  # such a table for each held-out cohort, which its column `cohort` names
+    feature_sets: dict[str, str] = {}  # what tells them apart, by their names, if there are several
+    trained_them: bool = True  # or else they were finished runs, which do not belong to it
 
     def member_keys(self) -> dict[str, str]:
         return {name: key for runs in self.members.values() for name, key in runs.items()}

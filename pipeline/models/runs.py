@@ -26,6 +26,7 @@ from wsi_pipeline.stages.common.errors import UsageError, listing
 from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.common.task.scoring import Scored
 from wsi_pipeline.stages.common.user_code import UserCode
+from wsi_pipeline.stages.evaluate.comparison import Contenders, paired
 from wsi_pipeline.stages.evaluate.predictions import Part, Predictions
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 
@@ -200,8 +201,21 @@ def kept_places(folder: OutputFolder, name: str, key: str) -> list[Place]:
     return [place for place in run_places(folder) if place.root.name.startswith(kept_name(name, key))]
 
 
-def folds_by_model(members: Members) -> dict[str, list[Scored]]:
-    return {model: [fold for run in runs for fold in run.scored()] for model, runs in members.items()}
+def paired_members(members: Members) -> Contenders:
+    """Return the runs' predictions for the bags that all of them score, or refuse runs that cannot be paired."""
+    task = next(iter(members.values()))[0].task
+    return paired(task, {model: [run.predictions for run in runs] for model, runs in members.items()})
+
+
+def paired_held_out(members: Members) -> dict[str, Contenders]:
+    """Return the same for each held-out cohort that all of the runs have scored."""
+    everyone = [run for runs in members.values() for run in runs]
+    cohorts = {}
+    for name in everyone[0].held_out:
+        if all(name in run.held_out and run.held_out[name].scored_parts for run in everyone):
+            models = {model: [run.held_out[name] for run in runs] for model, runs in members.items()}
+            cohorts[name] = paired(everyone[0].task, models)
+    return cohorts
 
 
 def open_run(folder: OutputFolder, name: str | None, aggregator: str | UserCode | None = None) -> Run[RunRecord]:

@@ -28,12 +28,12 @@ from wsi_pipeline.models.runs import (
 from wsi_pipeline.models.training.learning_curve import LEARNING_CURVE, LearningCurveRecord
 from wsi_pipeline.reports.patterns.summary import print_patterns, print_selection
 from wsi_pipeline.reports.predictions import held_out_warnings
-from wsi_pipeline.runner.console import say, shown, table, warn
+from wsi_pipeline.runner.console import printable, say, shown, table, warn
 from wsi_pipeline.runner.records import Json
 from wsi_pipeline.stages.common.errors import listing
 from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.evaluate.choosing import used_text
-from wsi_pipeline.stages.evaluate.comparison import comparison_cells
+from wsi_pipeline.stages.evaluate.comparison import by_cohort, comparison_tables
 from wsi_pipeline.stages.evaluate.external import EXTERNAL, score_table, scored_patients
 from wsi_pipeline.stages.evaluate.predictions import Row
 from wsi_pipeline.stages.evaluate.results import chance_note, left_out_note
@@ -41,6 +41,7 @@ from wsi_pipeline.stages.evaluate.sites import site_check_text
 
 LISTED = (
     "comparison.csv",
+    "external_comparison.csv",
     "screen.csv",
     CALIBRATION,
     EMBEDDINGS,
@@ -61,9 +62,7 @@ def print_summary(run: Run) -> None:
     if isinstance(record, RepeatedRecord):
         _say_repeats(run)
     elif isinstance(record, ComparisonRecord):
-        headline = run.task.scoring.headline
-        rows = [comparison_cells(row) for row in record.table if row["metric"] == headline]
-        print(table(["model", f"{headline} (95% CI)", f"minus {rows[0][0]} (95% CI)", "p, adjusted"], rows))
+        _print_comparison(record, run.task.scoring.headline)
     elif isinstance(record, CohortsRecord):
         say(f"{run.task.scoring.headline}, as the mean ± SD over the folds:")
         print(table(record.cells[0], record.cells[1:]))
@@ -89,6 +88,16 @@ def print_summary(run: Run) -> None:
     if derived_place(run, LEARNING_CURVE).read_record(LearningCurveRecord):
         files.append(f"{LEARNING_CURVE}.csv")
     say("Results:" + "".join(f"\n  {shown(run.path / name)}" for name in (*files, "report.html")))
+
+
+def _print_comparison(record: ComparisonRecord, headline: str) -> None:
+    for name, description in record.feature_sets.items():
+        say(f"Features {name}: {description or 'made like the others'}")
+    blocks = [table(head, rows) for head, *rows in comparison_tables(record.table, headline)]
+    for cohort, own in by_cohort(record.external).items():
+        first, *others = (table(head, rows) for head, *rows in comparison_tables(own, headline))
+        blocks += [f"Held-out {printable(cohort)}:\n{first}", *others]
+    print("\n\n".join(blocks))
 
 
 def _say_scores(run: ScoredRun) -> None:

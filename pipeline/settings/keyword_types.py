@@ -190,6 +190,7 @@ class TrainFlags(TypedDict, total=False):
 
 class CompareFlags(TypedDict, total=False):
     aggregators: str | Sequence[str | type] | None
+    runs: str | Sequence[str] | None
     sweep: str | Sequence[str] | None
     by: str | None
     features: PathLike | None

@@ -9,7 +9,7 @@ from pydantic import Field, PrivateAttr, field_validator, model_validator
 from wsi_pipeline.stages.aggregate.networks.settings import Aggregator, NetworkSettings
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.cohort.settings import LabelSettings, SplitSettings
-from wsi_pipeline.stages.common.settings import CommaSeparated, Flag, Repeated, StageSettings
+from wsi_pipeline.stages.common.settings import CommaSeparated, Flag, Names, Repeated, StageSettings
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.extract.settings import ExtractSettings
 from wsi_pipeline.stages.segment.settings import SegmentSettings
@@ -54,6 +54,9 @@ class CompareSettings(StageSettings):
 
     aggregators: Annotated[tuple[Aggregator, ...], CommaSeparated, Flag("Comparison", "A,B,C")] = Field(
         (), description="The aggregators to compare, or all. The first is the reference."
+    )
+    runs: Annotated[Names, Flag("Comparison", "A,B")] = Field(
+        (), description="Finished runs to pair, in place of training any. The first is the reference."
     )
     seeds: Annotated[tuple[int, ...], CommaSeparated, Flag("Training", "0,1,2")] = Field(
         (), description="Repeat everything with each seed, and average the scores."
@@ -140,13 +143,22 @@ class Naming(StageSettings):
     out: Annotated[Path, Flag("General", "FOLDER")] = Field(Path("wsi-out"), description="The output folder.")
     name: Annotated[str | None, Flag("Run", "NAME")] = Field(None, description="The run's folder under runs/.")
     features: Annotated[str | None, Flag("Stored features", "NAME|PATH")] = Field(
-        None, description="A stored feature set, or the path of one elsewhere. Not needed where only one fits."
+        None, description="A stored feature set, or the path of one elsewhere, where several fit. `compare` takes A,B."
     )
 
     @field_validator("features", mode="before")
     @classmethod
-    def _path_as_text(cls, features: Any) -> Any:
+    def _as_text(cls, features: Any) -> Any:
+        if isinstance(features, list | tuple):
+            return ",".join(map(str, map(cls._as_text, features)))
         return str(features.expanduser().absolute()) if isinstance(features, Path) else features
+
+    @property
+    def feature_sets(self) -> list[str]:
+        """The sets that `features` lists. A comma in a folder's own name divides nothing."""
+        if not self.features or Path(self.features).expanduser().is_dir():
+            return [self.features] if self.features else []
+        return list(dict.fromkeys(filter(None, map(str.strip, self.features.split(",")))))
 
     @field_validator("out")
     @classmethod

@@ -239,6 +239,7 @@ class CohortReader:
         self.held_out = {name: self._reader_of(cohort) for name, cohort in held_out.items()}
         self.slides = sorted(training.slides)
         self.tables = training.tables
+        del self._sections  # They are found again among the training slides alone.
 
     def _reader_of(self, cohort: Selection) -> "CohortReader":
         """Return a reader of one held-out cohort, whose slides are in no fold."""

@@ -1,17 +1,90 @@
-"""Several models on the same folds, in one table."""
+"""Several models on the same patients and folds, in one table."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from wsi_pipeline.stages.common.errors import UsageError, listing
+from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.common.task.scoring import Scored, Scorer
-from wsi_pipeline.stages.evaluate.predictions import Row
+from wsi_pipeline.stages.evaluate.predictions import Predictions, Row
 from wsi_pipeline.stages.evaluate.scores.intervals import adjusted, interval_cells, paired_difference, summarise
 
+Contenders = Mapping[str, Sequence[Predictions]]
+"""Each model's predictions, once for each seed. The first model is the reference."""
 
-def comparison_rows(scorer: Scorer, folds: Mapping[str, Sequence[Scored]], inflation: float) -> list[Row]:
-    """Return a row for each model and metric, given each model's `folds`.
 
-    The first model is the reference. It is fixed before any score is seen, which keeps the intervals valid.
+def paired(task: Task, models: Contenders) -> Contenders:
+    """Return the models scored on just the bags that all of them score, with their folds in one order.
+
+    Refuse models that differ in what they predict, or in which of those bags they test together.
     """
+    (reference, (first, *_)), *others = models.items()
+    truths = {model: _truths(task, seeds[0]) for model, seeds in models.items()}
+    shared = set(truths[reference]).intersection(*truths.values())
+    for model, (own, *_) in others:
+        both = f"{reference} and {model}"
+        if list(own.classes) != list(first.classes):
+            raise UsageError(f"{both} have other classes: {listing(first.classes)}, and {listing(own.classes)}.")
+        if own.level != first.level:
+            raise UsageError(f"{both} score other things: a {first.level}, and a {own.level}. Give both one --level.")
+        if differing := sorted(bag for bag in shared if truths[model][bag] != truths[reference][bag]):
+            raise UsageError(f"{both} give another outcome or patient to {listing(differing)}. Give both one table.")
+    if not shared:
+        raise UsageError(f"No labelled {first.level} is scored by all of {listing(list(models))}. Choose other runs.")
+
+    restricted = {
+        model: sorted((_only(own, shared) for own in seeds), key=_tested_together) for model, seeds in models.items()
+    }
+    for model, seeds in restricted.items():
+        if list(map(_tested_together, seeds)) != list(map(_tested_together, restricted[reference])):
+            raise UsageError(
+                f"{reference} and {model} test their patients in different folds, so their scores cannot be paired. "
+                f"Train one again on the other's folds, as with --splits {reference}."
+            )
+    return restricted
+
+
+def _truths(task: Task, predictions: Predictions) -> dict[str, tuple[str, Row]]:
+    samples = (part.samples[row] for part in predictions.parts for row in part.scored_rows)
+    return {sample.id: (sample.patient, task.presenting.truth_columns(sample)) for sample in samples}
+
+
+def _only(predictions: Predictions, bags: set[str]) -> Predictions:
+    parts = [
+        replace(part, scored_rows=[row for row in part.scored_rows if part.samples[row].id in bags])
+        for part in predictions.parts
+    ]
+    parts.sort(key=lambda part: [part.samples[row].id for row in part.scored_rows])
+    return replace(predictions, parts=parts)
+
+
+def _tested_together(predictions: Predictions) -> list[list[str]]:
+    return [sorted(part.samples[row].id for row in part.scored_rows) for part in predictions.scored_parts]
+
+
+def folds_of(task: Task, models: Contenders) -> dict[str, list[Scored]]:
+    """Return each model's scored folds, those of all its seeds together."""
+    return {model: [fold for own in seeds for fold in own.scored(task.scoring)] for model, seeds in models.items()}
+
+
+def comparison_rows(task: Task, models: Contenders) -> list[Row]:
+    """Return a row for each of some `paired` models and each metric.
+
+    The reference is fixed before any score is seen, which keeps the intervals valid. Scores at an operating point or
+    a horizon follow, where every model has that one, and their column `at` says which it is.
+    """
+    inflation = max(seeds[0].inflation for seeds in models.values())
+    rows = _rows(task.scoring, folds_of(task, models), inflation)
+    extras = {model: [task.scoring.extra_rows(own) for own in seeds] for model, seeds in models.items()}
+    for at, extra in next(iter(extras.values()))[0].items():
+        if all(at in own for seeds in extras.values() for own in seeds):
+            folds = {model: [fold for own in seeds for fold in own[at].folds] for model, seeds in extras.items()}
+            for row in _rows(extra.scorer, folds, inflation):
+                rows.append(row | {"metric": row["metric"] + extra.suffix, "at": at})
+    return rows
+
+
+def _rows(scorer: Scorer, folds: Mapping[str, Sequence[Scored]], inflation: float) -> list[Row]:
     reference = next(iter(folds))
     rows: list[Row] = []
     for model, scored in folds.items():
@@ -40,11 +113,35 @@ def comparison_rows(scorer: Scorer, folds: Mapping[str, Sequence[Scored]], infla
     return rows
 
 
-def comparison_cells(row: Row) -> list[str]:
+def comparison_tables(rows: Sequence[Row], headline: str) -> list[list[list[str]]]:
+    """Return as text the table of the headline score, and one for each operating point or horizon. Heads come first."""
+    cells = [_headline_cells(row) for row in rows if row["metric"] == headline]
+    tables = [[["model", f"{headline} (95% CI)", f"minus {cells[0][0]} (95% CI)", "p, adjusted"], *cells]]
+    for at in dict.fromkeys(row["at"] for row in rows if row.get("at")):
+        by_model: dict[str, dict[str, str]] = {}
+        for row in rows:
+            if row.get("at") == at:
+                by_model.setdefault(row["model"], {})[row["metric"]] = _score_text(row)
+        head = [f"at {at}", *next(iter(by_model.values()))]
+        tables.append([head, *([model, *scores.values()] for model, scores in by_model.items())])
+    return tables
+
+
+def by_cohort(rows: Sequence[Row]) -> dict[str, list[Row]]:
+    """Divide the rows of several comparisons by their column `cohort`."""
+    cohorts = dict.fromkeys(row["cohort"] for row in rows)
+    return {cohort: [row for row in rows if row["cohort"] == cohort] for cohort in cohorts}
+
+
+def _score_text(row: Row) -> str:
+    return with_interval(row["mean"], row["ci_low"], row["ci_high"], ".3f") or "undefined"
+
+
+def _headline_cells(row: Row) -> list[str]:
     """Return a row as text: the model, its score, its difference from the reference, and the adjusted p."""
     return [
         row["model"],
-        with_interval(row["mean"], row["ci_low"], row["ci_high"], ".3f") or "undefined",
+        _score_text(row),
         with_interval(row["difference"], row["difference_ci_low"], row["difference_ci_high"], "+.3f"),
         _p_text(row["p_adjusted"]),
     ]

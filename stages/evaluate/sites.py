@@ -28,6 +28,7 @@ SHUFFLES = 999
 SIGNIFICANT = 0.01
 NAMING_FOLDS = 5  # A site takes part in `site_auc` if it has a patient for each.
 NAMING_PENALTIES = np.logspace(-1, 5, 7)
+SITE_DRAWS = 3  # Sites are few, so the score depends much on which of them share a fold.
 NOT_SCORED = {"mean": None, "ci95": None}
 
 
@@ -50,12 +51,16 @@ def site_check(
     if sites < 2:
         return None
 
-    def floor_score(grouped: Sequence[Sample], folds: int) -> Mapping[str, Any]:
-        drawn = SplitSettings(folds=folds, split_seed=split.split_seed, validation_share=split.validation_share)
+    def floor_score(grouped: Sequence[Sample], folds: int, draws: int) -> Mapping[str, Any]:
+        seed = train.seed if split.split_seed is None else split.split_seed
+        drawn = [
+            SplitSettings(folds=folds, split_seed=abs(seed) + draw, validation_share=split.validation_share)
+            for draw in range(draws)
+        ]
         return _floor_score(task, replace(cohort, samples=tuple(grouped)), means, drawn, train)
 
-    by_patient = floor_score([replace(sample, site=None) for sample in samples], split.folds)
-    by_site = floor_score(samples, min(split.folds, sites))
+    by_patient = floor_score([replace(sample, site=None) for sample in samples], split.folds, draws=1)
+    by_site = floor_score(samples, min(split.folds, sites), draws=SITE_DRAWS if sites > split.folds else 1)
     return {
         "site_auc": site_auc(samples, means),
         "by_patient": by_patient["mean"],
@@ -127,11 +132,11 @@ def _least_squares_ridge(rows: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 
 def _floor_score(
-    task: Task, cohort: Cohort, means: np.ndarray, drawn: SplitSettings, train: TrainSettings
+    task: Task, cohort: Cohort, means: np.ndarray, drawn: Sequence[SplitSettings], train: TrainSettings
 ) -> Mapping[str, Any]:
-    """Cross-validate `linear`, and return its headline score with the interval."""
+    """Cross-validate `linear` on each draw of the folds, and return its mean headline score with the interval."""
     try:
-        splits, _ = make_splits(task, cohort, drawn, train.seed)
+        splits = [split for settings in drawn for split in make_splits(task, cohort, settings, train.seed)[0]]
     except UsageError:  # as when one site has all of a class
         return NOT_SCORED
     bags = Bags(lambda index: Bag(means[index, None]))
@@ -140,7 +145,7 @@ def _floor_score(
         model, _ = fit_linear(task, cohort, split, bags, NetworkSettings(aggregator="linear"), train)
         tested = [cohort.samples[index] for index in split.test]
         folds.append(task.scoring.scored(cohort.classes, tested, model.predict(bags.stream(split.test))))
-    return summarise(task.scoring, folds, inflation=inflation_of(len(folds)))[task.scoring.headline]
+    return summarise(task.scoring, folds, inflation=inflation_of(drawn[0].folds))[task.scoring.headline]
 
 
 def site_dependence(task: Task, samples: Sequence[Sample]) -> float | None:

@@ -29,7 +29,7 @@ INTERVALS = (
 )
 SITE_CHECK = (
     "To check for site effects, a ridge model of each bag's mean feature was cross-validated with folds grouped by "
-    "patient and with folds grouped by site, and another was cross-validated to tell each site from the rest."
+    "patient and with up to three draws of folds grouped by site, and another to tell each site from the rest."
 )
 AGAINST_CHANCE = "The score was tested against chance by a one-sided z-test on that variance."
 PERMUTED = (

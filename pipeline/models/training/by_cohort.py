@@ -8,7 +8,7 @@ from wsi_pipeline.features.records import Features
 from wsi_pipeline.models.run_records import Account, CohortsRecord, RunRecord
 from wsi_pipeline.models.run_step import RunStep, account_of
 from wsi_pipeline.models.runs import Run, run_of
-from wsi_pipeline.models.training.comparison import plan_members, train_comparison
+from wsi_pipeline.models.training.comparison import FeatureSets, plan_members, train_comparison
 from wsi_pipeline.models.training.experiment import read_tables
 from wsi_pipeline.models.training.running import Summary, Training
 from wsi_pipeline.runner.console import say, warn
@@ -40,9 +40,10 @@ class CohortsStep(RunStep):
         return self.record(CohortsRecord, account, task=task.name, features=features, members=members, cells=cells)
 
 
-def train_by_cohort(job: Job, name: str, settings: Settings, features: FeatureSet) -> list[Training]:
+def train_by_cohort(job: Job, name: str, settings: Settings, sets: FeatureSets) -> list[Training]:
     """Return each cohort's training, after one that holds only their table. Every cohort is checked first."""
     assert settings.compare.by
+    features = next(iter(sets.values()))
     planned = {}
     for cohort in _cohorts(settings.compare.by, settings, features):
         say(f"{settings.compare.by} = {cohort}")
@@ -50,10 +51,10 @@ def train_by_cohort(job: Job, name: str, settings: Settings, features: FeatureSe
         where = (*settings.labels.where, f"{settings.compare.by}={cohort}")
         own = changed(settings, {"name": own_name, "labels.where": where}, "--by")
         try:
-            planned[cohort] = (own_name, own, plan_members(own, features))
+            planned[cohort] = (own_name, own, plan_members(own, sets))
         except UsageError as error:
             raise UsageError(f"{cohort}: {error} --where '{settings.compare.by}!={cohort}' leaves it out.") from error
-    trainings = {cohort: train_comparison(job, *plan, features) for cohort, plan in planned.items()}
+    trainings = {cohort: train_comparison(job, *plan, sets) for cohort, plan in planned.items()}
 
     comparisons = {cohort: training.summary.run for cohort, training in trainings.items() if training.summary}
     if not comparisons:

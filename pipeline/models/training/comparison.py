@@ -1,52 +1,38 @@
-"""A comparison: several models trained on the same folds, in one table."""
+"""A comparison: several models, on one feature set or several, trained on the same patients and folds."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import combinations, product
 from pathlib import Path
 from typing import Any
 
-from wsi_pipeline.features.feature_set import FeatureSet
-from wsi_pipeline.models.run_records import Account, ComparisonRecord, RunRecord
-from wsi_pipeline.models.run_step import RunStep
-from wsi_pipeline.models.runs import ComparisonRun, Members, folds_by_model
-from wsi_pipeline.models.training.experiment import Experiment, check_models, plan_training
+from wsi_pipeline.features.feature_set import FeatureSet, open_set
+from wsi_pipeline.features.steps.slide_state import SlideState
+from wsi_pipeline.models.cohorts import training_cohort
+from wsi_pipeline.models.pairing import compare_members
+from wsi_pipeline.models.training.experiment import (
+    Experiment,
+    check_models,
+    give_warnings,
+    plan_on_features,
+    read_tables,
+)
 from wsi_pipeline.models.training.running import Summary, Training, train_all
 from wsi_pipeline.runner.console import warn
-from wsi_pipeline.runner.files import write_atomic
-from wsi_pipeline.runner.folder import checked_name
+from wsi_pipeline.runner.folder import OutputFolder, checked_name
 from wsi_pipeline.runner.job import Job
-from wsi_pipeline.runner.step import ensure
 from wsi_pipeline.settings.config import changed, flatten
 from wsi_pipeline.settings.sections import Settings
 from wsi_pipeline.stages.aggregate.networks.settings import AGGREGATORS
-from wsi_pipeline.stages.common.digests import digest
-from wsi_pipeline.stages.common.errors import UsageError
-from wsi_pipeline.stages.common.tables import write_csv
+from wsi_pipeline.stages.common.errors import UsageError, listing
 from wsi_pipeline.stages.common.user_code import folder_safe
-from wsi_pipeline.stages.evaluate.comparison import comparison_rows
 
 SWEPT_IN_LINEAR = ("train.standardise", "train.balance", "network.zscore")
 
 Models = dict[str, dict[str, Settings]]
 """For each model, the names and settings of its runs: one run for each seed."""
-
-
-class ComparisonStep(RunStep):
-    """Writes comparison.csv, from the finished runs of each model."""
-
-    def fill(self, partial: Path, members: Members, account: Account) -> RunRecord:
-        first = next(iter(members.values()))[0]
-        table = comparison_rows(first.task.scoring, folds_by_model(members), first.predictions.inflation)
-        write_atomic(partial / "comparison.csv", write_csv(table))
-        return self.record(
-            ComparisonRecord,
-            account,
-            **first.record.described(),
-            patients_known=first.record.patients_known,
-            members={model: {run.name: run.record.key for run in runs} for model, runs in members.items()},
-            table=table,
-            corrected=first.record.corrected,
-        )
+FeatureSets = dict[str | None, FeatureSet]
+"""The sets that are compared, by the `features` of their runs' settings."""
 
 
 def plan_comparison(settings: Settings) -> Models:
@@ -56,23 +42,24 @@ def plan_comparison(settings: Settings) -> Models:
     if len(set(map(str, aggregators))) < len(aggregators):
         raise UsageError("Two of the classes to compare have one name. Rename one of them.")
     models = {str(aggregator): {"aggregator": aggregator} for aggregator in aggregators} | asked.variants
+    if _varies_one_model(settings) and ("network.aggregator" in settings.set_by_call or not models):
+        own = settings.network.aggregator
+        models = asked.variants or {str(own): {"aggregator": own}}
     if asked.sweep:
-        if "network.aggregator" in settings.set_by_call or not models:
-            own = settings.network.aggregator
-            models = asked.variants or {str(own): {"aggregator": own}}
         models = _swept(models, settings)
     if not models:
         raise UsageError(
-            "Say what to compare: --aggregators a,b,c (or all), --sweep KEY=A,B, or a --config with [compare.variants]."
+            "Say what to compare: --aggregators a,b,c (or all), --features a,b, --runs a,b, --sweep KEY=A,B, "
+            "or a --config with [compare.variants]."
         )
-    return {model: _runs_of(settings, model, overrides) for model, overrides in models.items()}
+    return _on_each_set(settings, models)
 
 
 def check_comparison(name: str, settings: Settings) -> None:
     """Refuse a comparison that cannot be made as it was asked for."""
     asked = settings.compare
-    is_swept = bool(asked.sweep) and "compare.aggregators" not in settings.set_by_call
-    if "network.aggregator" in settings.set_by_call and not asked.variants and not is_swept:
+    is_varied = _varies_one_model(settings) and "compare.aggregators" not in settings.set_by_call
+    if "network.aggregator" in settings.set_by_call and not asked.variants and not is_varied:
         raise UsageError("--aggregator has no effect on `compare`. Add that model to --aggregators.")
     runs = _by_run(_with_floor(plan_comparison(settings), settings))
     if name in runs:
@@ -80,29 +67,62 @@ def check_comparison(name: str, settings: Settings) -> None:
     check_models(settings, list(runs.values()))
 
 
-def plan_members(settings: Settings, features: FeatureSet) -> list[Experiment]:
+def open_compared(folder: OutputFolder, settings: Settings) -> FeatureSets:
+    """Open the feature sets that a comparison names, each with just the slides that all of them have."""
+    if len(settings.feature_sets) < 2:
+        return {settings.features: open_set(folder, settings, for_training=True)}
+    sets: FeatureSets = {
+        name: open_set(folder, settings.model_copy(update={"features": name}), for_training=True)
+        for name in settings.feature_sets
+    }
+    if len({features.name for features in sets.values()}) < len(sets):
+        raise UsageError(f"--features {settings.features} names one feature set twice. Name different ones.")
+    shared = set.intersection(*(set(features.stores) for features in sets.values()))
+    if not shared:
+        raise UsageError(f"--features {settings.features}: no slide is in all of these sets. Check the slides' ids.")
+    for name, features in sets.items():
+        if lacking := sorted(features.stores.keys() - shared):
+            warn(f"{len(lacking)} slides of {name} are not in every set, and are left out: {listing(lacking)}")
+        sets[name] = replace(
+            features,
+            stores={slide: store for slide, store in features.stores.items() if slide in shared},
+            left_out=[*features.left_out, *(SlideState(slide, "pending") for slide in lacking)],
+        )
+    return sets
+
+
+def plan_members(settings: Settings, sets: FeatureSets) -> list[Experiment]:
     """Read the cohort, and return an experiment for each of a comparison's runs."""
-    experiments = plan_training(features, _by_run(_with_floor(plan_comparison(settings), settings)))
-    _check_choices_of_regions(experiments, features)
+    runs = _by_run(_with_floor(plan_comparison(settings), settings))
+    first, *others = sets.values()
+    cohort = training_cohort(read_tables(first, settings, others), settings)
+    experiments = []
+    for name, features in sets.items():
+        own = plan_on_features(features, {run: given for run, given in runs.items() if given.features == name}, cohort)
+        _check_choices_of_regions(own, features)
+        experiments += own
+    give_warnings(experiments)
     return experiments
 
 
 def train_comparison(
-    job: Job, name: str, settings: Settings, experiments: list[Experiment], features: FeatureSet
+    job: Job, name: str, settings: Settings, experiments: list[Experiment], sets: FeatureSets
 ) -> Training:
     """Train the `experiments` of `plan_members`, and compare the models that finished."""
     asked = plan_comparison(settings)
     models = _with_floor(asked, settings)
-    training = train_all(job, experiments, features)
+    training = Training()
+    for named, features in sets.items():
+        own = train_all(job, [model for model in experiments if model.settings.features == named], features)
+        training.runs |= own.runs
+        training.failures |= own.failures
 
     # A model that lacks one of its seeds cannot be paired with the others.
     finished = {model: runs for model, runs in models.items() if runs.keys() <= training.runs.keys()}
     members = {model: [training.runs[run].run for run in runs] for model, runs in finished.items()}
     if members.keys() & asked.keys():
-        key = digest([(model, [(run.name, run.key) for run in runs]) for model, runs in members.items()])
         account = next(iter(training.runs.values())).account
-        stored = ensure(ComparisonStep(job.folder, name, key), members, account)
-        training.summary = Summary(ComparisonRun(job.folder, stored), account)
+        training.summary = Summary(compare_members(job.folder, name, members, account), account)
     return training
 
 
@@ -174,9 +194,30 @@ def _read_sweep(settings: Settings) -> dict[str, list[str]]:
 
 
 def _with_floor(models: Models, settings: Settings) -> Models:
-    if not settings.compare.floor or "linear" in models:
+    if not settings.compare.floor:
         return models
-    return models | {"linear": _runs_of(settings, "linear", {"aggregator": "linear"})}
+    floors = _on_each_set(settings, {"linear": {"aggregator": "linear"}})
+    return models | {model: runs for model, runs in floors.items() if model not in models}
+
+
+def _varies_one_model(settings: Settings) -> bool:
+    """Tell whether there is something to compare even with a single aggregator."""
+    return bool(settings.compare.sweep) or len(settings.feature_sets) > 1
+
+
+def _on_each_set(settings: Settings, models: Mapping[str, Mapping[str, Any]]) -> Models:
+    """Return the models' runs. With several feature sets, each model is there once for each, under the set's name."""
+    if len(settings.feature_sets) < 2:
+        return {model: _runs_of(settings, model, overrides) for model, overrides in models.items()}
+    labels = [Path(name).name for name in settings.feature_sets]
+    if len({folder_safe(label).casefold() for label in labels}) < len(labels):  # as with two paths to a wsi-out
+        labels = [f"{label}-{number}" for number, label in enumerate(labels, 1)]
+    planned = {}
+    for model, overrides in models.items():
+        for label, name in zip(labels, settings.feature_sets, strict=True):
+            on_set = settings.model_copy(update={"features": name})
+            planned[f"{label}-{model}"] = _runs_of(on_set, f"{label}-{model}", overrides)
+    return planned
 
 
 def _by_run(models: Models) -> dict[str, Settings]:

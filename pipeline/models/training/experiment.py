@@ -136,20 +136,28 @@ def _options_taken(model: Settings) -> Collection[str]:
     return class_and_options(network.code, network)[1].keys()
 
 
-def read_tables(features: FeatureSet, settings: Settings) -> CohortReader:
-    """Read the label tables, and match them to a feature set's slides."""
-    return training_reader(settings, features.stores.keys(), features)
+def read_tables(features: FeatureSet, settings: Settings, others: Sequence[FeatureSet] = ()) -> CohortReader:
+    """Read the label tables, and match them to a feature set's slides. The `others` have the same slides."""
+    return training_reader(settings, features.stores.keys(), [features, *others])
 
 
 def plan_training(features: FeatureSet, models: Mapping[str, Settings]) -> list[Experiment]:
     """Read the cohort, say what was read, and return an experiment for each named model."""
     settings = next(iter(models.values()))
     cohort = training_cohort(read_tables(features, settings), settings)
+    experiments = plan_on_features(features, models, cohort)
+    give_warnings(experiments)
+    return experiments
+
+
+def plan_on_features(features: FeatureSet, models: Mapping[str, Settings], cohort: Cohort) -> list[Experiment]:
     say(f"Features: {features.name}")
-    experiments = plan_experiments(features, models, cohort, heading="Cohort")
+    return plan_experiments(features, models, cohort, heading="Cohort")
+
+
+def give_warnings(experiments: Sequence[Experiment]) -> None:
     for warning in dict.fromkeys(warning for experiment in experiments for warning in experiment.warnings):
         warn(warning)
-    return experiments
 
 
 def plan_experiments(

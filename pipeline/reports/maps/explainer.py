@@ -135,7 +135,12 @@ class Explainer:
 def _members(run: Run[Any]) -> dict[str, ScoredRun]:
     """Return the runs whose models are explained, by the name that figures give them."""
     if isinstance(run, ComparisonRun):
-        return {model: runs[0] for model, runs in run.members().items()}
+        members = {model: runs[0] for model, runs in run.members().items()}
+        first, *others = (member.record for member in members.values())
+        if any((other.features.name, other.stamps) != (first.features.name, first.stamps) for other in others):
+            names = listing([member.name for member in members.values()])
+            raise UsageError(f"The models of {run.name} were given different bags. Explain one, with --name: {names}")
+        return members
     if isinstance(run, ScoredRun):
         return {run.name: run}
     raise UsageError(f"{run.name} holds no predictions of its own to explain. Choose another --name.")

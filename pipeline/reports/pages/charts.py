@@ -9,16 +9,17 @@ from wsi_pipeline.models.run_records import (
     SelectRecord,
     TrainingRecord,
 )
-from wsi_pipeline.models.runs import EMBEDDINGS, ComparisonRun, Run, ScoredRun, folds_by_model
+from wsi_pipeline.models.runs import EMBEDDINGS, ComparisonRun, Run, ScoredRun, paired_held_out, paired_members
 from wsi_pipeline.models.training.learning_curve import learning_curves
 from wsi_pipeline.reports.pages.patterns import slide_maps
 from wsi_pipeline.reports.predictions import slides_left_out
 from wsi_pipeline.runner.records import Json
-from wsi_pipeline.stages.evaluate.charts.cohorts import calibration_charts, flow_chart, site_check_chart
+from wsi_pipeline.stages.evaluate.charts.cohorts import calibration_charts, flow_chart, for_cohort, site_check_chart
 from wsi_pipeline.stages.evaluate.charts.common import headline_chart, learning_charts, result_charts, score_charts
 from wsi_pipeline.stages.evaluate.charts.forest import forest_chart
 from wsi_pipeline.stages.evaluate.charts.learning_curve import learning_curve_chart
-from wsi_pipeline.stages.evaluate.drawing import Chart
+from wsi_pipeline.stages.evaluate.comparison import Contenders, folds_of
+from wsi_pipeline.stages.evaluate.drawing import Chart, short
 from wsi_pipeline.stages.evaluate.external import EXTERNAL, with_development
 from wsi_pipeline.stages.evaluate.predictions import Row
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
@@ -37,7 +38,7 @@ def run_charts(run: Run) -> dict[str, list[Chart]]:
         return {"maps": slide_maps(run)}
     if isinstance(run.record, ScreenRecord):
         rows = sorted(run.record.table, key=lambda row: (row["score"] is None, -(row["score"] or 0)))
-        return {"charts": [_forest(run, "screen", "Screen", rows, label="target", value="score")]}
+        return {"charts": [_forest(run, "screen", "Screen", rows, [row["target"] for row in rows], value="score")]}
     vectors = run.stored.array(EMBEDDINGS)["embeddings"]
     return {"maps": cohort_maps(vectors, run.record.samples, TASKS.get(run.record.task))}
 
@@ -76,21 +77,36 @@ def _external_charts(run: ScoredRun, scores: Json) -> dict[str, list[Chart]]:
 
 
 def _comparison_charts(run: ComparisonRun) -> dict[str, list[Chart]]:
-    rows = [
-        {name: row[name] for name in ("model", "mean", "ci_low", "ci_high")}
-        for row in run.record.table
-        if row["metric"] == run.task.scoring.headline
-    ]
+    members = run.members()
     name, title = ("seeds", "Seeds") if run.record.kind == "seeds" else ("comparison", "Models")
+    rows = _headline_rows(run, run.record.table)
+    estimates = [_forest(run, name, title, rows, [row["model"] for row in rows])]
+    charts = _models_together(run, paired_members(members))
+    if run.record.external:
+        rows = _headline_rows(run, run.record.external)
+        labels = [f"{short(row['cohort'], 12)}: {row['model']}" for row in rows]
+        estimates.append(_forest(run, "external_comparison", "Models on the held-out cohorts", rows, labels))
+        for cohort, models in paired_held_out(members).items():
+            for chart in _models_together(run, models):
+                charts.append(for_cohort(chart, cohort, charts))
     return {
-        "estimates": [_forest(run, name, title, rows, label="model", value="mean")],
-        "charts": run.task.presenting.comparison_charts(
-            folds_by_model(run.members()), run.record.classes, EvidenceSettings(**run.record.settings["evidence"])
-        ),
+        "estimates": estimates,
+        "charts": charts,
         "learning_curve": _learning_curve(run),
         "learning": [],
         "maps": [],
     }
+
+
+def _headline_rows(run: ComparisonRun, table: list[Row]) -> list[Row]:
+    columns = ("cohort", "model", "mean", "ci_low", "ci_high")
+    rows = [row for row in table if row["metric"] == run.task.scoring.headline]
+    return [{name: row[name] for name in columns if name in row} for row in rows]
+
+
+def _models_together(run: ComparisonRun, models: Contenders) -> list[Chart]:
+    evidence = EvidenceSettings(**run.record.settings["evidence"])
+    return run.task.presenting.comparison_charts(folds_of(run.task, models), run.record.classes, evidence)
 
 
 def _learning_curve(run: Run) -> list[Chart]:
@@ -98,9 +114,8 @@ def _learning_curve(run: Run) -> list[Chart]:
     return [learning_curve_chart(run.task.scoring, curves)] if curves else []
 
 
-def _forest(run: Run, name: str, title: str, rows: list[Row], label: str, value: str) -> Chart:
+def _forest(run: Run, name: str, title: str, rows: list[Row], labels: list[str], value: str = "mean") -> Chart:
     scoring = run.task.scoring
-    labels = [row[label] for row in rows]
     return forest_chart(name, title, f"{scoring.headline_title} (95% CI)", rows, labels, value, scoring.chance)
 
 

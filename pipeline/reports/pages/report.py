@@ -37,7 +37,7 @@ from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.common.tables import write_csv
 from wsi_pipeline.stages.evaluate.characteristics import characteristics, characteristics_by_cohort
 from wsi_pipeline.stages.evaluate.choosing import used_text
-from wsi_pipeline.stages.evaluate.comparison import comparison_cells
+from wsi_pipeline.stages.evaluate.comparison import by_cohort, comparison_tables
 from wsi_pipeline.stages.evaluate.drawing import picture
 from wsi_pipeline.stages.evaluate.external import (
     DETAILS,
@@ -120,13 +120,15 @@ def _about_the_models(run: ScoredRun | ComparisonRun, account: Account, comparis
     """Return the values of report.html, which a comparison and a single model share."""
     record = run.record
     headline = run.task.scoring.headline
+    external = by_cohort(run.record.external) if isinstance(run, ComparisonRun) else {}
     sections = record.features.settings | record.settings
     settings = {f"{section}.{name}": value for section, values in sections.items() for name, value in values.items()}
     return {
         "target": describe_target(run),
         "headline": headline,
         "left_out": slides_left_out(account.flow),
-        "comparison": [comparison_cells(row) for row in comparison if row["metric"] == headline],
+        "comparison": comparison_tables(comparison, headline) if comparison else [],
+        "held_out_comparisons": {cohort: comparison_tables(rows, headline) for cohort, rows in external.items()},
         "methods": _methods(run),
         "version": metadata.version("wsi-pipeline"),
         "settings": settings | record.features.identity.model_dump(exclude_none=True) | record.versions,
@@ -233,19 +235,21 @@ def _methods(run: ScoredRun | ComparisonRun) -> str:
         members = run.members()
         models = [_method(runs[0], name) for name, runs in members.items()]
         seeds = max(len(runs) for runs in members.values())
+        records = [runs[0].record for runs in members.values()]
     else:
         models = [_method(run)]
         seeds = 1
+        records = [run.record]
 
-    features = record.features
-    sentences = [
-        methods.features_text(
+    sets = {own.features.name: own.features for own in records}
+    sentences = []
+    for name, features in sets.items():
+        made = methods.features_text(
             features.width, features.identity.model_dump(), features.settings, features.tissue_finder
-        ),
-        *methods.regions_text(features.masks),
-    ]
-    if isinstance(record, PredictionRecord):
-        sentences.append(methods.prediction_text(models[0]))
+        )
+        sentences += [f"Feature set {name}: {made}" if len(sets) > 1 else made, *methods.regions_text(features.masks)]
+    if isinstance(records[0], PredictionRecord):
+        sentences += map(methods.prediction_text, models)
     else:
         design = methods.CrossValidation(
             level=record.level,

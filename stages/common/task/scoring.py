@@ -10,7 +10,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -79,6 +79,14 @@ class Scorer(ABC):
         return fold
 
 
+class ExtraRows(NamedTuple):
+    """Rows to score at an operating point or a horizon. `suffix` follows the names of the scorer's metrics."""
+
+    scorer: Scorer
+    folds: list[Scored]
+    suffix: str = ""
+
+
 class ScoringPart(Scorer):
     """What evaluation asks of a task."""
 
@@ -112,6 +120,10 @@ class ScoringPart(Scorer):
     def headline_score(self, classes: Sequence[str], samples: Sequence[Sample], output: np.ndarray) -> float | None:
         """Return the score that validation follows."""
         return score(self, self.scored(classes, samples, output))[self.headline]
+
+    def extra_rows(self, predictions: Predictions) -> dict[str, ExtraRows]:
+        """Return what `extra_metrics` scores, under a few words such as "time 36"."""
+        return {}
 
     def extra_metrics(self, predictions: Predictions) -> dict[str, Any]:
         """Return the metrics at the parts' operating point or horizons."""

@@ -1,5 +1,6 @@
 """Whether a model holds elsewhere: the site check, the held-out cohorts' scores, and the flow of patients."""
 
+import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -38,12 +39,20 @@ def calibration_charts(task: Task, cohorts: Mapping[str, Predictions]) -> list[C
     """Draw the calibration of each cohort, all of which have scored rows."""
     charts: list[Chart] = []
     for name, chart in task.presenting.calibration_charts(cohorts).items():
-        chart.name = f"external_calibration_{folder_safe(name)[:60]}"
-        if any(other.name.casefold() == chart.name.casefold() for other in charts):
-            chart.name += f"_{len(charts)}"
-        chart.axes[0].set_title(f"Calibration: {short(name, 28)}", fontsize=11, parse_math=False)
-        charts.append(chart)
+        chart.name = "calibration"
+        charts.append(for_cohort(chart, name, charts))
     return charts
+
+
+def for_cohort(chart: Chart, cohort: str, others: Sequence[Chart]) -> Chart:
+    """Put a cohort's name in a chart's title, and in the name of its files, which none of the `others` may have."""
+    chart.name = f"external_{chart.name}_{folder_safe(cohort)[:60]}"
+    if any(other.name.casefold() == chart.name.casefold() for other in others):
+        chart.name += f"_{len(others)}"
+    axes = chart.axes[0]
+    subject = re.split("[,;]", axes.get_title())[0]
+    axes.set_title(f"{subject}: {short(cohort, 24)}", fontsize=11, parse_math=False)
+    return chart
 
 
 def flow_chart(task: Task, given: int, left_out: Mapping[str, int], cohorts: Mapping[str, Predictions]) -> Chart:

@@ -9,7 +9,7 @@ import numpy as np
 
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample
 from wsi_pipeline.stages.common.errors import UsageError, listing
-from wsi_pipeline.stages.common.task.scoring import Scored, ScoringPart, score
+from wsi_pipeline.stages.common.task.scoring import ExtraRows, Scored, ScoringPart, score
 from wsi_pipeline.stages.evaluate.predictions import Calibration, Confidence, Part, Predictions
 from wsi_pipeline.stages.evaluate.scores.metrics import patients_of, ratio, weighted_auc
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
@@ -68,6 +68,16 @@ class ClassificationScoring(ScoringPart):
         if metric == "accuracy":
             return len(cases)
         return min(Counter(truth for truth, _ in cases).values())
+
+    def extra_rows(self, predictions: Predictions) -> dict[str, ExtraRows]:
+        point = predictions.parts[0].extras
+        if not point:
+            return {}
+        return {
+            f"the threshold for {point['positive']}": ExtraRows(
+                FlagScorer(), [Scored.pooled(flagged_rows(predictions))]
+            )
+        }
 
     def extra_metrics(self, predictions: Predictions) -> dict[str, Any]:
         return flag_scores(predictions) if predictions.parts[0].extras else {}

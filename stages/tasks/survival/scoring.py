@@ -9,7 +9,7 @@ import numpy as np
 
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample
 from wsi_pipeline.stages.common.errors import UsageError
-from wsi_pipeline.stages.common.task.scoring import Scored, Scorer, ScoringPart, score
+from wsi_pipeline.stages.common.task.scoring import ExtraRows, Scored, Scorer, ScoringPart, score
 from wsi_pipeline.stages.evaluate.predictions import Calibration, Predictions
 from wsi_pipeline.stages.evaluate.scores.intervals import summarise
 from wsi_pipeline.stages.evaluate.scores.metrics import patients_of, ratio, weighted_auc
@@ -58,12 +58,19 @@ class SurvivalScoring(ScoringPart):
     def fewest(self, folds: Sequence[Scored], metric: str) -> int:
         return len({patient for fold in folds for patient in fold.patients[events_of(fold)]})
 
+    def extra_rows(self, predictions: Predictions) -> dict[str, ExtraRows]:
+        return {
+            f"time {horizon:g}": ExtraRows(
+                HorizonScorer(horizon), self._at_horizon(predictions, horizon), f"_{horizon:g}"
+            )
+            for horizon in predictions.parts[0].extras.get("horizons", ())
+        }
+
     def extra_metrics(self, predictions: Predictions) -> dict[str, Any]:
         metrics: dict[str, Any] = {}
-        for horizon in predictions.parts[0].extras.get("horizons", ()):
-            folds = self._at_horizon(predictions, horizon)
-            scores = summarise(HorizonScorer(horizon), folds, inflation=predictions.inflation)
-            metrics |= {f"{name}_{horizon:g}": summary for name, summary in scores.items()}
+        for extra in self.extra_rows(predictions).values():
+            scores = summarise(extra.scorer, extra.folds, inflation=predictions.inflation)
+            metrics |= {name + extra.suffix: summary for name, summary in scores.items()}
         return metrics
 
     def calibration_scores(self, predictions: Predictions) -> dict[str, float | None]:
