@@ -61,8 +61,7 @@ class Trained(NamedTuple):
 def train_fold(cohort, split, bags, settings):
     """Return a fold's model and its outputs."""
     task = TASKS[cohort.task]
-    held = Bags(bags.__getitem__)
-    inputs = (task, cohort, split, held, settings.network, settings.train)
+    inputs = (task, cohort, split, bags, settings.network, settings.train)
     inner = {}
     if settings.network.is_linear:
         model, inner = fit_linear(*inputs)
@@ -73,13 +72,14 @@ def train_fold(cohort, split, bags, settings):
         while not trainer.finished:
             trainer.run_epoch()
         model = trainer.best
-    return model, fold_outputs(task, model, split, held) | inner
+    return model, fold_outputs(task, model, split, bags) | inner
 
 
 def cross_validate(cohort, bags, settings, seed):
     """Return the folds, and each one's model and outputs."""
     splits, _ = make_splits(TASKS[cohort.task], cohort, settings.split, seed)
-    models, outputs = zip(*(train_fold(cohort, split, bags, settings) for split in splits), strict=True)
+    held = Bags(bags.__getitem__)
+    models, outputs = zip(*(train_fold(cohort, split, held, settings) for split in splits), strict=True)
     return splits, list(models), list(outputs)
 
 
@@ -169,7 +169,8 @@ def simulate(whole, bags, settings, arguments):
         tested = defaultdict(list)
         for _ in range(rivals):
             dealt = chosen if arguments.real else random.choice(len(bags), PATIENTS, replace=False)
-            of_seeds = [train(cohort, splits, [bags[index] for index in dealt], settings) for splits in folds]
+            held = Bags([bags[index] for index in dealt].__getitem__)
+            of_seeds = [train(cohort, splits, held, settings) for splits in folds]
             together = Trained(*([fold for own in column for fold in own] for column in zip(*of_seeds, strict=True)))
             for seeds, trained in {1: of_seeds[0], arguments.seeds: together}.items():
                 tested[seeds].append(trained.tested)
