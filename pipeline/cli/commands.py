@@ -172,7 +172,7 @@ def explain(
     slides: MovedSlides = None,
     **flags: Any,
 ) -> "Result":
-    """Write attention and evidence as tables, heatmaps and QuPath files, and test whether attention matters."""
+    """Write each case's page, its evidence as tables, heatmaps and QuPath files, and test whether attention matters."""
     return wsi_pipeline.explain(ids or [], annotations=annotations, retention=retention, slide_folder=slides, **flags)
 
 

@@ -42,7 +42,7 @@ def explain(
     settings: Overrides = None,
     **flags: Unpack[ExplainFlags],
 ) -> Result:
-    """Write maps of attention and evidence for a run's slides, and test whether attention matters.
+    """Write maps of attention and evidence and a page for each of a run's cases, and test whether attention matters.
 
     Args:
         slides: Ids of slides or patients. With none, every slide of the run is explained.
@@ -52,7 +52,7 @@ def explain(
         config: A config file or a recipe.
         settings: Any settings by their dotted names, as `--set` gives them.
     """
-    from wsi_pipeline.reports.maps.explainer import Explainer
+    from wsi_pipeline.reports.explainer import Explainer
 
     chosen = load_settings(config, settings, flags)
     ids = [str(slide) for slide in listed(slides)]
@@ -68,4 +68,6 @@ def explain(
         failed = len(result.failed)
         where = shown(run.path / "attention")
         say(f"Attention: {len(result.slides) - failed} slides explained, {failed} failed, in {where}")
+        if failed < len(result.slides):
+            say(f"A page for each case: {', '.join(map(shown, explainer.case_folders()))}")
         return result

@@ -10,19 +10,24 @@ from typing import Any
 import numpy as np
 import shapely
 
-from wsi_pipeline.reports.maps.run_models import RunModels
+from wsi_pipeline.models.runs import ScoredRun
+from wsi_pipeline.reports.case_page import CasePages
+from wsi_pipeline.reports.maps.run_models import PredictedBag, RunModels
+from wsi_pipeline.reports.maps.slide_pictures import SlideFinder
 from wsi_pipeline.reports.maps.tile_scores import ColourScaleStep, TileScoresStep, evidence_to_show
 from wsi_pipeline.runner.records import Json
 from wsi_pipeline.runner.step import ensure, find
 from wsi_pipeline.runner.stored import Damaged, Place, Stored, seal
 from wsi_pipeline.stages.common.errors import PipelineError, UsageError
 from wsi_pipeline.stages.common.user_code import blaming_user_code
+from wsi_pipeline.stages.explain.attention import SlideAttention
 from wsi_pipeline.stages.segment.geojson import read_outlines
 from wsi_pipeline.viewer.pictures import Pictures
 from wsi_pipeline.viewer.results import Selection, Unknown
 from wsi_pipeline.viewer.tile_layers import tile_layers
 
 SECONDS_TO_WAIT = 0.5
+UNTIL_FREE = -1
 
 # One bag at a time: a reader who skips through ten slides must not start ten computations.
 _computing = threading.Lock()
@@ -71,6 +76,29 @@ def flat_polygons(area: shapely.Geometry) -> list[list[list[float]]]:
 
 def model_layers(selection: Selection, name: str) -> Json:
     """Return a slide's attention and evidence, and compute them first if need be. May raise StillComputing."""
+    run, bag, by_slide = _tile_scores(selection, name, SECONDS_TO_WAIT)
+    attention = by_slide[name]
+    return {
+        "attention": attention.ranks.round(1).tolist(),
+        "evidence": [[subject, _shortened(values)] for subject, values in attention.evidence.items()],
+        "shown": evidence_to_show(run, bag),
+        "strong": selection.strong_evidence,
+        "unit": run.task.presenting.evidence_unit,
+    }
+
+
+def case_page(selection: Selection, name: str, finder: SlideFinder) -> str:
+    """Return the page that `explain` writes for a slide's bag."""
+    run, bag, attention = _tile_scores(selection, name, UNTIL_FREE)
+    pictures = {slide: finder.pictures(run.bags, slide, selection.last_seen) for slide in attention}
+    strong = selection.strong_evidence if attention[name].evidence else None
+    return CasePages(run).page(bag, attention, pictures, strong)
+
+
+def _tile_scores(
+    selection: Selection, name: str, patience: float
+) -> tuple[ScoredRun, PredictedBag, dict[str, SlideAttention]]:
+    """Return the scores of all slides in this one's bag, and set the selection's colour scale."""
     models = selection.models
     if not models or name not in selection.bags:
         raise Unknown(f"This run made no prediction for {name}.")
@@ -82,17 +110,11 @@ def model_layers(selection: Selection, name: str) -> Json:
         model_key = None
     step = TileScoresStep.of(run, bag, model_key)
     with ExitStack() as scratch:
-        attention = step.by_slide(_find_or_compute(step, models, scratch))[name]
-        if attention.evidence and not selection.strong_evidence:
-            scale = _find_or_compute(ColourScaleStep.of(run, model_key), models, scratch)
+        by_slide = step.by_slide(_find_or_compute(step, models, scratch, patience))
+        if by_slide[name].evidence and not selection.strong_evidence:
+            scale = _find_or_compute(ColourScaleStep.of(run, model_key), models, scratch, patience)
             selection.strong_evidence = scale.record.strong
-    return {
-        "attention": attention.ranks.round(1).tolist(),
-        "evidence": [[subject, _shortened(values)] for subject, values in attention.evidence.items()],
-        "shown": evidence_to_show(run, bag),
-        "strong": selection.strong_evidence,
-        "unit": run.task.presenting.evidence_unit,
-    }
+    return run, bag, by_slide
 
 
 def _shortened(values: np.ndarray) -> list[float]:
@@ -101,12 +123,14 @@ def _shortened(values: np.ndarray) -> list[float]:
     return values.round(4 - int(np.floor(np.log10(largest)))).tolist()
 
 
-def _find_or_compute(step: TileScoresStep | ColourScaleStep, models: RunModels, scratch: ExitStack) -> Stored[Any]:
+def _find_or_compute(
+    step: TileScoresStep | ColourScaleStep, models: RunModels, scratch: ExitStack, patience: float
+) -> Stored[Any]:
     """Return a step's result. In a read-only folder, such as a colleague's, it lasts only as long as `scratch`."""
     stored: Stored[Any] | None = find(step, thorough=True)
     if stored:
         return stored
-    if not _computing.acquire(timeout=SECONDS_TO_WAIT):
+    if not _computing.acquire(timeout=patience):
         raise StillComputing
     try:
         with blaming_user_code():

@@ -14,7 +14,7 @@ from wsi_pipeline.stages.common.errors import PipelineError
 from wsi_pipeline.viewer.access import guard
 from wsi_pipeline.viewer.cohort import CohortTable
 from wsi_pipeline.viewer.jobs import JobWatcher
-from wsi_pipeline.viewer.layers import StillComputing, model_layers, slide_layers
+from wsi_pipeline.viewer.layers import StillComputing, case_page, model_layers, slide_layers
 from wsi_pipeline.viewer.pictures import Pictures, jpeg, preview, thumbnail
 from wsi_pipeline.viewer.regions import SlideRegions
 from wsi_pipeline.viewer.results import Results, Selection, Unknown, version_of
@@ -138,6 +138,10 @@ def _add_layers(app: Flask, results: Results, pictures: Pictures) -> None:
             return model_layers(_selection(results), slide)
         except StillComputing:
             return {"busy": True}
+
+    @app.get("/api/slides/<slide>/case.html")
+    def case(slide: str) -> str:
+        return case_page(_selection(results), slide, results.finder)
 
     @app.get("/api/slides/<slide>/tiles/<int:tile>/similar/<int:start>")
     def similar(slide: str, tile: int, start: int) -> Json:

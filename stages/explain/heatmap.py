@@ -22,6 +22,7 @@ from wsi_pipeline.stages.explain.attention import UNIT_SQUARE
 from wsi_pipeline.stages.explain.pixels import Backdrop
 
 ATTENTION_COLOURS = "viridis"
+EVIDENCE_COLOURS = "RdBu_r"
 ATTENTION_LABEL = "Attention percentile in the bag"
 OPACITY = 0.6
 PANELS_IN_A_ROW = 4
@@ -108,7 +109,7 @@ def heatmap_figure(
     attention = _draw_values(panels[1], tiles, tiles.ranks, ATTENTION_COLOURS, (0, 100))
     figure.colorbar(attention, ax=panels[1], shrink=0.7, label=ATTENTION_LABEL)
     if evidence:
-        drawn = _draw_values(panels[2], tiles, evidence.values, "RdBu_r", (-evidence.strong, evidence.strong))
+        drawn = _draw_values(panels[2], tiles, evidence.values, EVIDENCE_COLOURS, (-evidence.strong, evidence.strong))
         bar = figure.colorbar(drawn, ax=panels[2], shrink=0.7, extend="both")
         bar.set_label(f"Evidence for {short(evidence.name)}\n({evidence.unit})", parse_math=False)
     return figure
@@ -129,13 +130,16 @@ def side_by_side(maps: dict[str, TileMap], title: str, regions: shapely.Geometry
     return figure
 
 
-def heatmap_thumbnail(tiles: TileMap) -> Image.Image:
-    """Return a small picture of the attention on the slide. It has no axes, and so costs far less than a figure."""
+def heatmap_thumbnail(tiles: TileMap, evidence: np.ndarray | None = None) -> Image.Image:
+    """Return a small picture of the attention on the slide, or of `evidence` from -1 to 1.
+
+    It has no axes, and so costs far less than a figure.
+    """
     left, top, width, height = tiles.extent
     scale = THUMBNAIL_SIDE / max(width, height)
     size = (math.ceil(width * scale), math.ceil(height * scale))
-    image = Image.fromarray(tiles.backdrop.pixels).resize(size) if tiles.backdrop else Image.new("RGB", size, "white")
-    if tiles.backdrop and tiles.is_uniform:
+    image = tiles.backdrop.image().resize(size) if tiles.backdrop else Image.new("RGB", size, "white")
+    if tiles.backdrop and tiles.is_uniform and evidence is None:
         return image
 
     coloured = image.copy()
@@ -149,7 +153,9 @@ def heatmap_thumbnail(tiles: TileMap) -> Image.Image:
     starts = np.round((tiles.coords - (left, top)) * scale)
     ends = np.round((tiles.coords + tiles.footprint - (left, top)) * scale) - 1
     boxes = np.c_[starts, np.maximum(starts, ends)].tolist()
-    colours = matplotlib.colormaps[ATTENTION_COLOURS](tiles.ranks / 100, bytes=True)[:, :3].tolist()
+    palette = matplotlib.colormaps[ATTENTION_COLOURS if evidence is None else EVIDENCE_COLOURS]
+    shades = tiles.ranks / 100 if evidence is None else (evidence + 1) / 2
+    colours = palette(shades, bytes=True)[:, :3].tolist()
     canvas = ImageDraw.Draw(coloured)
     for box, colour in zip(boxes, colours, strict=True):
         canvas.rectangle(box, fill=tuple(colour))
@@ -198,7 +204,7 @@ def _draw_slide(axes: Axes, tiles: TileMap, regions: shapely.Geometry | None) ->
         axes.plot(*shapely.get_coordinates(ring).T, color="#00c853", linewidth=1.5)
     axes.set(xlim=(x, x + width), ylim=(y + height, y), xticks=[], yticks=[], aspect="equal")
 
-    pixels, label = _scale_bar(width, tiles.slide_mpp)
+    pixels, label = scale_bar(width, tiles.slide_mpp)
     font = FontProperties(size=9)
     bar = AnchoredSizeBar(
         axes.transData, pixels, label, "lower left", size_vertical=height / 150, fontproperties=font, pad=0.3, sep=3
@@ -206,7 +212,7 @@ def _draw_slide(axes: Axes, tiles: TileMap, regions: shapely.Geometry | None) ->
     axes.add_artist(bar)
 
 
-def _scale_bar(width: float, mpp: float | None) -> tuple[float, str]:
+def scale_bar(width: float, mpp: float | None) -> tuple[float, str]:
     """Return a bar's length in level-0 pixels, and its label: a round length of up to a fifth of `width`."""
     limit = width * (mpp or 1) / 5
     decade = 10.0 ** math.floor(math.log10(limit))

@@ -24,6 +24,9 @@ class Backdrop:
     pixels: np.ndarray
     extent: tuple[float, ...]
 
+    def image(self) -> Image.Image:
+        return Image.fromarray(self.pixels)
+
 
 def read_backdrop(file: Location, mpp: float) -> Backdrop:
     """Read the slide's scanned area as a small picture. `mpp` is the resolution of its level 0."""

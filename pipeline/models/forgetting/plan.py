@@ -206,7 +206,9 @@ def _pages_naming(run: Run, subjects: Subjects, is_rewritten: bool) -> Reasons:
     pages += [page for page in run.path.glob(f"{EDITED}/*.html") if _names_them(page, subjects)]
     if is_rewritten:
         pages.append(run.path / RECORDS / "summary.json")
-    return {page: "names them; `report` writes it again" for page in pages if page.exists()}
+    cases = [page for page in run.path.glob("cases/*.html") if is_rewritten and _names_them(page, subjects)]
+    found = {page: "names them; `report` writes it again" for page in pages if page.exists()}
+    return found | dict.fromkeys(cases, "names them; `explain` writes it again")
 
 
 def _files_named(root: Path, *patterns: str) -> Iterator[Path]:

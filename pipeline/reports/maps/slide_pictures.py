@@ -1,7 +1,7 @@
 """The pictures behind a slide's features: from the slide's file where that is still at hand, else its preview."""
 
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
+from wsi_pipeline.features.bags import BagSource
 from wsi_pipeline.features.identity import fingerprint
 from wsi_pipeline.features.places import slide_place
 from wsi_pipeline.features.records import ExtractedStore, ImportedStore, Store, Tissue
@@ -19,7 +20,7 @@ from wsi_pipeline.runner.stored import Stored
 from wsi_pipeline.settings.config import PathLike
 from wsi_pipeline.stages.common.errors import PipelineError
 from wsi_pipeline.stages.explain.attention import SlideAttention
-from wsi_pipeline.stages.explain.pixels import Backdrop, read_backdrop, read_top_tiles
+from wsi_pipeline.stages.explain.pixels import Backdrop, read_backdrop, read_tile_pictures, read_top_tiles
 from wsi_pipeline.stages.slides.find.finding import SlideFile
 from wsi_pipeline.stages.slides.remote.location import Location
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from wsi_pipeline.stages.explain.heatmap import TileMap
 
 USUAL_MPP = 0.5
+SMALL_TILE = 256  # pixels
 
 
 class SlideFinder:
@@ -51,6 +53,13 @@ class SlideFinder:
                 return candidate.path
         renamed = self._given_by_content.get(expected)
         return renamed.path if renamed and _fingerprint_of(renamed) == expected else None
+
+    def pictures(self, bags: BagSource, slide: str, last_seen: Mapping[str, str]) -> "SlidePictures":
+        """Return what a run's slide is drawn on."""
+        store = bags.store(slide).record
+        expected = store.fingerprint if isinstance(store, ExtractedStore) else None
+        file = self.find(slide, expected, last_seen) if in_slide_pixels(store) else None
+        return SlidePictures(bags.folder, slide, store, file)
 
     @cached_property
     def _given_by_content(self) -> dict[str | None, SlideFile]:
@@ -118,3 +127,9 @@ class SlidePictures:
         """Return a file name and a JPEG for each of the most attended tiles."""
         side = self.store.identity.tile_size or attention.footprint
         return read_top_tiles(self.file, attention, side) if self.file and side else ()
+
+    def tiles(self, corners: Sequence[Sequence[int]]) -> Sequence[bytes | None]:
+        """Return a small JPEG of the tile at each corner, if the slide's file is at hand."""
+        if not corners or not self.file or not self.store.footprint:
+            return [None] * len(corners)
+        return list(read_tile_pictures(self.file, corners, self.store.footprint, SMALL_TILE))

@@ -124,6 +124,10 @@ class PresentingPart(ABC):
         """Put one bag's output in a few words, as its row of the table has it."""
 
     @abstractmethod
+    def case_confidence(self, part: Part, row: int, predictions: Predictions, metrics: Mapping[str, Any]) -> list[str]:
+        """Say in a sentence or two how sure one of a part's predictions is. `metrics` are the model's, if known."""
+
+    @abstractmethod
     def mistakes(self, part: Part, classes: Sequence[str]) -> Iterable[Mistake]:
         """Return the scored rows that are plainly wrong."""
 

@@ -120,6 +120,18 @@ class ClassificationPresenting(PresentingPart):
         chances = calibrated_chances(output, confidence)
         return f"{classes[int(chances.argmax())]} (p = {chances.max():.3f})"
 
+    def case_confidence(self, part: Part, row: int, predictions: Predictions, metrics: Mapping[str, Any]) -> list[str]:
+        classes = predictions.classes
+        (is_in_set,) = ClassConfidence(**part.confidence[0]).sets(part.output[[row]])
+        kept = " or ".join(name for name, is_in in zip(classes, is_in_set, strict=True) if is_in) or "empty"
+        lines = [
+            f"The prediction set is {kept}. Such sets hold the truth for {100 * predictions.coverage:g}% of patients."
+        ]
+        if part.extras:
+            verb = "reaches" if flags(part, classes)[row] else "does not reach"
+            lines.append(f"It {verb} the threshold for flagging {part.extras['positive']}.")
+        return lines
+
     def mistakes(self, part: Part, classes: Sequence[str]) -> Iterator[Mistake]:
         chances = calibrated_chances(part.output, part.confidence)
         for row in part.scored_rows:

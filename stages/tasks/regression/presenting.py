@@ -1,7 +1,7 @@
 """The columns, chart and words of a measurement."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -71,6 +71,10 @@ class RegressionPresenting(PresentingPart):
 
     def verdict(self, output: np.ndarray, classes: Sequence[str], confidence: Confidence) -> str:
         return f"predicted {float(calibrated_values(output, confidence)):.3g}"
+
+    def case_confidence(self, part: Part, row: int, predictions: Predictions, metrics: Mapping[str, Any]) -> list[str]:
+        error = metrics.get("mae", {}).get("mean")
+        return [] if error is None else [f"On held-out patients, the model missed by {error:.3g} on average."]
 
     def mistakes(self, part: Part, classes: Sequence[str]) -> Iterator[Mistake]:
         if len(part.scored_rows) < 2:

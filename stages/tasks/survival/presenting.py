@@ -1,7 +1,7 @@
 """The columns and words of survival. Its charts are in `charts.py`, as they need matplotlib."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -76,6 +76,16 @@ class SurvivalPresenting(PresentingPart):
 
     def verdict(self, output: np.ndarray, classes: Sequence[str], confidence: Confidence) -> str:
         return f"risk {float(output):.3g}"
+
+    def case_confidence(self, part: Part, row: int, predictions: Predictions, metrics: Mapping[str, Any]) -> list[str]:
+        end = follow_up(part.confidence)
+        times = part.extras.get("horizons") or [two_figures(share * end) for share in (0.125, 0.25, 0.5)]
+        curve = survival_curves(part, times)[row]
+        chances = ", ".join(f"{chance:.0%} by {time:g}" for chance, time in zip(curve, times, strict=True))
+        return [
+            f"The chance of no event is {chances}, in the time unit of the training table.",
+            "The risk only ranks patients. It is high above the median of the model's own patients.",
+        ]
 
     def mistakes(self, part: Part, classes: Sequence[str]) -> Iterator[Mistake]:
         times, events = times_and_events([part.samples[row] for row in part.scored_rows])

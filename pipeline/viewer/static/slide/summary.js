@@ -38,7 +38,8 @@ function predictionDetails(row, run) {
   if (row.fold != null) sentences.push(`The model is that of fold ${row.fold}, which held this ${run.level} out.`);
   if (run.level === "patient") sentences.push("It reads all of the patient's slides together.");
   if (run.covariates) sentences.push("It also uses the covariates, which the maps leave out.");
-  return el("div.prediction", {}, bars, el("p.quiet.fine", {}, sentences.join(" ")));
+  const page = el("a", { href: url(slidePath(row.id, "case.html")), target: "_blank" }, "Case page, to print");
+  return el("div.prediction", {}, bars, el("p.quiet.fine", {}, sentences.join(" "), " ", page));
 }
 
 function slideDetails(row, slides) {

@@ -1,17 +1,17 @@
-"""The work of `explain`: choosing a run's bags, writing each one's maps, and running the experiments on attention."""
+"""The work of `explain`: choosing a run's bags, writing each one's maps and page, and testing the attention."""
 
 from collections import defaultdict
 from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from wsi_pipeline.features.records import ExtractedStore
 from wsi_pipeline.features.sources import slide_paths
 from wsi_pipeline.features.steps.slide_state import SlideState
 from wsi_pipeline.models.runs import ComparisonRun, Run, ScoredRun
+from wsi_pipeline.reports.case_page import CASES, PAGE_VERSION, CasePages, CaseStep
 from wsi_pipeline.reports.maps.files import AnnotationsStep, AttentionStep, RetentionStep, SideBySideStep
 from wsi_pipeline.reports.maps.run_models import PredictedBag, RunModels, predicted_bags
-from wsi_pipeline.reports.maps.slide_pictures import SlideFinder, SlidePictures, in_slide_pixels, origin_of
+from wsi_pipeline.reports.maps.slide_pictures import SlideFinder, origin_of
 from wsi_pipeline.reports.maps.tile_scores import SCORES_VERSION
 from wsi_pipeline.runner.console import ProgressDisplay, say, warn
 from wsi_pipeline.runner.step import ensure
@@ -37,6 +37,7 @@ class Explainer:
         self._first = next(iter(members.values()))
         self._models = {name: RunModels(member, device) for name, member in members.items()}
         self._bags = {name: predicted_bags(member) for name, member in members.items()}
+        self._pages = {name: CasePages(member) for name, member in members.items()}
         self._models_key = digest(SCORES_VERSION, [(own.run.key, own.saved.key) for own in self._models.values()])
         self._marked = _annotation_files(annotations, list(self._first.record.stamps))
         self._finder = SlideFinder(slide_folder)
@@ -64,6 +65,10 @@ class Explainer:
             self._report_regions()
         return states
 
+    def case_folders(self) -> list[Path]:
+        """Return where the cases' pages are: with each model."""
+        return [models.run.path / CASES for models in self._models.values()]
+
     def test_retention(self, was_asked_for: bool) -> None:
         if self._first.scored():
             ensure(RetentionStep(self.run.folder, self.run, "retention", self._models_key), self._models)
@@ -83,7 +88,9 @@ class Explainer:
         return [bags[name] for name in sorted(chosen or bags)]
 
     def _write_maps(self, bag: PredictedBag) -> None:
-        pictures = {slide: self._pictures(slide) for slide in bag.sample.slides}
+        pictures = {
+            slide: self._finder.pictures(self._first.bags, slide, self._last_seen) for slide in bag.sample.slides
+        }
         regions = {
             slide: read_region_file(self._marked[slide], origin_of(pictures[slide].store))
             for slide in bag.sample.slides
@@ -105,16 +112,17 @@ class Explainer:
             self._region_scores += [{"model": model} | row for row in maps.region_scores]
             for note, slide in maps.notes:
                 self._slides_by_note[note].add(slide)
+            self._write_case_page(model, step)
         if isinstance(self.run, ComparisonRun):
             basis = digest(self._models_key, drawing_key)
             together = SideBySideStep(self.run.folder, self.run, name, basis, bag, pictures, regions)
             ensure(together, self._models)
 
-    def _pictures(self, slide: str) -> SlidePictures:
-        store = self._first.bags.store(slide).record
-        expected = store.fingerprint if isinstance(store, ExtractedStore) else None
-        file = self._finder.find(slide, expected, self._last_seen) if in_slide_pixels(store) else None
-        return SlidePictures(self.run.folder, slide, store, file)
+    def _write_case_page(self, model: str, maps: AttentionStep) -> None:
+        pages = self._pages[model]
+        basis = digest(PAGE_VERSION, maps.basis, pages.words(maps.bag))
+        name = f"case-{digest(maps.bag.sample.id)}"
+        ensure(CaseStep(maps.folder, maps.run, name, basis, maps.bag, maps.pictures, {}), self._models[model], pages)
 
     def _tiles(self, slide: str) -> int:
         return self._first.bags.tiles(slide)
