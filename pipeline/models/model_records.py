@@ -54,7 +54,7 @@ class TrainingFacts(Fields):
     cohort: CohortFacts
     folds: int
     scored_on: str  # whom the scores are about
-    metrics: dict[str, Json]  # each with its `mean` and `ci95`
+    metrics: dict[str, Json]  # each with its `mean`, its `ci95` and any `p`
     confidence: str  # how well the confidence held, in words
     site_check: Json | None = None  # as in metrics.json
 

@@ -33,6 +33,8 @@ from wsi_pipeline.runner.stored import Damaged
 from wsi_pipeline.stages.common.digests import digest
 from wsi_pipeline.stages.evaluate.external import estimate_text
 from wsi_pipeline.stages.evaluate.predictions import Row
+from wsi_pipeline.stages.evaluate.scores.permutation import SIGNIFICANT
+from wsi_pipeline.stages.evaluate.sites import site_check_text
 from wsi_pipeline.stages.explain.attention import SlideAttention
 
 CASES = "cases"
@@ -42,6 +44,7 @@ MOST_CLASSES = 5
 MOST_METRICS = 4
 OF_THE_FLAG = ("sensitivity", "specificity")
 SEEN = "The model has seen this patient in training or calibration, so the prediction is no test of it."
+MAYBE_SEEN = "It could not be checked whether the model was trained on this patient."
 DOUBTFUL = "Doubtful: the model cannot rule out another answer."
 NO_BETTER = "This model has not been shown to do better than chance."
 
@@ -80,6 +83,7 @@ class CasePages:
             "warnings": list(dict.fromkeys(self._warnings(bag, row, bool(call.doubtful)))),
             "model": self._model_text(bag),
             "scores": self._score_table,
+            "site_check": self._site_check_text(),
             "run": run.name,
             "version": run.record.versions.get("wsi-pipeline"),
         }
@@ -122,7 +126,7 @@ class CasePages:
         if isinstance(record, PredictionRecord):
             folder = self._model.stored.place.root if self._model else Path()
             is_in_a_run = folder.name in MODEL_FOLDERS and folder.parent.parent == self.run.folder.runs
-            name = f"{folder.parent.name}/{folder.name}" if is_in_a_run else "A saved model"
+            name = f"{folder.parent.name}/{folder.name}" if is_in_a_run else "A model from elsewhere"
         checksum = f" (checksum {self._model.checksum[:12]})" if self._model else ""
         source = "its saved model" if bag.part.fold is None else f"its fold {bag.part.name}, which held this case out"
         return f"{name}{checksum}: {aggregator} on the features {record.features.name}. The prediction is by {source}."
@@ -155,11 +159,20 @@ class CasePages:
         rows = [[own.cohort, *(estimate_text(own.metrics.get(name)) for name in names)] for own in self._scores]
         return [["Score (95% CI)", *head], *rows]
 
+    def _site_check_text(self) -> str:
+        training = self._model.record.training if self._model else None
+        if not training or not training.site_check:
+            return ""
+        _, _, by_patient, by_site = site_check_text(self.run.task, training.site_check)
+        return f"Site check, by a linear model. {by_patient} {by_site}"
+
     def _warnings(self, bag: PredictedBag, row: Row, is_doubtful: bool) -> Iterator[str]:
         if row.get("unfamiliar"):
             yield UNFAMILIAR
         if row.get("seen_in_training"):
             yield SEEN
+        if row.get("seen_in_training", 0) is None:
+            yield MAYBE_SEEN
         if is_doubtful:
             yield DOUBTFUL
         if self._is_unproven():
@@ -182,7 +195,7 @@ class CasePages:
         scoring = self.run.task.scoring
         score = self._scores[0].metrics.get(scoring.tested, {}) if self._scores else {}
         if score.get("p") is not None:
-            return score["p"] > 0.05
+            return score["p"] > SIGNIFICANT
         return bool(score.get("ci95")) and score["ci95"][0] <= scoring.chance
 
     def _slide_warnings(self, slide: str) -> list[str]:

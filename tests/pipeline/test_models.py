@@ -210,6 +210,7 @@ def test_explain_writes_every_file_with_or_without_the_slide(project):
         f"{name}.{kind}" for name in ("s01", "s03") for kind in ("csv", "geojson", "png")
     ]
     assert os.listdir(run / "top-tiles") == ["s01"]
+    assert ["<img" in (run / f"cases/{name}.html").read_text() for name in ("s01", "s03")] == [True, False]
     table, coords = (
         rows(run / "attention/s01.csv"),
         zarr.open_group(next(Path().glob("wsi-out/features/*/s01.zarr")))["coords"][:],

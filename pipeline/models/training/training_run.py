@@ -39,6 +39,8 @@ from wsi_pipeline.stages.evaluate.scores.metrics import patients_of
 from wsi_pipeline.stages.evaluate.scores.permutation import linear_p
 from wsi_pipeline.stages.evaluate.sites import site_check
 
+SHARED_OF_A_SCORE = ("mean", "ci95", "p")
+
 
 @dataclass(frozen=True)
 class TrainingStep(RunStep):
@@ -134,7 +136,10 @@ class TrainingStep(RunStep):
             cohort=cohort_facts(task, record.samples, record.classes, record.patients_known),
             folds=len(record.parts),
             scored_on=record.unseen,
-            metrics={name: {"mean": score["mean"], "ci95": score["ci95"]} for name, score in scores.metrics.items()},
+            metrics={
+                name: {key: score[key] for key in SHARED_OF_A_SCORE if key in score}
+                for name, score in scores.metrics.items()
+            },
             confidence=" ".join(filter(None, remarks)),
             site_check=scores.model_dump().get("site_check"),
         )

@@ -122,11 +122,14 @@ class ClassificationPresenting(PresentingPart):
 
     def case_confidence(self, part: Part, row: int, predictions: Predictions, metrics: Mapping[str, Any]) -> list[str]:
         classes = predictions.classes
-        (is_in_set,) = ClassConfidence(**part.confidence[0]).sets(part.output[[row]])
-        kept = " or ".join(name for name, is_in in zip(classes, is_in_set, strict=True) if is_in) or "empty"
+        confidence = ClassConfidence(**part.confidence[0])
+        (is_in_set,) = confidence.sets(part.output[[row]])
+        kept = " or ".join(name for name, is_in in zip(classes, is_in_set, strict=True) if is_in)
         lines = [
             f"The prediction set is {kept}. Such sets hold the truth for {100 * predictions.coverage:g}% of patients."
         ]
+        if not confidence.threshold:
+            lines = ["Too few patients calibrated this model to rule any class out."]
         if part.extras:
             verb = "reaches" if flags(part, classes)[row] else "does not reach"
             lines.append(f"It {verb} the threshold for flagging {part.extras['positive']}.")

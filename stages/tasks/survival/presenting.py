@@ -81,10 +81,10 @@ class SurvivalPresenting(PresentingPart):
         end = follow_up(part.confidence)
         times = part.extras.get("horizons") or [two_figures(share * end) for share in (0.125, 0.25, 0.5)]
         curve = survival_curves(part, times)[row]
-        chances = ", ".join(f"{chance:.0%} by {time:g}" for chance, time in zip(curve, times, strict=True))
+        chances = ", ".join(f"{chance:.0%} at time {time:g}" for chance, time in zip(curve, times, strict=True))
         return [
-            f"The chance of no event is {chances}, in the time unit of the training table.",
-            "The risk only ranks patients. It is high above the median of the model's own patients.",
+            f"The chance of no event is {chances}, in the unit of the training table.",
+            "The risk only ranks patients. High means above the median of the model's own patients.",
         ]
 
     def mistakes(self, part: Part, classes: Sequence[str]) -> Iterator[Mistake]:
