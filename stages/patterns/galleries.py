@@ -29,7 +29,7 @@ class Galleries:
         if coords is None:
             return
         rows = np.flatnonzero(belongs)
-        rows = rows[np.argsort(ranks[rows], kind="stable")[:SHOWN]]
+        rows = rows[np.argsort(ranks[rows], kind="stable")[:CANDIDATES]]
         offered = [(float(ranks[row]), ShownTile(slide, *coords[row].tolist())) for row in rows]
         self._best[title] = sorted([*self._best[title], *offered])[:CANDIDATES]
 

@@ -32,9 +32,10 @@ class Picture(NamedTuple):
 
 
 def slide_maps(run: Run[ExploreRecord]) -> list[Chart]:
-    """Return a map of the slides for each of the columns that go most clearly with a pattern."""
+    """Return a map of the slides by site, and for each of the columns that go most clearly with a pattern."""
     found = associations_of(run)
-    names = list(dict.fromkeys(row["column"] for row in found.table))[:MOST_MAPS]
+    clearest_first = dict.fromkeys(row["column"] for row in found.table)
+    names = sorted(clearest_first, key=lambda name: name != "site")[:MOST_MAPS]
     outliers = {list(run.record.stamps).index(slide): slide for slide in list(run.record.outliers)[:MOST_NAMED]}
     return coloured_maps(run.stored.array(MEAN_FEATURES), {name: found.columns[name] for name in names}, outliers)
 
