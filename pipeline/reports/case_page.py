@@ -128,8 +128,10 @@ class CasePages:
             is_in_a_run = folder.name in MODEL_FOLDERS and folder.parent.parent == self.run.folder.runs
             name = f"{folder.parent.name}/{folder.name}" if is_in_a_run else "A model from elsewhere"
         checksum = f" (checksum {self._model.checksum[:12]})" if self._model else ""
-        source = "its saved model" if bag.part.fold is None else f"its fold {bag.part.name}, which held this case out"
-        return f"{name}{checksum}: {aggregator} on the features {record.features.name}. The prediction is by {source}."
+        text = f"{name}{checksum}: {aggregator} on the features {record.features.name}."
+        if bag.part.fold is not None:
+            text += f" The prediction is by its fold {bag.part.name}, which held this case out."
+        return text
 
     @cached_property
     def _scores(self) -> list[Scores]:

@@ -169,6 +169,7 @@ def _about_the_seeds(run: Run[Any]) -> dict[str, Any]:
     head = list(cohorts) if EXTERNAL in scores else ["Mean (95% CI)"]
     rows = [[name, *(estimate_text(metrics.get(name)) for metrics in cohorts.values())] for name in scores["metrics"]]
     return {
+        "site_check": site_check_text(run.task, scores["site_check"]) if "site_check" in scores else [],
         "repeated_scores": [["Metric", *head], *rows],
         "against_chance": chance_note(run.task.scoring, scores["metrics"]),
     }
