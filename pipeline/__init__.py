@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from wsi_pipeline.commands.load_model import load_model
     from wsi_pipeline.commands.open_features import open_features
     from wsi_pipeline.commands.predict import calibrate, embed, predict
+    from wsi_pipeline.commands.qc import qc
     from wsi_pipeline.commands.result import Result
     from wsi_pipeline.commands.run import extract, run, segment, tile
     from wsi_pipeline.commands.runs import runs
@@ -55,6 +56,7 @@ __all__ = [
     "load_model",
     "open_features",
     "predict",
+    "qc",
     "report",
     "run",
     "runs",

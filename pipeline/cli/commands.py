@@ -86,6 +86,14 @@ def extract(slides: Slides, **flags: Any) -> "Result":
 @command()
 @with_flags
 @with_outcome
+def qc(slides: Annotated[list[str] | None, SLIDES] = None, **flags: Any) -> "Result":
+    """Find the slides that are blurred, scraps, duplicates or outliers. With no slides, check the stored features."""
+    return wsi_pipeline.qc(slides or [], **flags)
+
+
+@command()
+@with_flags
+@with_outcome
 def explore(
     patterns: Annotated[int | None, Option(metavar="N", help="How many patterns to find. Default: 12.")] = None,
     slides: MovedSlides = None,

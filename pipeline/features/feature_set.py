@@ -186,24 +186,15 @@ def open_set(
         with changing_set(folder, chosen.name) as changed:
             changed.for_prediction = False
 
-    on_disk = stored_slides(folder.feature_set(chosen.name))
-    if forgotten := forgotten_among(folder, {*on_disk, *record.slides}):  # as in a copy, or in a set elsewhere
-        on_disk = [slide for slide in on_disk if slide not in forgotten]
-        record.slides = {slide: member for slide, member in record.slides.items() if slide not in forgotten}
-    stores = open_stores(folder, chosen.name, [slide for slide in on_disk if slide in record.slides])
-    current = {slide: stored for slide, stored in stores.items() if _is_current(record.slides[slide], stored.record)}
+    current, without_store = _current_stores(folder, chosen.name, record)
     masking = _Masking(folder, chosen.name, record, settings.segment, overridden={*flag_kinds(settings), *unmasked})
     masking.refuse_partial_include(current)
     bags = {slide: stored.record for slide, stored in current.items() if masking.apply(slide, stored)}
 
-    left_out = masking.left_out
-    for slide in sorted(record.slides.keys() - current.keys()):
-        state = _state_at_home(folder, chosen.name, record, slide)
-        left_out.append(_lost_or(state, REPLACED) if slide in stores else state)
-    left_out += [SlideState(slide, "pending", message=UNLISTED) for slide in on_disk if slide not in record.slides]
+    left_out = masking.left_out + without_store
     _tell_left_out(chosen.name, left_out)
     if not bags:
-        raise UsageError(f"No slide has usable features in {chosen.name}. `wsi-pipeline status` says why.")
+        raise _nothing_usable(chosen.name)
     of_call = rules_of_call(settings, folder, next(iter(bags.values())).identity)
     recorded = [rule for rule in record.rules if rule.kind not in masking.overridden]
     rules = [*recorded, *of_call]
@@ -219,6 +210,16 @@ def open_set(
     ).with_rules(rule for rule in rules if not rule.is_selection)
     tell_masks(features, kept_from_run=features.mask_kinds - masking.overridden)
     return features
+
+
+def open_whole_stores(folder: OutputFolder, settings: Settings) -> FeatureSet:
+    """Open the stored set that a call means with no masks at all, so that each bag is its slide's whole store."""
+    chosen = choose_set(folder, settings.features, settings)
+    current, without_store = _current_stores(folder, chosen.name, _usable_record(chosen))
+    if not current:
+        raise _nothing_usable(chosen.name)
+    stores = {slide: stored.record for slide, stored in current.items()}
+    return FeatureSet(folder, chosen.name, stores=stores, left_out=without_store)
 
 
 def open_stores(folder: OutputFolder, name: str, slides: Iterable[str]) -> dict[str, Stored[Store]]:
@@ -336,6 +337,28 @@ class _Masking:
             "only the tiles inside its earlier --include regions were encoded, and these regions need others. "
             "Give `run` the slides with the same region flags. It encodes only the tiles that are missing."
         )
+
+
+def _current_stores(
+    folder: OutputFolder, name: str, record: SetRecord
+) -> tuple[dict[str, Stored[Store]], list[SlideState]]:
+    """Return the stores that the record vouches for, and the states of the other slides. Forgotten ones leave it."""
+    on_disk = stored_slides(folder.feature_set(name))
+    if forgotten := forgotten_among(folder, {*on_disk, *record.slides}):  # as in a copy, or in a set elsewhere
+        on_disk = [slide for slide in on_disk if slide not in forgotten]
+        record.slides = {slide: member for slide, member in record.slides.items() if slide not in forgotten}
+    stores = open_stores(folder, name, [slide for slide in on_disk if slide in record.slides])
+    current = {slide: stored for slide, stored in stores.items() if _is_current(record.slides[slide], stored.record)}
+    others = []
+    for slide in sorted(record.slides.keys() - current.keys()):
+        state = _state_at_home(folder, name, record, slide)
+        others.append(_lost_or(state, REPLACED) if slide in stores else state)
+    others += [SlideState(slide, "pending", message=UNLISTED) for slide in on_disk if slide not in record.slides]
+    return current, others
+
+
+def _nothing_usable(name: str) -> UsageError:
+    return UsageError(f"No slide has usable features in {name}. `wsi-pipeline status` says why.")
 
 
 def _usable_record(chosen: Candidate) -> SetRecord:

@@ -18,6 +18,7 @@ from wsi_pipeline.stages.common.errors import SlideError
 FOCUS_FOLDER = "focus"
 FOCUS_VERSION = 1  # Raise it with any change to the measure or to its limit.
 LEAST_FOCUS = 0.5  # of a sharp tile
+MOSTLY = 0.5  # of a slide's tiles
 SCRAP_TILES = 4
 SCRAP_MM2 = 0.15
 
@@ -82,15 +83,19 @@ def tiled_mm2(store: Store) -> float | None:
     return store.tiles * (step * store.slide_mpp / 1000) ** 2
 
 
+def is_scrap(store: Store) -> bool:
+    """Tell whether a slide has next to no tissue. An imported bag, or a store of some regions, may be only part."""
+    if not isinstance(store, ExtractedStore) or store.only_inside:
+        return False
+    return store.tiles <= SCRAP_TILES or (tiled_mm2(store) or 0) < SCRAP_MM2
+
+
 def quality_warnings(feature_set: Path, slide: str, store: Store) -> list[str]:
     """Return the reasons to doubt a slide that its own results show."""
-    if not isinstance(store, ExtractedStore):
-        return []
     warnings = []
     focus = find_focus(feature_set, slide, store)
-    if focus and focus.record.blurred_share > 0.5:
+    if focus and focus.record.blurred_share > MOSTLY:
         warnings.append(MOSTLY_BLURRED)
-    is_small = store.tiles <= SCRAP_TILES or (tiled_mm2(store) or 0) < SCRAP_MM2
-    if is_small and not store.only_inside:
+    if is_scrap(store):
         warnings.append(SCRAP)
     return warnings

@@ -23,6 +23,7 @@ from wsi_pipeline.features.set_record import (
     SetRecord,
     StoreMasks,
     all_set_records,
+    changing_set,
     read_set_record,
     record_job,
     record_masks,
@@ -30,7 +31,7 @@ from wsi_pipeline.features.set_record import (
 )
 from wsi_pipeline.features.sources import record_paths, shard_of
 from wsi_pipeline.features.steps.focus import FocusStep, lacking_focus, measure_focus
-from wsi_pipeline.features.steps.slide_state import FINISHED, SlideState, SlideSteps
+from wsi_pipeline.features.steps.slide_state import FINISHED, SlideState, SlideSteps, member_state
 from wsi_pipeline.features.steps.slide_task import SlideOutcome, SlideTask
 from wsi_pipeline.features.tile_rules import flag_kinds, rules_of_call
 from wsi_pipeline.runner.console import ProgressDisplay, duration, say, table, warn
@@ -150,6 +151,26 @@ class SlideWork:
         counts = self._summarise()
         job.count("Slides", counts, announce=False)
         job.record.slides = counts._asdict() | self._spent
+
+    def run_new_slides(self, job: Job) -> None:
+        """Run only the slides that the one feature set lacks. The others keep the masks that they were run with."""
+        (name,) = self.feature_sets
+        before = read_set_record(self.folder, name) or SetRecord()
+        record_paths(self.folder, self.known)
+        finished = {}
+        for slide in self.known:
+            if not slide.problem and slide.id in before.slides and before.slides[slide.id].source == slide.source:
+                state = member_state(self.folder, name, before, slide.id)
+                if state.status in FINISHED:
+                    finished[slide.id] = state
+        self.known = [slide for slide in self.known if slide.id not in finished]
+        self._region_keys = {slide: keys for slide, keys in self._region_keys.items() if slide not in finished}
+        if self.known:
+            self.run(job)
+            with changing_set(self.folder, name) as record:
+                record.latest = sorted({*before.latest, *record.latest})
+        self.states |= finished
+        job.count("Slides", Counts(cached=len(finished)), announce=False)
 
     def feature_set(self, name: str) -> FeatureSet:
         """Return the bags of this call's finished slides in one of its sets, and of no other slides."""

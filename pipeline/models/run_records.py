@@ -265,6 +265,28 @@ class SelectRecord(ClassifiedRecord):
     table: list[Row]
 
 
+class SlideQuality(Fields):
+    """What `qc` found of a slide. One with no features has only its `status`, and the reason among its `notes`."""
+
+    slide_id: str
+    status: str
+    tissue_mm2: float | None = None
+    tiles: int | None = None
+    blurred_share: float | None = None
+    scrap: bool = False
+    distance: float | None = None  # from the rest of the cohort; above 1 is an outlier
+    duplicate_of: str | None = None
+    notes: list[str] = []
+
+
+class QualityRecord(RunRecord):
+    """A check of a cohort's slides, the worst first."""
+
+    kind: Literal["qc"] = "qc"
+    task: str = ""
+    slides: list[SlideQuality]
+
+
 RECORD_OF_KIND: dict[str, type[RunRecord]] = {
     "train": TrainingRecord,
     "predict": PredictionRecord,
@@ -274,6 +296,7 @@ RECORD_OF_KIND: dict[str, type[RunRecord]] = {
     "cohorts": CohortsRecord,
     "embed": EmbeddingRecord,
     "screen": ScreenRecord,
+    "qc": QualityRecord,
     "explore": ExploreRecord,
     "select": SelectRecord,
 }

@@ -33,11 +33,12 @@ from wsi_pipeline.stages.tasks.catalogue import TASKS
 EMBEDDINGS = "embeddings.npz"
 CANDIDATES = "candidates.csv"
 CALIBRATION = "calibration.csv"
+QUALITY = "qc.csv"
 SHARES = "shares.csv"
 SELECTION = "selection.csv"
 REGIONS = "regions"
 FINAL = "final"
-WITHOUT_PREDICTIONS = (EMBEDDINGS, CALIBRATION, SHARES, SELECTION)
+WITHOUT_PREDICTIONS = (EMBEDDINGS, CALIBRATION, QUALITY, SHARES, SELECTION)
 """A run with one of these files is opened only by its name, or if no other run is there."""
 R = TypeVar("R", bound=RunRecord, covariant=True)
 Members = dict[str, list["ScoredRun"]]

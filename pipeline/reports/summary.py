@@ -10,6 +10,7 @@ from wsi_pipeline.models.run_records import (
     ComparisonRecord,
     Derived,
     ExploreRecord,
+    QualityRecord,
     RepeatedRecord,
     ScreenRecord,
     SelectRecord,
@@ -19,6 +20,7 @@ from wsi_pipeline.models.runs import (
     CANDIDATES,
     EMBEDDINGS,
     FINAL,
+    QUALITY,
     REGIONS,
     SELECTION,
     SHARES,
@@ -28,6 +30,7 @@ from wsi_pipeline.models.runs import (
 from wsi_pipeline.models.training.learning_curve import LEARNING_CURVE, LearningCurveRecord
 from wsi_pipeline.reports.patterns.summary import print_patterns, print_selection
 from wsi_pipeline.reports.predictions import held_out_warnings
+from wsi_pipeline.reports.quality import print_quality
 from wsi_pipeline.runner.console import printable, say, shown, table, warn
 from wsi_pipeline.runner.records import Json
 from wsi_pipeline.stages.common.errors import listing
@@ -45,6 +48,7 @@ LISTED = (
     "screen.csv",
     CALIBRATION,
     EMBEDDINGS,
+    QUALITY,
     SHARES,
     SELECTION,
     "predictions.csv",
@@ -70,6 +74,8 @@ def print_summary(run: Run) -> None:
     elif isinstance(record, ScreenRecord):
         rows = [_screen_cells(row) for row in record.table]
         print(table(["target", "patients", f"{run.task.scoring.headline} (95% CI)", "p", "q", ""], rows))
+    elif isinstance(record, QualityRecord):
+        print_quality(record)
     elif isinstance(record, ExploreRecord):
         print_patterns(run)
     elif isinstance(record, SelectRecord):

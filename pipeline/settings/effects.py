@@ -45,6 +45,7 @@ SETTINGS_READ: dict[str, tuple[str, ...]] = {
     "predict": (*SLIDE_WORK, "evidence."),
     "calibrate": (*SLIDE_WORK, "evidence."),
     "embed": (*SLIDE_WORK, "evidence.same_tile_width"),
+    "qc": SLIDE_WORK,
     "explore": CHOOSING_A_SET,
     "select": CHOOSING_A_SET,
     "export_features": CHOOSING_A_SET,

@@ -24,6 +24,7 @@ COMMAND_FLAGS: dict[str, tuple[str, ...]] = {
     "predict": (*NEW_BAGS, "Review", "Confidence"),
     "calibrate": (*NEW_BAGS, "Review", "coverage", "positive", "sensitivity", "specificity", "horizons"),
     "embed": NEW_BAGS,
+    "qc": ("Slides", "Features", "Stored features", "Run", "Jobs"),
     "explore": ("Stored features", "extractor", "Regions", "Bags", "Review", "Run", *WITHOUT_AN_OUTCOME),
     "select": ("Stored features", "extractor", "Run"),
     "explain": ("Run", "aggregator"),

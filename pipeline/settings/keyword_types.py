@@ -395,6 +395,27 @@ class EmbedFlags(TypedDict, total=False):
     device: str | None
 
 
+class QcFlags(TypedDict, total=False):
+    slide_mpp: float | None
+    fallback_mpp: float | None
+    tile_size: int | None
+    mpp: float | None
+    tile_overlap: float | None
+    extractor: str | Sequence[str] | None
+    weights: PathLike | Sequence[PathLike] | None
+    read: Literal["exact", "fast"] | None
+    stain: Literal["macenko"] | None
+    colour: Literal["icc"] | None
+    precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] | None
+    features: PathLike | None
+    name: str | None
+    workers: int | None
+    scheduler: str | None
+    shard: str | None
+    out: PathLike | None
+    device: str | None
+
+
 class ExploreFlags(TypedDict, total=False):
     features: PathLike | None
     extractor: str | Sequence[str] | None

@@ -16,7 +16,7 @@ from wsi_pipeline.stages.slides.reading.readers import ReaderPool, TileSource
 BLOCK = 16  # pixels
 SHARE_OF_BLOCKS = 3 / 16  # A tile may be only a fifth tissue.
 FEWEST_BLOCKS = 6
-RANK = 0.4  # A little below the median, so that one sharp line, such as the edge of the scan, does not decide.
+RANK = 0.4  # A little below the median, so that one sharp line, such as a seam or a hair, does not decide.
 # The energy that a sensor and JPEG give to blank glass, in squared grey levels, and how far structure stands above it.
 LEAST_NOISE = 0.3
 MOST_NOISE = 2.0
@@ -36,7 +36,7 @@ def measuring_side(tile_microns: float, source: TileSource) -> int:
 def tile_focus(pixels: np.ndarray, side: int) -> float:
     """Return the focus of an RGB tile, measured at `side` pixels across. Sharp tissue has 0.7 to 1.3."""
     green = cv2.extractChannel(pixels, 1)  # Both haematoxylin and eosin absorb it.
-    picture = cv2.resize(green, (side, side), interpolation=cv2.INTER_AREA).astype(np.float32)
+    picture = _without_padding(cv2.resize(green, (side, side), interpolation=cv2.INTER_AREA)).astype(np.float32)
     smooth = cv2.GaussianBlur(picture, (3, 3), 0)
     fine = _energy_by_block(picture, smooth)
     coarse = _energy_by_block(smooth, cv2.GaussianBlur(smooth, (7, 7), 0))
@@ -64,8 +64,19 @@ def read_focus(
         yield from lanes.map(measure, pieces)
 
 
+def _without_padding(picture: np.ndarray) -> np.ndarray:
+    """Cut off what lies beyond the right or the bottom of the slide, whose border would pass for sharp detail."""
+    padding = picture[-1, -1]
+    if picture[0, -1] != padding and picture[-1, 0] != padding:
+        return picture
+    is_scanned = picture != padding
+    height = np.flatnonzero(is_scanned.any(axis=1)).max(initial=0)
+    width = np.flatnonzero(is_scanned.any(axis=0)).max(initial=0)
+    return picture[: max(height, BLOCK), : max(width, BLOCK)]
+
+
 def _energy_by_block(picture: np.ndarray, smoother: np.ndarray) -> np.ndarray:
     """Return the mean square, in each block, of the detail that smoothing took away. Every other row is enough."""
-    blocks = len(picture) // BLOCK
+    down, across = np.array(picture.shape) // BLOCK
     detail = picture[::2] - smoother[::2]
-    return cv2.resize(detail * detail, (blocks, blocks), interpolation=cv2.INTER_AREA).ravel()
+    return cv2.resize(detail * detail, (across, down), interpolation=cv2.INTER_AREA).ravel()

@@ -58,13 +58,15 @@ def test_tiles_are_exactly_the_cells_with_enough_tissue_in_row_order(seed):
         int(rng.integers(200, 700)),
         rng.random(),
     )
+    overlap = rng.choice([0, 0.25, 0.5])
+    step = round(side * (1 - overlap))
     expected = [
         [x, y]
-        for y in range(0, 5000, side)
-        for x in range(0, 5000, side)
+        for y in range(0, 5000, step)
+        for x in range(0, 5000, step)
         if tissue.intersection(shapely.box(x, y, x + side, y + side)).area >= least * side**2
     ]
-    assert tile_coordinates(tissue, side, least).tolist() == expected
+    assert tile_coordinates(tissue, side, least, overlap).tolist() == expected
 
 
 def test_no_tissue_gives_no_tiles():

@@ -17,7 +17,14 @@ from wsi_pipeline.models.forgetting.subjects import Subjects, samples_of
 from wsi_pipeline.models.kept_models import KEPT_MODELS
 from wsi_pipeline.models.model_folder import MODEL_FILE
 from wsi_pipeline.models.model_records import ModelRecord
-from wsi_pipeline.models.run_records import ClassifiedRecord, RunRecord, ScoredRecord, ScreenRecord, TrainingRecord
+from wsi_pipeline.models.run_records import (
+    ClassifiedRecord,
+    QualityRecord,
+    RunRecord,
+    ScoredRecord,
+    ScreenRecord,
+    TrainingRecord,
+)
 from wsi_pipeline.models.runs import Run
 from wsi_pipeline.runner.files import PARTIAL, read_record
 from wsi_pipeline.runner.folder import OutputFolder
@@ -161,6 +168,8 @@ def _runs_that_go(runs: list[Run], subjects: Subjects) -> Reasons:
 
 def _has_used(record: RunRecord, subjects: Subjects) -> bool:
     slides = {*record.stamps, *(slide for sample in samples_of(record) for slide in sample.slides)}
+    if isinstance(record, QualityRecord):
+        slides.update(slide.slide_id for slide in record.slides)
     failures = record.failures if isinstance(record, ScoredRecord) else []
     notes = [part.columns.get("failure") for part in record.parts] if isinstance(record, ScoredRecord) else []
     return not slides.isdisjoint(subjects.slides) or subjects.redacted([failures, notes]) != [failures, notes]

@@ -5,6 +5,7 @@ from wsi_pipeline.models.run_records import (
     CalibrationRecord,
     CohortsRecord,
     ExploreRecord,
+    QualityRecord,
     ScreenRecord,
     SelectRecord,
     TrainingRecord,
@@ -32,7 +33,7 @@ def run_charts(run: Run) -> dict[str, list[Chart]]:
         return _scored_charts(run)
     if isinstance(run, ComparisonRun):
         return _comparison_charts(run)
-    if isinstance(run.record, CalibrationRecord | CohortsRecord | SelectRecord):
+    if isinstance(run.record, CalibrationRecord | CohortsRecord | QualityRecord | SelectRecord):
         return {}
     if isinstance(run.record, ExploreRecord):
         return {"maps": slide_maps(run)}

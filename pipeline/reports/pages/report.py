@@ -12,6 +12,7 @@ from wsi_pipeline.models.run_records import (
     ClassifiedRecord,
     CohortsRecord,
     PredictionRecord,
+    QualityRecord,
     RepeatedRecord,
     ScreenRecord,
 )
@@ -20,6 +21,7 @@ from wsi_pipeline.reports.maps.run_models import WITHOUT_ATTENTION, PredictedBag
 from wsi_pipeline.reports.maps.slide_pictures import SlidePictures
 from wsi_pipeline.reports.pages.charts import run_charts
 from wsi_pipeline.reports.pages.patterns import classified_page
+from wsi_pipeline.reports.pages.quality import quality_page
 from wsi_pipeline.reports.pages.rendering import data_uri, render
 from wsi_pipeline.reports.predictions import (
     describe_target,
@@ -109,6 +111,8 @@ def report_files(
     elif isinstance(run.record, ScreenRecord):
         columns = [name for name in _column_names(run.record.table) if name != "note"]
         files["report.html"] = render("screen.html", **page, columns=columns)
+    elif isinstance(run.record, QualityRecord):
+        files["report.html"] = quality_page(run, page)
     elif isinstance(run.record, ClassifiedRecord):
         files["report.html"] = classified_page(run, page)
     else:

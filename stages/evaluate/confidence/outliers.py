@@ -15,6 +15,8 @@ FOLDS = 5
 # The edge is this many robust standard deviations above the median log distance, within these multiples of the median.
 DEVIATIONS = 4
 EDGE_LIMITS = (2, 3.5)
+# The summary forgives much along the directions in which the cohort varies, so the plain distance has an edge too.
+PLAIN_EDGE = 5
 
 
 def outlier_scores(mean_features: np.ndarray) -> np.ndarray:
@@ -36,4 +38,4 @@ def outlier_scores(mean_features: np.ndarray) -> np.ndarray:
     logs = np.log(distances + 1e-12)
     spread = 1.4826 * np.median(np.abs(logs - np.median(logs)))
     edge = np.exp(np.median(logs)) * np.clip(np.exp(DEVIATIONS * spread), *EDGE_LIMITS)
-    return distances / edge
+    return np.maximum(distances / edge, roughly / (PLAIN_EDGE * np.median(roughly) + 1e-12))
