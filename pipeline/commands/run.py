@@ -14,6 +14,7 @@ from wsi_pipeline.models.training.curves import check_tensorboard
 from wsi_pipeline.models.training.experiment import check_models, plan_training
 from wsi_pipeline.models.training.repeats import runs_by_seed
 from wsi_pipeline.models.training.running import folds_left
+from wsi_pipeline.models.training.screen import with_targets
 from wsi_pipeline.reports.pages.contact_sheet import write_contact_sheet
 from wsi_pipeline.runner.console import say
 from wsi_pipeline.runner.folder import checked_name
@@ -52,7 +53,7 @@ def run(
         return predict(
             slides, model=model, dry_run=dry_run, config=config, settings=settings, **cast(PredictFlags, flags)
         )
-    chosen = load_settings(config, settings, flags)
+    chosen = with_targets(load_settings(config, settings, flags))
     if not chosen.labels.asks_to_train:
         check_no_training(chosen)
         return _up_to("extract", slides, chosen, "run", dry_run)

@@ -12,7 +12,7 @@ from wsi_pipeline.models.training.comparison import check_comparison, open_compa
 from wsi_pipeline.models.training.experiment import check_models, plan_training
 from wsi_pipeline.models.training.repeats import runs_by_seed, train_repeats
 from wsi_pipeline.models.training.running import Summary, Training
-from wsi_pipeline.models.training.screen import train_screen
+from wsi_pipeline.models.training.screen import train_screen, with_targets
 from wsi_pipeline.runner.folder import OutputFolder, checked_name
 from wsi_pipeline.runner.job import Job, open_job
 from wsi_pipeline.settings.config import Config, Overrides, load_settings
@@ -30,7 +30,7 @@ def train(*, config: Config = None, settings: Overrides = None, **flags: Unpack[
         settings: Any settings by name, as `--set` takes them.
         **flags: The command's flags. Several targets make a screen.
     """
-    chosen = load_settings(config, settings, flags)
+    chosen = with_targets(load_settings(config, settings, flags))
     name = checked_name(chosen.name or chosen.network.label, "--name")
     check_models(chosen, [chosen])
     require_features(OutputFolder(chosen.out), chosen.features)
@@ -48,7 +48,7 @@ def compare(*, config: Config = None, settings: Overrides = None, **flags: Unpac
     The parameters are those of `train`, with `aggregators`, `sweep`, `by` and `runs`. `features` may name several
     sets. Where models are trained, `linear` is added as the floor.
     """
-    chosen = load_settings(config, settings, flags)
+    chosen = with_targets(load_settings(config, settings, flags))
     name = checked_name(chosen.name or "compare", "--name")
     if chosen.compare.runs:
         return _compare_finished(name, chosen)

@@ -20,7 +20,7 @@ from wsi_pipeline.stages.cohort.splits.own_file import SPLITS_FILE
 from wsi_pipeline.stages.common.errors import UsageError, listing
 from wsi_pipeline.stages.common.tables.cells import header_key
 from wsi_pipeline.stages.common.user_code import folder_safe
-from wsi_pipeline.stages.tasks.catalogue import task_for
+from wsi_pipeline.stages.tasks.catalogue import in_a_screen, task_for
 
 
 def reading_context(settings: Settings) -> Context:
@@ -76,7 +76,7 @@ def target_settings(
     reader: CohortReader, settings: Settings, target: str, also_ignored: Sequence[str] = ()
 ) -> Settings:
     """Return the settings of one target of a screen. It has no operating point if no --positive is meant for it."""
-    labels = settings.labels.for_target(target, also_ignored)
+    labels = in_a_screen(settings.labels, settings.labels.for_target(target, also_ignored), reader.tables)
     evidence = settings.evidence
     named, plain = _positives(settings)
     if named or plain:

@@ -72,8 +72,10 @@ def print_summary(run: Run) -> None:
         print(table(record.cells[0], record.cells[1:]))
         files += [name for name in record.files if name.startswith("table.")]
     elif isinstance(record, ScreenRecord):
-        rows = [_screen_cells(row) for row in record.table]
-        print(table(["target", "patients", f"{run.task.scoring.headline} (95% CI)", "p", "q", ""], rows))
+        is_mixed = len({row["metric"] for row in record.table} - {None}) > 1
+        rows = [_screen_cells(row, names_metric=is_mixed) for row in record.table]
+        headline = "score" if is_mixed else run.task.scoring.headline
+        print(table(["target", "patients", f"{headline} (95% CI)", "p", "q", ""], rows))
     elif isinstance(record, QualityRecord):
         print_quality(record)
     elif isinstance(record, ExploreRecord):
@@ -154,8 +156,10 @@ def _estimate(mean: float | None, interval: Sequence[float] | None) -> str:
     return "undefined" if mean is None else f"{mean:.3f}{around}"
 
 
-def _screen_cells(row: Row) -> list[str]:
+def _screen_cells(row: Row, names_metric: bool) -> list[str]:
     interval = None if row["ci_low"] is None else (row["ci_low"], row["ci_high"])
     score = "" if row["score"] is None else _estimate(row["score"], interval).replace("95% CI ", "")
+    if score and names_metric:
+        score = f"{row['metric']} {score}"
     tests = ["" if row[name] is None else f"{row[name]:.2g}" for name in ("p", "q")]
     return [row["target"], str(row["patients"] or ""), score, *tests, row["note"] or ""]

@@ -54,7 +54,14 @@ SETTINGS_READ: dict[str, tuple[str, ...]] = {
 }
 """What a command reads beyond its own flags and the settings of jobs, as the beginnings of dotted names."""
 
-READ_BY_LINEAR = ("train.seed", "train.epochs", "train.standardise", "train.balance", "train.memory_share")
+READ_BY_LINEAR = (
+    "train.seed",
+    "train.epochs",
+    "train.standardise",
+    "train.balance",
+    "train.memory_share",
+    "train.joint",
+)
 OF_SURVIVAL = ("train.survival_loss", "train.bins", "train.cox_window", "train.proportional_pull")
 
 

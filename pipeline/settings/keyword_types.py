@@ -49,6 +49,7 @@ class RunFlags(TypedDict, total=False):
     aggregator: str | type | None
     seed: int | None
     epochs: int | None
+    joint: bool | None
     seeds: str | Sequence[int] | None
     tensorboard: bool | None
     include: PathLike | None
@@ -164,6 +165,7 @@ class TrainFlags(TypedDict, total=False):
     aggregator: str | type | None
     seed: int | None
     epochs: int | None
+    joint: bool | None
     seeds: str | Sequence[int] | None
     tensorboard: bool | None
     include: PathLike | None
@@ -223,6 +225,7 @@ class CompareFlags(TypedDict, total=False):
     aggregator: str | type | None
     seed: int | None
     epochs: int | None
+    joint: bool | None
     seeds: str | Sequence[int] | None
     tensorboard: bool | None
     include: PathLike | None

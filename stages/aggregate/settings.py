@@ -9,7 +9,7 @@ from wsi_pipeline.stages.common.settings import Flag, StageSettings
 LARGE_BAG_TILES = 100
 LARGE_BAG_MIXER_GAIN = 0.5
 LARGE_BAG_EPOCH_TILES = 65_536
-AIDS = ("epoch_tiles", "witnesses", "mixer_gain", "bfloat16", "floor_share")
+AIDS = ("epoch_tiles", "witnesses", "mixer_gain", "bfloat16", "floor_share", "joint")
 """The settings that 0 or false turns off, and that are then in no key."""
 
 
@@ -22,6 +22,9 @@ class TrainSettings(StageSettings):
         0, ge=0, description="The seed of the training and, without --split-seed, of the folds."
     )
     epochs: Annotated[int, Flag("Training", "N")] = Field(40, ge=1, description="The most epochs that a fold may take.")
+    joint: Annotated[bool, Flag("Training")] = Field(
+        False, description="Train one aggregator for all of a screen's targets, with a head for each."
+    )
     min_epochs: int = Field(4, ge=1, description="The fewest epochs before early stopping may end a fold.")
     earliest_kept: int = Field(3, ge=1, description="The first epoch whose weights may be kept.")
     patience: int | None = Field(

@@ -94,6 +94,12 @@ def with_tcga_sites(tables: Sequence[LabelTable]) -> list[LabelTable]:
     return completed
 
 
+def names_ids(column: str) -> bool:
+    """Tell whether a column's name says that it holds slides or patients."""
+    key = short_key(header_key(column))
+    return bool(_SLIDE_COLUMN.fullmatch(key) or _PATIENT_COLUMN.fullmatch(key))
+
+
 def read_patient_ids(table: Table, column: str) -> list[str | None]:
     """Read a column of patients. Letter case and a closing `.0` make no other patient, and `NA` is nobody."""
     cells = table.column(column)

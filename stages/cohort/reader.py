@@ -116,7 +116,7 @@ class CohortReader:
         level = self.level(labels.level, task.outcome.level, labelled)
         samples = self.samples(task, outcome, labelled, labelled, level, notes)
         samples, covariates = learn_covariates(self.tables, labels.covariates, samples)
-        samples = self.patients.tie(samples, self._sections, notes)
+        samples = self.tied(samples, notes)
 
         unlabelled = set(self.slides) - set(labelled) - notes.slides_left_out()
         classes = sorted({sample.label for sample in samples if sample.label is not None})
@@ -127,6 +127,10 @@ class CohortReader:
             task_declared=labels.task is not None,
             covariates=covariates,
         )
+
+    def tied(self, samples: Sequence[Sample], notes: Notes) -> list[Sample]:
+        """Return the samples, with those tied together whose patients may be one person."""
+        return self.patients.tie(samples, self._sections, notes)
 
     def new_notes(self) -> Notes:
         """Return what has been noted so far, for one cohort to add to."""

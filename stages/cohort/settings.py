@@ -15,13 +15,14 @@ COLUMN = Flag("Labels", "COLUMN")
 class LabelSettings(StageSettings):
     """How the label tables are read."""
 
-    outside_key: ClassVar[frozenset[str]] = frozenset({"file", "exclude_slides"})
+    outside_key: ClassVar[frozenset[str]] = frozenset({"file", "exclude_slides", "tasks"})
 
     file: Annotated[tuple[Path, ...], Flag("Labels", "FILE", name="labels")] = Field(
         (), description="A label table, or FILE.xlsx:SHEET. Several are joined by slide or by patient."
     )
     target: Annotated[str | None, Flag("Labels", "COLUMN", repeats=True)] = Field(
-        None, description="The column to predict. Several make a screen."
+        None,
+        description="The column to predict, or COLUMN:TASK. Several, or a pattern such as 'gene_*', make a screen.",
     )
     task: Annotated[str | None, Flag("Labels", "TASK")] = Field(
         None, description="classification, ordinal or regression. Unset, a target is classified."
@@ -69,6 +70,7 @@ class LabelSettings(StageSettings):
         None, description="A table whose slide_id column lists slides to leave out."
     )
     screen: Repeated = Field((), description="Several targets to train in turn; repeating --target sets it.")
+    tasks: dict[str, str] = Field({}, description="The tasks of a screen's targets; --target COLUMN:TASK sets one.")
 
     @model_validator(mode="before")
     @classmethod
@@ -118,7 +120,8 @@ class LabelSettings(StageSettings):
 
     def for_target(self, target: str, also_ignored: Sequence[str] = ()) -> Self:
         """Return the settings of one target of a screen."""
-        return self.model_copy(update={"target": target, "screen": (), "ignore": (*self.ignore, *also_ignored)})
+        own = {"target": target, "task": self.tasks.get(target, self.task), "ignore": (*self.ignore, *also_ignored)}
+        return self.model_copy(update=own | {"screen": (), "tasks": {}})
 
     def for_sharing(self) -> Self:
         """Return what a model keeps of these settings. Files and the values of conditions may name people or places."""

@@ -21,14 +21,8 @@ def check_operating_point(task: Task, cohort: Cohort, splits: Sequence[Split], e
             raise UsageError(f"Without the test patients of fold {split.name}, {shortage}. Ask for less.")
 
 
-def inner_splits(task: Task, cohort: Cohort, split: Split, evidence: EvidenceSettings) -> list[Split]:
-    """Divide a fold's training patients, if its validation patients are too few to set the operating point on.
-
-    Each inner fold stops on the outer fold's validation patients.
-    """
-    validation = [cohort.samples[index] for index in split.validation]
-    if not task.scoring.threshold_shortage(validation, cohort.classes, evidence):
-        return []
+def inner_splits(task: Task, cohort: Cohort, split: Split) -> list[Split]:
+    """Divide a fold's training patients. Each inner fold stops on the outer fold's validation patients."""
     train = np.array(split.train)
     fold_of = deal_patients(task, [cohort.samples[index] for index in split.train], INNER_FOLDS)
     return [

@@ -202,6 +202,8 @@ def _search_text(tune: Mapping[str, Any]) -> str:
 
 def _fitting_text(task: Task, train: TrainSettings) -> str:
     measures = []
+    if train.joint:
+        measures.append("one aggregator for all targets of its screen (a head for each, and their losses summed)")
     if train.standardise:
         measures.append("standardised features")
     if train.balance == "sampling":

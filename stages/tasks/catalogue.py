@@ -1,10 +1,12 @@
 """Every task, and which one the label settings ask for."""
 
+from wsi_pipeline.stages.cohort.joining import JoinedTables
+from wsi_pipeline.stages.cohort.samples import Notes
 from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.tasks.classification.objective import ClassificationObjective
-from wsi_pipeline.stages.tasks.classification.outcome import ClassificationOutcome
+from wsi_pipeline.stages.tasks.classification.outcome import ClassificationOutcome, is_a_measurement
 from wsi_pipeline.stages.tasks.classification.presenting import ClassificationPresenting
 from wsi_pipeline.stages.tasks.classification.scoring import ClassificationScoring
 from wsi_pipeline.stages.tasks.ordinal.objective import OrdinalObjective
@@ -51,6 +53,20 @@ SURVIVAL = Task(
 
 OF_A_TARGET = (CLASSIFICATION, REGRESSION, ORDINAL)  # The first is the default.
 TASKS = {task.name: task for task in (*OF_A_TARGET, SURVIVAL)}
+
+
+def in_a_screen(screen: LabelSettings, own: LabelSettings, tables: JoinedTables) -> LabelSettings:
+    """Settle the task in the settings of one target of a `screen`, whose tasks may differ.
+
+    A measurement for which no task was given is regressed, and `--order` is only for the targets that are grades.
+    """
+    if own.task is None:
+        (values,) = CLASSIFICATION.outcome.read_outcome(tables, own, Notes()).values()
+        if is_a_measurement(set(values.values.values())):
+            own = own.model_copy(update={"task": REGRESSION.name})
+    if own.task != ORDINAL.name and ORDINAL.name in (screen.task, *screen.tasks.values()):
+        own = own.model_copy(update={"order": ()})
+    return own
 
 
 def task_for(labels: LabelSettings) -> Task:

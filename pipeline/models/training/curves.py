@@ -46,7 +46,8 @@ class LiveCurves:
         self._begun: set[str] = set()
         for experiment in experiments:
             for model in experiment.trained:
-                self._users[model.model_key].append((experiment, model.name))
+                if not (model.is_shared and self._users[model.model_key]):  # Its first target stands for all.
+                    self._users[model.model_key].append((experiment, model.name))
 
     def add(self, model_key: str, fold: str, history: Sequence[dict[str, Any]]) -> None:
         """Take in all of a fold's epochs so far, and write those that are new."""

@@ -1,9 +1,10 @@
 """An experiment: one cohort, one set of folds and one way to train."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from statistics import median
+from typing import ClassVar, Self
 
 from wsi_pipeline.features.feature_set import FeatureSet
 from wsi_pipeline.features.keys import VERSIONS
@@ -32,6 +33,9 @@ from wsi_pipeline.stages.tasks.catalogue import TASKS
 from wsi_pipeline.upgrade.earlier_folds import EARLIER_DRAWING
 from wsi_pipeline.upgrade.unsound_folds import was_trained_wrongly
 
+Divide = Callable[["Experiment"], Iterable[Split]]
+"""Gives new folds of an experiment's cohort."""
+
 
 @dataclass(frozen=True)
 class Experiment:
@@ -46,6 +50,7 @@ class Experiment:
             average, or the best, of theirs.
         varied: For a candidate, the settings that set it apart.
         trial: Whether it is a trial of a search, whose failure to converge stops nothing.
+        is_shared: Whether it is the network that the targets of `--joint` share.
     """
 
     name: str
@@ -60,6 +65,7 @@ class Experiment:
     varied: Values = field(default_factory=dict)
     trial: bool = False
     held_out_stamps: dict[str, str] = field(default_factory=dict)
+    is_shared: ClassVar[bool] = False
 
     @property
     def task(self) -> Task:
@@ -78,6 +84,17 @@ class Experiment:
     def trained(self) -> list["Experiment"]:
         """Itself, or else those of its candidates, and of theirs, whose folds are trained."""
         return [model for candidate in self.candidates for model in candidate.trained] or [self]
+
+    @property
+    def learnt_from(self) -> "Experiment":
+        """The experiment whose cohort and folds its weights learn from. Under `--joint`, that has other bags too."""
+        return self
+
+    def redivided(self, divide: Divide, suffix: str = "") -> Self:
+        """Return it and its candidates on other folds, with a suffix to their names."""
+        splits = tuple(divide(self))
+        candidates = tuple(candidate.redivided(lambda _: splits, suffix) for candidate in self.candidates)
+        return replace(self, name=self.name + suffix, splits=splits, candidates=candidates)
 
     def validation(self, fold: int) -> list[Sample]:
         return [self.cohort.samples[index] for index in self.splits[fold].validation]
@@ -161,9 +178,16 @@ def give_warnings(experiments: Sequence[Experiment]) -> None:
 
 
 def plan_experiments(
-    features: FeatureSet, models: Mapping[str, Settings], cohort: Cohort, heading: str
+    features: FeatureSet,
+    models: Mapping[str, Settings],
+    cohort: Cohort,
+    heading: str,
+    folds: tuple[Sequence[Split], Sequence[str]] | None = None,
 ) -> list[Experiment]:
-    """Describe a cohort under a heading, and draw the folds of each named model."""
+    """Describe a cohort under a heading, and draw the folds of each named model.
+
+    `folds` are the splits and the warnings about them, where those were drawn for several targets together.
+    """
     task = TASKS[cohort.task]
     slides = cohort.slides
     say(f"{heading}: {describe_cohort(task, cohort)}")
@@ -186,7 +210,8 @@ def plan_experiments(
         # The model records the patient column that was really used, so that `predict` can look for the same.
         labels = given.labels.model_copy(update={"patient_column": cohort.patient_columns})
         settings = given.model_copy(update={"network": given.network.located(), "labels": labels})
-        splits, warnings = make_splits(task, cohort, split_settings(settings), settings.train.seed, labels)
+        splits, of_folds = folds or make_splits(task, cohort, split_settings(settings), settings.train.seed, labels)
+        warnings = list(of_folds)
         if without_coords and settings.network.uses_positions:
             warnings.append(f"{without_coords} slides have no tile coordinates, so their stored order stands in.")
         experiment = Experiment(
@@ -201,7 +226,8 @@ def plan_experiments(
             warnings=(*shared_warnings, *warnings),
         )
         experiments.append(experiment)
-    experiments = _keeping_earlier_folds(features.folder, experiments)
+    if not folds:
+        experiments = _keeping_earlier_folds(features.folder, experiments)
     if len(experiments) == 1 and (earlier := _earlier_training(features.folder, experiments[0])):
         return [earlier]
     return list(map(_with_candidates, experiments))

@@ -47,7 +47,7 @@ class FinalModel(NamedTuple):
 def on_all_patients(folder: OutputFolder, experiment: Experiment) -> Experiment:
     """Return the final model's experiment: the folds' usual members, their best trial, and their median choices."""
     folds = [step.record() for step in fold_steps(folder, experiment)]
-    final = replace(experiment, splits=(_everyone(experiment),), trial=False)
+    final = replace(experiment.redivided(lambda whole: [_everyone(whole)]), trial=False)
     tables = [fold.candidates for fold in folds]
     if experiment.averages:
         kept = [on_all_patients(folder, experiment.candidates[number]) for number in usual_members(tables)]

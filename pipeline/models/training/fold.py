@@ -1,6 +1,7 @@
 """One trained fold. It is also a worker's unit of training, and goes on from its last finished epoch."""
 
 import time
+from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
@@ -145,55 +146,32 @@ class FoldStep(Step[Fold]):
 
     def fill(self, partial: Path, worker: Worker) -> Fold:
         experiment = self.experiment
-        settings = experiment.settings
-        split = experiment.splits[self.fold]
         bags = self._bags(worker)
-        if settings.network.is_linear:
-            model, inner = fit_linear(experiment.task, experiment.cohort, split, bags, settings.network, settings.train)
-            return self._write(partial, bags, model, inner, Learning(device="cpu", backend="numpy"))
+        if not experiment.settings.network.is_linear:
+            use_threads(experiment.typical_tiles, worker.cores)
         try:
-            return self._write(partial, bags, *self._fit_network(bags, worker))
+            fold = self._fit(partial, bags, worker)
         except Diverged:
             if not experiment.trial:
                 raise
             worker.send({"warning": f"{self.label} diverged, and is left out of the search."})
             return Fold(model_key=experiment.model_key, model={}, outputs={})
-
-    def _fit_network(self, bags: Bags, worker: Worker) -> tuple["Model", dict[str, np.ndarray], Learning]:
-        """Return the trained model, the outputs that inner models had a share in, and how the training went."""
-        from wsi_pipeline.stages.aggregate.training.floor import shrink_toward_floor
-        from wsi_pipeline.stages.aggregate.training.loop import FoldTrainer
-
-        experiment = self.experiment
-        settings = experiment.settings
-        use_threads(experiment.typical_tiles, worker.cores)
-        inputs = (experiment.task, experiment.cohort, experiment.splits[self.fold], bags)
-        trainer = self._train(FoldTrainer(*inputs, settings.network, settings.train, worker.device), worker)
-        model = trainer.best
-        inner = {}
-        floor_share = 0.0
-        if trainer.needs_floor:
-            shrunk = shrink_toward_floor(model, *inputs, settings.train)
-            inner = {"validation": shrunk.validation}
-            floor_share = shrunk.share
-        learning = Learning(
-            history=trainer.history,
-            best_epoch=trainer.best_epoch,
-            floor_share=floor_share,
-            device=worker.device,
-            backend=model.network.backend,
-        )
-        return model, inner, learning
-
-    def _write(
-        self, partial: Path, bags: Bags, model: "Model | LinearFit", inner: dict[str, np.ndarray], learning: Learning
-    ) -> Fold:
-        """Write a trained model's files, and return its record."""
-        experiment = self.experiment
-        split = experiment.splits[self.fold]
         if self.fold == 0:  # They are the same for every fold, and here the bags are at hand.
             everyone = bags.stream(range(len(experiment.cohort.samples)))
             write_array(partial / MEAN_FEATURES, np.stack([mean_feature(bag.features) for bag in everyone]))
+        return fold
+
+    def _fit(self, partial: Path, bags: Bags, worker: Worker) -> Fold:
+        """Train the model, write its weights, and return its record."""
+        experiment = self.experiment
+        settings = experiment.settings
+        split = experiment.splits[self.fold]
+        model: Model | LinearFit
+        if settings.network.is_linear:
+            model, inner = fit_linear(experiment.task, experiment.cohort, split, bags, settings.network, settings.train)
+            learning = Learning(device="cpu", backend="numpy")
+        else:
+            model, inner, learning = self._fit_network(bags, worker)
         write_atomic(partial / self.weights, safetensors.numpy.save(model.weights()))
         not_yet_predicted = replace(split, validation=()) if "validation" in inner else split
         outputs = fold_outputs(experiment.task, model, not_yet_predicted, bags) | inner
@@ -202,6 +180,25 @@ class FoldStep(Step[Fold]):
             model=model.describe(),
             outputs={part: output.tolist() for part, output in outputs.items()},
             **dict(learning),
+        )
+
+    def _fit_network(self, bags: Bags, worker: Worker) -> tuple["Model", dict[str, np.ndarray], Learning]:
+        """Return the trained model, the outputs that inner models had a share in, and how the training went."""
+        from wsi_pipeline.stages.aggregate.training.floor import shrink_toward_floor
+        from wsi_pipeline.stages.aggregate.training.loop import FoldTrainer
+
+        experiment = self.experiment
+        settings = experiment.settings
+        inputs = (experiment.task, experiment.cohort, experiment.splits[self.fold], bags)
+        trainer = FoldTrainer(*inputs, settings.network, settings.train, worker.device)
+        learning = self._train(trainer, worker)
+        if not trainer.needs_floor:
+            return trainer.best, {}, learning
+        shrunk = shrink_toward_floor(trainer.best, *inputs, settings.train)
+        return (
+            trainer.best,
+            {"validation": shrunk.validation},
+            learning.model_copy(update={"floor_share": shrunk.share}),
         )
 
     def _bags(self, worker: Worker) -> Bags:
@@ -219,7 +216,8 @@ class FoldStep(Step[Fold]):
     def _checkpoint(self) -> Path:
         return self.place.root / f"fold-{self.fold}.checkpoint"
 
-    def _train(self, trainer: "FoldTrainer", worker: Worker) -> "FoldTrainer":
+    def _train(self, trainer: "FoldTrainer", worker: Worker) -> Learning:
+        """Run the epochs that are left, and say how the training went, before any floor is blended in."""
         split = self.experiment.splits[self.fold]
         settings = self.experiment.settings.train
         if saved := read_checkpoint(self._checkpoint):
@@ -242,4 +240,30 @@ class FoldStep(Step[Fold]):
         if trainer.witness_auc is not None:
             found = f"a few tiles explain the labels (AUC {trainer.witness_auc:.2f} on training patients held back)"
             worker.send({"message": f"{self.label}: {found}, so training started from them."})
-        return trainer
+        return Learning(
+            history=trainer.history,
+            best_epoch=trainer.best_epoch,
+            floor_share=0.0,
+            device=worker.device,
+            backend=trainer.best.network.backend,
+        )
+
+
+class MadeFold(FoldStep):
+    """A fold that no worker trains. It is made of its `sources` when it is first read."""
+
+    @property
+    @abstractmethod
+    def sources(self) -> list[FoldStep]: ...
+
+    @abstractmethod
+    def fill(self, partial: Path) -> Fold: ...  # type: ignore[override]
+
+    def left(self) -> list[FoldStep]:
+        return [] if find_anywhere(self) else [step for source in self.sources for step in source.left()]
+
+    @contextmanager
+    def finished(self) -> Iterator[Stored[Fold]]:
+        ensure(self)
+        with super().finished() as fold:
+            yield fold

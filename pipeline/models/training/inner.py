@@ -3,8 +3,6 @@
 The other folds' held-out predictions will not do for that: their models were trained on this fold's test patients.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from wsi_pipeline.models.training.experiment import Experiment
@@ -21,11 +19,11 @@ def inner_experiments(experiment: Experiment) -> dict[int, Experiment]:
     check_operating_point(task, experiment.cohort, experiment.splits, evidence)
     if experiment.settings.network.is_linear:
         return {}
-    inner = {}
-    for fold, split in enumerate(experiment.splits):
-        if splits := inner_splits(task, experiment.cohort, split, evidence):
-            inner[fold] = _on_splits(experiment, tuple(splits))
-    return inner
+    return {
+        fold: _inside(experiment, fold)
+        for fold in range(len(experiment.splits))
+        if task.scoring.threshold_shortage(experiment.validation(fold), experiment.cohort.classes, evidence)
+    }
 
 
 def inner_outputs(folder: OutputFolder, inner: Experiment, outer: Split) -> np.ndarray:
@@ -36,6 +34,5 @@ def inner_outputs(folder: OutputFolder, inner: Experiment, outer: Split) -> np.n
     return np.array([by_sample[index] for index in outer.train])
 
 
-def _on_splits(experiment: Experiment, splits: tuple[Split, ...]) -> Experiment:
-    candidates = tuple(_on_splits(candidate, splits) for candidate in experiment.candidates)
-    return replace(experiment, splits=splits, candidates=candidates)
+def _inside(experiment: Experiment, fold: int) -> Experiment:
+    return experiment.redivided(lambda outer: inner_splits(outer.task, outer.cohort, outer.splits[fold]))

@@ -13,6 +13,7 @@ from wsi_pipeline.models.runs import ComparisonRun, Run, ScoredRun
 from wsi_pipeline.models.training.experiment import Experiment
 from wsi_pipeline.models.training.merged_fold import fold_steps
 from wsi_pipeline.runner.files import write_atomic
+from wsi_pipeline.stages.cohort.samples import Split
 from wsi_pipeline.stages.cohort.splits.thinning import thinned, training_patients
 from wsi_pipeline.stages.common.tables import write_csv
 from wsi_pipeline.stages.common.task.scoring import Scored
@@ -86,7 +87,7 @@ def learning_curves(run: Run) -> dict[str, list[list[Row]]]:
 
 
 def _on_share(experiment: Experiment, share: float) -> Experiment:
-    seed = experiment.settings.train.seed
-    splits = tuple(thinned(experiment.task, experiment.cohort, split, share, seed) for split in experiment.splits)
-    candidates = tuple(_on_share(candidate, share) for candidate in experiment.candidates)
-    return replace(experiment, name=f"{experiment.name} on {share:.0%}", splits=splits, candidates=candidates)
+    def divide(whole: Experiment) -> list[Split]:
+        return [thinned(whole.task, whole.cohort, split, share, whole.settings.train.seed) for split in whole.splits]
+
+    return experiment.redivided(divide, suffix=f" on {share:.0%}")

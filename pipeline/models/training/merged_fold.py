@@ -1,7 +1,5 @@
 """A fold that is made of others: the average of `auto`'s members, or the best trial of a search."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,11 +8,10 @@ import safetensors.numpy
 
 from wsi_pipeline.models.model_records import MEAN_FEATURES, Fold
 from wsi_pipeline.models.training.experiment import Experiment
-from wsi_pipeline.models.training.fold import FoldStep
+from wsi_pipeline.models.training.fold import FoldStep, MadeFold
+from wsi_pipeline.models.training.joint import HeadFold, JointTarget, SharedExperiment, SharedFold
 from wsi_pipeline.runner.files import write_atomic
 from wsi_pipeline.runner.folder import OutputFolder
-from wsi_pipeline.runner.step import ensure, find_anywhere
-from wsi_pipeline.runner.stored import Stored
 from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.evaluate.choosing import averaged, best_candidate, worth_averaging
 from wsi_pipeline.stages.evaluate.predictions import Row
@@ -22,8 +19,13 @@ from wsi_pipeline.stages.evaluate.predictions import Row
 
 def fold_steps(folder: OutputFolder, experiment: Experiment) -> list[FoldStep]:
     """Return the step of each of an experiment's folds."""
+    folds = range(len(experiment.splits))
+    if isinstance(experiment, SharedExperiment):
+        return [SharedFold(folder, experiment, fold) for fold in folds]
+    if isinstance(experiment, JointTarget) and experiment.is_a_head:
+        return [HeadFold(folder, experiment, fold) for fold in folds]
     kind = MergedFold if experiment.candidates else FoldStep
-    return [kind(folder, experiment, fold) for fold in range(len(experiment.splits))]
+    return [kind(folder, experiment, fold) for fold in folds]
 
 
 class _Candidate(NamedTuple):
@@ -34,25 +36,16 @@ class _Candidate(NamedTuple):
     score: float | None
 
 
-class MergedFold(FoldStep):
+class MergedFold(MadeFold):
     """Chooses among its candidates' folds. Those are ordinary ones, which any other training may make or use."""
 
     @property
-    def _sources(self) -> list[FoldStep]:
+    def sources(self) -> list[FoldStep]:
         return [fold_steps(self.folder, candidate)[self.fold] for candidate in self.experiment.candidates]
-
-    def left(self) -> list[FoldStep]:
-        return [] if find_anywhere(self) else [step for source in self._sources for step in source.left()]
-
-    @contextmanager
-    def finished(self) -> Iterator[Stored[Fold]]:
-        ensure(self)
-        with super().finished() as fold:
-            yield fold
 
     def fill(self, partial: Path) -> Fold:  # type: ignore[override]
         experiment = self.experiment
-        candidates = [self._judged(step) for step in self._sources]
+        candidates = [self._judged(step) for step in self.sources]
         converged = [candidate for candidate in candidates if candidate.fold.model]
         if not converged:
             raise UsageError(f"Every trial of {self.label} diverged. Try lower learning rates in [tune].")

@@ -186,7 +186,8 @@ def _train_learning_curves(
 def _drop_checkpoints(folder: OutputFolder, experiments: Iterable[Experiment]) -> None:
     with folder.lock("runs"):  # Another job may be copying a fold from there.
         for experiment in experiments:
-            remove(folder.checkpoints(experiment.model_key))
+            if not experiment.is_shared:  # Other targets may still need it.
+                remove(folder.checkpoints(experiment.model_key))
 
 
 def _try_own_aggregator(experiment: Experiment, features: FeatureSet) -> None:

@@ -1,7 +1,7 @@
 """A training run: its folds' held-out predictions and their scores, and the folds as one saved model."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -27,11 +27,11 @@ from wsi_pipeline.models.training.inner import inner_experiments, inner_outputs
 from wsi_pipeline.models.training.merged_fold import fold_steps
 from wsi_pipeline.runner.files import write_atomic
 from wsi_pipeline.runner.workers.choice import Engines
-from wsi_pipeline.stages.cohort.samples import Split
+from wsi_pipeline.stages.cohort.samples import Sample, Split
 from wsi_pipeline.stages.cohort.splits.folds import shared_patients
 from wsi_pipeline.stages.cohort.splits.own_file import SPLITS_FILE, splits_text
 from wsi_pipeline.stages.common.tables import write_csv
-from wsi_pipeline.stages.evaluate.confidence.familiarity import Reference, mean_feature
+from wsi_pipeline.stages.evaluate.confidence.familiarity import Reference
 from wsi_pipeline.stages.evaluate.parts import OUTPUT, Outputs
 from wsi_pipeline.stages.evaluate.predictions import SLIDES, Part, Predictions
 from wsi_pipeline.stages.evaluate.results import left_out_note
@@ -82,7 +82,8 @@ class TrainingStep(RunStep):
             training=self._facts(record, scores),
         )
         write_model(partial / "model", model, Reference.fit(of_bags, patients_of(cohort.samples)))
-        write_origin(partial, features, cohort.samples, cohort.patients_known, self._slide_means(of_bags))
+        seen = experiment.learnt_from.cohort
+        write_origin(partial, features, seen.samples, seen.patients_known, self._slide_means(seen.samples, of_bags))
         return validate_externally(partial, record, scores, experiment, features, engines)
 
     def _outputs(self, folds: list[Fold]) -> list[Outputs]:
@@ -95,7 +96,8 @@ class TrainingStep(RunStep):
         experiment = self.experiment
         cohort = experiment.cohort
         unseen = "held-out slides, whose patients may be in training"
-        if cohort.patients_known and not shared_patients(cohort, experiment.splits):
+        whole = experiment.learnt_from
+        if whole.cohort.patients_known and not shared_patients(whole.cohort, whole.splits):
             unseen = "patients that the model never saw"
         return self.record(
             TrainingRecord,
@@ -144,14 +146,16 @@ class TrainingStep(RunStep):
             site_check=scores.model_dump().get("site_check"),
         )
 
-    def _slide_means(self, of_bags: np.ndarray) -> Iterator[np.ndarray]:
-        """Yield each slide's mean feature. Only bags of several slides are read again."""
-        source = BagSource(self.folder, self.experiment.features.name, self.experiment.stamps)
-        for sample, of_bag in zip(self.experiment.cohort.samples, of_bags, strict=True):
-            if len(sample.slides) == 1:
-                yield of_bag
-            else:
-                yield from (mean_feature(slide.features) for slide in source.slides(sample).values())
+    def _slide_means(self, samples: Sequence[Sample], of_bags: np.ndarray) -> Iterator[np.ndarray]:
+        """Return the mean feature of each slide of `samples`. One that is a bag of the run's own is not read again."""
+        experiment = self.experiment
+        known = dict(zip((sample.slides for sample in experiment.cohort.samples), of_bags, strict=True))
+        singly = [replace(sample, slides=(slide,)) for sample in samples for slide in sample.slides]
+        unknown = [sample for sample in singly if sample.slides not in known]
+        read = BagSource(self.folder, experiment.features.name, experiment.stamps).means(unknown)
+        for sample, mean in zip(unknown, read.stream(range(len(unknown))), strict=True):
+            known[sample.slides] = mean.features[0]
+        return (known[sample.slides] for sample in singly)
 
 
 def permutation_p(experiments: Sequence[Experiment], predictions: Predictions, means: np.ndarray) -> float | None:

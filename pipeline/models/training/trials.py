@@ -9,6 +9,7 @@ from wsi_pipeline.stages.common.errors import UsageError
 
 NOT_TUNED = {
     "network.aggregator": "To choose among aggregators, use --aggregator auto or `compare`.",
+    "train.joint": "Train the screen with and without --joint.",
     "train.seed": "It draws the folds; --seeds repeats a training.",
 }
 

@@ -38,8 +38,7 @@ def run_charts(run: Run) -> dict[str, list[Chart]]:
     if isinstance(run.record, ExploreRecord):
         return {"maps": slide_maps(run)}
     if isinstance(run.record, ScreenRecord):
-        rows = sorted(run.record.table, key=lambda row: (row["score"] is None, -(row["score"] or 0)))
-        return {"charts": [_forest(run, "screen", "Screen", rows, [row["target"] for row in rows], value="score")]}
+        return {"charts": _screen_charts(run.record.table, run.task.scoring.headline)}
     vectors = run.stored.array(EMBEDDINGS)["embeddings"]
     return {"maps": cohort_maps(vectors, run.record.samples, TASKS.get(run.record.task))}
 
@@ -113,6 +112,19 @@ def _models_together(run: ComparisonRun, models: Contenders) -> list[Chart]:
 def _learning_curve(run: Run) -> list[Chart]:
     curves = learning_curves(run)
     return [learning_curve_chart(run.task.scoring, curves)] if curves else []
+
+
+def _screen_charts(table: list[Row], first: str) -> list[Chart]:
+    """Draw the targets that have each metric. The chart of the `first` metric also lists those that were not scored."""
+    ranked = sorted(table, key=lambda row: (row["score"] is None, -(row["score"] or 0)))
+    charts = []
+    for scoring in (task.scoring for task in TASKS.values()):
+        if rows := [row for row in ranked if (row["metric"] or first) == scoring.headline]:
+            name = "screen" if scoring.headline == first else f"screen_{scoring.headline}"
+            axis = f"{scoring.headline_title} (95% CI)"
+            targets = [row["target"] for row in rows]
+            charts.append(forest_chart(name, "Screen", axis, rows, targets, "score", scoring.chance))
+    return charts
 
 
 def _forest(run: Run, name: str, title: str, rows: list[Row], labels: list[str], value: str = "mean") -> Chart:

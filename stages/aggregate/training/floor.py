@@ -3,7 +3,9 @@
 With few patients or a weak signal the floor is often the better of the two, and their blend is better than either.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -33,35 +35,51 @@ class Shrunk:
     validation: np.ndarray
 
 
+class FittedFloor(NamedTuple):
+    """A floor, for the tiles as a network's scaler gives them, and its inner models' logits for validation patients."""
+
+    weight: Tensor
+    bias: Tensor
+    validation: Tensor
+
+
 def shrink_toward_floor(
     model: Model, task: Task, cohort: Cohort, split: Split, bags: Bags, settings: TrainSettings
 ) -> Shrunk:
     """Fit the floor on a fold's training and validation patients, and blend it into the model."""
-    indices = [*split.train, *split.validation]
-    samples = [cohort.samples[index] for index in indices]
-    training = samples[: len(split.train)]
-    validation = samples[len(split.train) :]
+    floor = fit_floor(model.scaler, task, cohort, split, bag_means(bags, [*split.train, *split.validation]), settings)
+    network_logits = model.logits(bags.stream(split.validation))
+    share = settings.floor_share
+    if share is None:
+        validation = [cohort.samples[index] for index in split.validation]
+        share = likely_share(model.objective, network_logits, floor.validation, validation)
+    model.network.blend_with(floor.weight, floor.bias, share)
+    model.to(model.device)
+    blended = torch.lerp(network_logits, floor.validation, share)
+    return Shrunk(share, model.objective.predict(blended).double().numpy())
 
-    means = torch.stack([torch.from_numpy(bag.features).float().mean(0) for bag in bags.stream(indices)])
+
+def bag_means(bags: Bags, indices: Iterable[int]) -> Tensor:
+    return torch.stack([torch.from_numpy(bag.features).float().mean(0) for bag in bags.stream(indices)])
+
+
+def fit_floor(
+    of_network: Scaler, task: Task, cohort: Cohort, split: Split, means: Tensor, settings: TrainSettings
+) -> FittedFloor:
+    """Fit the ridge on the `means` of a fold's training bags, which those of its validation bags follow."""
+    samples = [cohort.samples[index] for index in (*split.train, *split.validation)]
+    training = samples[: len(split.train)]
     scaler = Scaler(means.shape[1])
     scaler.fit([Bag(means.numpy())])
     # Fitted on the same patients as the network's objective, it has the same class weights and units.
     family = task.objective.fit_family(cohort.classes, training, settings.balance != "none")
     ridge = fit_ridge(task, family, scaler(means).double().numpy(), samples, settings.seed)
 
-    network_logits = model.logits(bags.stream(split.validation))
-    floor_logits = torch.from_numpy(ridge.held_out[len(training) :]).float()
-    share = settings.floor_share
-    if share is None:
-        share = likely_share(model.objective, network_logits, floor_logits, validation)
-
     # The network's input is scaled by the spread of the tiles, and the ridge's by that of the bags' means.
     weights = torch.from_numpy(ridge.weights.T).float() * scaler.gain
-    bias = torch.from_numpy(ridge.bias).float() + weights @ (model.scaler.mean.cpu() - scaler.mean)
-    model.network.blend_with(weights / model.scaler.gain.cpu(), bias, share)
-    model.to(model.device)
-    blended = torch.lerp(network_logits, floor_logits, share)
-    return Shrunk(share, model.objective.predict(blended).double().numpy())
+    bias = torch.from_numpy(ridge.bias).float() + weights @ (of_network.mean.cpu() - scaler.mean)
+    validation = torch.from_numpy(ridge.held_out[len(training) :]).float()
+    return FittedFloor(weights / of_network.gain.cpu(), bias, validation)
 
 
 def likely_share(objective: Objective, network: Tensor, floor: Tensor, samples: list[Sample]) -> float:

@@ -17,6 +17,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from wsi_pipeline.stages.aggregate.bags import Bag, Bags
 from wsi_pipeline.stages.aggregate.model import Model, features_on
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
+from wsi_pipeline.stages.aggregate.objective import Objective
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.aggregate.stopping import Epoch, best_epoch, should_stop
 from wsi_pipeline.stages.aggregate.training.gradients import accumulate_gradients, validation_logits
@@ -76,7 +77,7 @@ class FoldTrainer:
             in_windows = network.uses_positions or not network.built_in
             self._sampler = Sampler.sharing(settings.epoch_tiles, len(split.train), settings.tile_dropout, in_windows)
 
-        objective = task.objective.fit_objective(cohort.classes, self._samples(self.training), settings)
+        objective = self._fit_objective()
         first = next(bags.stream(self.training[:1]))
         torch.manual_seed(int(np.random.default_rng(self.seed).integers(2**62)))
         self.model = Model(network, objective, first.features.shape[1]).to(device)
@@ -106,7 +107,7 @@ class FoldTrainer:
     def finished(self) -> bool:
         # The warm-up has given a small cohort the many passes that it would otherwise be waiting for.
         bags = len(self.training) * (len(WARM_UP) if self._warmed else 1)
-        return should_stop(self.history, self.settings, self.task.objective.near_chance, bags, self.chance_loss)
+        return should_stop(self.history, self.settings, self._near_chance, bags, self.chance_loss)
 
     @property
     def needs_floor(self) -> bool:
@@ -158,6 +159,18 @@ class FoldTrainer:
         self.history = [Epoch(**epoch) for epoch in facts["history"]]
         self.witness_auc = facts["witness_auc"]
         self._witness_rows = dict(facts["witness_rows"])
+
+    def _fit_objective(self) -> Objective:
+        return self.task.objective.fit_objective(self.cohort.classes, self._samples(self.training), self.settings)
+
+    @property
+    def _near_chance(self) -> float:
+        return self.task.objective.near_chance
+
+    def _score(self, logits: Tensor, samples: list[Sample]) -> float | None:
+        """Return the headline score of these logits."""
+        outputs = self.model.objective.predict(logits).double().numpy()
+        return self.task.scoring.headline_score(self.cohort.classes, samples, outputs)
 
     @property
     def _warmed(self) -> bool:
@@ -285,10 +298,7 @@ class FoldTrainer:
             bags = self._at_hand.stream(self.validation)
         logits = validation_logits(self.averaged, bags, self.settings)
         loss = float(objective.loss(logits, samples))
-        if not math.isfinite(loss):
-            return loss, None
-        outputs = objective.predict(logits).double().numpy()
-        return loss, self.task.scoring.headline_score(self.cohort.classes, samples, outputs)
+        return loss, self._score(logits, samples) if math.isfinite(loss) else None
 
 
 def _on_device(bags: Bags, device: torch.device, memory_share: float) -> Bags:

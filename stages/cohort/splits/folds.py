@@ -71,6 +71,16 @@ def make_splits(
     return splits, warnings
 
 
+def check_own_part(task: Task, cohort: Cohort, splits: Sequence[Split]) -> list[str]:
+    """Refuse one target's part of folds that were drawn for several, or return the warnings about it."""
+    warnings: list[str] = []
+    for split in splits:
+        _check_fold(task, cohort, split, "--joint", warnings)
+    if bare := [split.name for split in splits if not split.validation]:
+        warnings.append(f"No validation patient has this target in fold {listing(bare)}.")
+    return warnings
+
+
 def _drawn(task: Task, cohort: Cohort, folds: int, seed: int, drawing: Drawing) -> list[Split]:
     unit = "site" if any(sample.site for sample in cohort.samples) else "patient"
     groups = _undivided_groups(cohort)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -40,13 +40,11 @@ class ClassificationOutcome(OutcomePart):
                 f"Training needs two classes, and every labelled slide is '{cohort.classes[0]}'. "
                 "Check --target, and that the other classes' slides have features."
             )
-        if not cohort.task_declared and _all_numbers(cohort.classes):
-            whole = all(name.lstrip("+-").isdigit() for name in cohort.classes)
-            if len(cohort.classes) > (MOST_WHOLE_NUMBER_CLASSES if whole else MOST_FRACTIONAL_CLASSES):
-                raise UsageError(
-                    f"The target has {len(cohort.classes)} different numbers ({listing(list(cohort.classes), 4)}). "
-                    "Add --task regression, or --task classification if each is a class."
-                )
+        if not cohort.task_declared and is_a_measurement(cohort.classes):
+            raise UsageError(
+                f"The target has {len(cohort.classes)} different numbers ({listing(list(cohort.classes), 4)}). "
+                "Add --task regression, or --task classification if each is a class."
+            )
 
     def check_groups(self, cohort: Cohort, groups: Sequence[str], unit: str) -> None:
         holders = defaultdict(set)
@@ -81,7 +79,13 @@ class ClassificationOutcome(OutcomePart):
         return sorted(super().in_order(classes, labels), key=natural_order)
 
 
-def _all_numbers(names: tuple[str, ...]) -> bool:
+def is_a_measurement(values: Collection[str]) -> bool:
+    """Tell whether a target's distinct values are more numbers than are likely to be classes."""
+    whole = all(value.lstrip("+-").isdigit() for value in values)
+    return _all_numbers(values) and len(values) > (MOST_WHOLE_NUMBER_CLASSES if whole else MOST_FRACTIONAL_CLASSES)
+
+
+def _all_numbers(names: Collection[str]) -> bool:
     return all(re.fullmatch(r"[+-]?[\d.,]+(e[+-]?\d+)?", name, re.IGNORECASE) for name in names)
 
 
