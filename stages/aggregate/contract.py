@@ -9,6 +9,7 @@ It may add:
     order(cells)       the permutation in which it wants the tiles
     branch_ends        patterns of the names of the layers that write into a residual stream
     mixer_ends         those of them that bring in the layout of the tiles
+    pooling_layers     its last layers, if they pool normalised tiles and so saturate easily
     backend            what computes it on its present device, if not "torch"
     packs              True if `forward` and `with_logits` take `pack=`: see `Network.forward_many`
     takes_bfloat16     True if it trains soundly under autocast
@@ -133,6 +134,11 @@ class Network(nn.Module):
 
     def mixer_end_parameters(self) -> list[nn.Parameter]:
         return self._parameters_of("mixer_ends")
+
+    def pooling_parameters(self) -> list[nn.Parameter]:
+        """Return the weights of the declared `pooling_layers`, and with them the head's."""
+        pooling = self._parameters_of("pooling_layers")
+        return [*pooling, *self.head_parameters()] if pooling else []
 
     def _parameters_of(self, declared: str) -> list[nn.Parameter]:
         """Return the weights of the layers that the aggregator lists under the attribute `declared`."""

@@ -10,7 +10,7 @@ WAITED_EPOCHS = 2
 WAITED_BAGS = 400
 SLOW_START_EPOCHS = 10  # for which a score near chance is no reason to stop
 SAMPLED_EPOCHS = 14  # that a network gets on samples of large bags, unless it fits them sooner
-SAMPLED_TOLERANCE = 0.03  # of the validation loss: on samples, a later epoch that is this near the best is kept
+SAMPLED_TOLERANCE = 0.1  # of the validation loss: on samples, a later epoch that is this near the best is kept
 WORTHWHILE_GAIN = 0.01  # of the validation loss
 FITTING = 0.8  # of the loss of a network that knows nothing
 
@@ -29,7 +29,7 @@ def best_epoch(history: Sequence[Epoch], settings: TrainSettings) -> int:
 
     The first epochs are passed over once there are later ones: their timid outputs often have the least loss on
     a small validation part, yet they rank patients worse. On samples of large bags a network learns slowly and
-    steadily, so a small rise of the validation loss is more often noise than overfitting.
+    steadily, so a rise that a few dozen patients could show by luck is no reason to go back.
     """
     skipped = min(settings.earliest_kept, len(history)) - 1
     best = skipped + _best(history[skipped:], settings)

@@ -32,7 +32,7 @@ def test_large_bags_stop_when_nothing_is_gained():
 
 
 def test_on_samples_a_later_epoch_is_kept_unless_it_is_clearly_worse():
-    history = [Epoch(0.68, loss, 0.7) for loss in (0.69, 0.67, 0.65, 0.66, 0.66, 0.7)]
+    history = [Epoch(0.68, loss, 0.7) for loss in (0.69, 0.67, 0.65, 0.66, 0.7, 0.73)]
     assert best_epoch(history, LARGE) == 5
     assert best_epoch(history, SMALL) == best_epoch(history, TrainSettings(patience=3).for_bags(2000)) == 3
 

@@ -108,6 +108,23 @@ def test_training_finds_the_lesion_from_the_training_bags_alone(task, least, dev
     assert TASKS[task].scoring.headline_score(("a", "b"), fold.cohort.samples[TRAINING:], output) > least
 
 
+def test_around_witnesses_deltamil_pools_slowly_on_jittered_tiles_and_resumes_alike(alternating):
+    bags = Bags(alternating.__getitem__)
+    first = trainer("classification", bags, "deltamil", epochs=2, epoch_tiles=1000)
+    first.witness_auc = 1.0
+    first._scale_rate(1)
+    rate = {weight: group["lr"] for group in first.optimiser.param_groups for weight in group["params"]}
+    network = first.model.network
+    assert rate[network.head.weight] == rate[network.aggregator.pool.score[0].weight]
+    assert rate[network.head.weight] < rate[network.aggregator.stem[0].weight] / 2
+
+    second = trainer("classification", bags, "deltamil", epochs=2, epoch_tiles=1000)
+    shaken = [fold._jitter(alternating[0], np.random.default_rng(1)).features for fold in (first, second)]
+    np.testing.assert_array_equal(*shaken)
+    spread = np.concatenate([bag.features for bag in alternating]).astype("f4").std(0)
+    np.testing.assert_allclose((shaken[0] - alternating[0].features).std(0), witnesses.JITTER * spread, rtol=0.2)
+
+
 def test_without_witnesses_one_epoch_misses_it(alternating):
     fold = trainer("classification", Bags(alternating.__getitem__), witnesses=False)
     fold.run_epoch()

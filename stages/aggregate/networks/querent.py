@@ -131,6 +131,7 @@ class Querent(nn.Module):
     packs = True
     takes_bfloat16 = True
     branch_ends = ("attention.out", "mlp.3")
+    pooling_layers = ("pool",)
 
     def __init__(self, in_dim: int, *, dropout: float, selection: str, metadata: str, top_k: int) -> None:
         super().__init__()

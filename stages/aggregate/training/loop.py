@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
+from functools import cached_property
 from itertools import islice
 from statistics import fmean
 from typing import Any
@@ -23,7 +24,7 @@ from wsi_pipeline.stages.aggregate.stopping import Epoch, best_epoch, should_sto
 from wsi_pipeline.stages.aggregate.training.gradients import accumulate_gradients, validation_logits
 from wsi_pipeline.stages.aggregate.training.optimiser import branch_gains, make_optimiser
 from wsi_pipeline.stages.aggregate.training.sampling import Sampler
-from wsi_pipeline.stages.aggregate.training.witnesses import find_witnesses, small_bag
+from wsi_pipeline.stages.aggregate.training.witnesses import Jitter, find_witnesses, small_bag
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
 from wsi_pipeline.stages.common.errors import Diverged
 from wsi_pipeline.stages.common.task import Task
@@ -36,6 +37,7 @@ BARE_PASSES = 2  # in which the witnesses come without their neighbours, so that
 # one odd tile counts as much as a lesion.
 WARM_UP_RATE = 0.2
 WARMED_RATE = 0.05
+POOLING_RATE = 0.4  # of those, for a pooling that saturates: the input layer must find the lesion first
 SOLVED = 0.5  # of the chance loss
 
 
@@ -178,6 +180,10 @@ class FoldTrainer:
         fitted = not self.history or self.history[0].train_loss < SOLVED * self.chance_loss
         return self.witness_auc is not None and fitted
 
+    @cached_property
+    def _jitter(self) -> Jitter:
+        return Jitter(self.bags.stream(self.training), np.random.default_rng([*self.seed, 253]))
+
     def _warm_up(self) -> None:
         """Train on small bags around the witnesses, if there is evidence for any."""
         samples = self._samples(self.training)
@@ -210,17 +216,21 @@ class FoldTrainer:
             yield replace(self._sampler, in_windows=in_windows).for_validation(bag, rng) if self._sampler else bag
 
     def _scale_rate(self, share: float) -> None:
-        """Set the learning rates. Around witnesses the mixer is held back like any branch.
+        """Set the learning rates. Around witnesses the mixer is held back like any branch, and the pooling too.
 
-        With a free one, some normal slides score as high as those with a lesion.
+        Left free, they make some normal slides score as high as those with a lesion.
         """
         for group in self.optimiser.param_groups:
             gain = self.settings.branch_gain if group["gain"] and self._warmed else group["gain"]
+            if group["pools"] and self._warmed:
+                gain = POOLING_RATE
             group["lr"] = share * (self.settings.learning_rate * (gain or 1))
 
     def _learn(self, order: list[int], bags: Iterator[Bag], rng: np.random.Generator, thinned: bool) -> float:
         """Make one pass over the bags, and return its mean loss. Bags that are `thinned` lose no more tiles."""
         settings = self.settings.model_copy(update={"tile_dropout": 0}) if thinned else self.settings
+        if self._warmed and self.model.network.pooling_parameters():
+            bags = (self._jitter(bag, rng) for bag in bags)
         losses = []
         self.model.train()
         for samples in self._windows(order):

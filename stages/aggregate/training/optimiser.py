@@ -4,6 +4,7 @@ A network then grows from its simple core only as far as the data allow.
 """
 
 from collections.abc import Mapping
+from itertools import product
 
 import torch
 from torch import nn
@@ -22,11 +23,16 @@ def branch_gains(model: Model, settings: TrainSettings, placed: bool) -> dict[nn
 
 def make_optimiser(model: Model, settings: TrainSettings, gains: Mapping[nn.Parameter, float]) -> torch.optim.Optimizer:
     """Return the optimiser. Only matrices decay: biases and norms set scales and time constants."""
+    pooling = set(model.network.pooling_parameters())
     groups = []  # Checkpoints number the weights in the order of these.
-    for gain in (None, *sorted(set(gains.values()))):
-        shared = {"lr": settings.learning_rate * (gain or 1), "gain": gain}
-        weights = [weight for weight in model.parameters() if gains.get(weight) == gain]
-        groups.append({"params": [w for w in weights if w.ndim <= 1], "weight_decay": 0.0, **shared})
-        groups.append({"params": [w for w in weights if w.ndim > 1], "weight_decay": settings.weight_decay, **shared})
+    for gain, matrices, pools in product((None, *sorted(set(gains.values()))), (False, True), (False, True)):
+        weights = [
+            weight
+            for weight in model.parameters()
+            if gains.get(weight) == gain and (weight.ndim > 1) == matrices and (weight in pooling) == pools
+        ]
+        rate = settings.learning_rate * (gain or 1)
+        decay = settings.weight_decay if matrices else 0.0
+        groups.append({"params": weights, "lr": rate, "weight_decay": decay, "gain": gain, "pools": pools})
     kind = torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam
     return kind([group for group in groups if group["params"]], fused=True)

@@ -5,7 +5,7 @@ first. Shown small bags that hold the witnesses, it finds the lesion at once. A 
 apart training patients that its search never saw.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress
 from typing import NamedTuple
@@ -30,6 +30,8 @@ FITTED_TILES = 8192  # that the whitening is fitted on
 AXES = 256  # that it keeps
 WITNESSES = 4  # of a bag, for each detector
 MISSED_QUANTILE = 0.75  # of the scores of bags without the lesion
+JITTER = 0.35  # of a random tile's difference from the mean tile
+JITTER_TILES = 32  # of each training bag, which give those differences
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,23 @@ def small_bag(bag: Bag, witnesses: np.ndarray, others: int, rng: np.random.Gener
     """Return the bag's witnesses among so many random tiles."""
     tiles = len(bag.features)
     return bag.take(np.union1d(witnesses, rng.choice(tiles, min(others, tiles), replace=False)))
+
+
+class Jitter:
+    """Moves each tile a little along the ways in which the cohort's tiles differ anyway.
+
+    A pooling that saturates otherwise takes some unusual normal tiles for the few lesion tiles that it has seen.
+    """
+
+    def __init__(self, bags: Iterable[Bag], rng: np.random.Generator) -> None:
+        tiles = np.concatenate([rng.choice(bag.features, JITTER_TILES) for bag in bags]).astype(np.float32)
+        self.shifts = JITTER * (tiles - tiles.mean(0))
+
+    def __call__(self, bag: Bag, rng: np.random.Generator) -> Bag:
+        shifts = rng.choice(self.shifts, len(bag.features))
+        if isinstance(bag.features, Tensor):  # Whole bags stay on a GPU.
+            shifts = torch.from_numpy(shifts).to(bag.features.device)
+        return Bag(bag.features + shifts, bag.cells)
 
 
 class _Whitener:
