@@ -16,7 +16,7 @@ def stopped(history, settings, bags=400):
 @pytest.mark.parametrize("lucky_auc", [0.5, 0.8])
 def test_large_bags_outlast_a_slow_start_and_the_lag_of_the_averaged_weights(lucky_auc):
     search = [Epoch(0.68, 0.69 + epoch / 1000, lucky_auc) for epoch in range(11)]
-    found = [Epoch(0.4, 0.71, 0.6), Epoch(0.2, 0.7, 0.7), Epoch(0.1, 0.3, 1.0), *[Epoch(0.1, 0.32, 1.0)] * 21]
+    found = [Epoch(0.4, 0.71, 0.6), Epoch(0.2, 0.7, 0.7), Epoch(0.1, 0.3, 1.0), *[Epoch(0.1, 0.34, 1.0)] * 21]
     history = stopped(search + found, LARGE)
     assert (best_epoch(history, LARGE), len(history)) == (14, 16)
     assert len(stopped(search + found, SMALL)) == (10 if lucky_auc == 0.5 else 4)
