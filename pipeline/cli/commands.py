@@ -26,6 +26,15 @@ if TYPE_CHECKING:
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 command = partial(app.command, cls=StrictCommand)
 
+# The groups of --help.
+START = "Start here"
+SLIDES_TO_FEATURES = "From slides to features"
+KNOW = "Know a cohort before it has labels"
+TRAIN = "Train on stored features"
+USE = "Use a model"
+LOOK = "Look at results"
+FOLDER = "Look after the output folder"
+
 SLIDES = Argument(metavar="SLIDES...", help="Files, folders, a quoted glob, or a table with a path column.")
 Slides = Annotated[list[str], SLIDES]
 MODEL = Option(metavar="FOLDER", help="A saved model, such as wsi-out/runs/deltamil/model, or hf:OWNER/NAME.")
@@ -46,7 +55,7 @@ def _program(
     """Whole-slide images to cross-validated predictions. Every stage is cached and resumable. For research use."""
 
 
-@command()
+@command(rich_help_panel=START)
 @with_flags
 @with_outcome
 def run(
@@ -59,7 +68,29 @@ def run(
     return wsi_pipeline.run(slides, model=model, dry_run=dry_run, **flags)
 
 
-@command()
+@command(rich_help_panel=START)
+@with_flags
+@with_outcome
+def demo(**flags: Any) -> "Result":
+    """Run everything on generated slides, in wsi-demo/."""
+    return wsi_pipeline.demo(**flags)
+
+
+@command(rich_help_panel=START)
+@with_flags
+def doctor(
+    full: Annotated[bool, Option("--full", help="Also check and time models and readers. Takes minutes.")] = False,
+    json_file: Annotated[Path | None, Option(metavar="FILE", help="Write the results here too.")] = None,
+    **flags: Any,
+) -> None:
+    """Check the installation, the device, the weights and the output folder."""
+    checks = wsi_pipeline.doctor(full=full, json_file=json_file, **flags)
+    rows = [[check.name, "ok" if check.ok else "FAILED", check.detail] for check in checks]
+    print(table(["check", "result", ""], rows))
+    raise typer.Exit(0 if all(check.ok for check in checks) else 1)
+
+
+@command(rich_help_panel=SLIDES_TO_FEATURES)
 @with_flags
 @with_outcome
 def segment(slides: Slides, **flags: Any) -> "Result":
@@ -67,7 +98,7 @@ def segment(slides: Slides, **flags: Any) -> "Result":
     return wsi_pipeline.segment(slides, **flags)
 
 
-@command()
+@command(rich_help_panel=SLIDES_TO_FEATURES)
 @with_flags
 @with_outcome
 def tile(slides: Slides, **flags: Any) -> "Result":
@@ -75,7 +106,7 @@ def tile(slides: Slides, **flags: Any) -> "Result":
     return wsi_pipeline.tile(slides, **flags)
 
 
-@command()
+@command(rich_help_panel=SLIDES_TO_FEATURES)
 @with_flags
 @with_outcome
 def extract(slides: Slides, **flags: Any) -> "Result":
@@ -83,7 +114,49 @@ def extract(slides: Slides, **flags: Any) -> "Result":
     return wsi_pipeline.extract(slides, **flags)
 
 
-@command()
+@command("import", rich_help_panel=SLIDES_TO_FEATURES)
+@with_flags
+@with_outcome
+def import_features(
+    folder: Annotated[Path, Argument(help="The folder of feature files.")],
+    name: Annotated[str, Option("--as", metavar="NAME", help="The feature set's name here.")],
+    encoder: Annotated[str | None, Option(metavar="NAME", help="What made them, where the files don't say.")] = None,
+    tile_microns: Annotated[float | None, Option(metavar="X", help="A tile's side, for STAMP 1's files.")] = None,
+    **flags: Any,
+) -> "Result":
+    """Bring in features from CLAM, TRIDENT, STAMP or Slideflow, or plain .pt bags."""
+    return wsi_pipeline.import_features(folder, name, encoder=encoder, tile_microns=tile_microns, **flags)
+
+
+@command("export", rich_help_panel=SLIDES_TO_FEATURES)
+@with_flags
+@with_outcome
+def export_features(
+    folder: Annotated[Path, Argument(help="The folder to write.")],
+    format: Annotated[str, Option(metavar="clam|trident|stamp", help="The tool whose layout to write.")],
+    **flags: Any,
+) -> "Result":
+    """Write features in another tool's layout."""
+    return wsi_pipeline.export_features(folder, format, **flags)  # type: ignore[arg-type]
+
+
+@command(rich_help_panel=SLIDES_TO_FEATURES)
+def extractors() -> None:
+    """List the encoders, with width, licence and access."""
+    print(listings.extractors_text())
+
+
+@command(rich_help_panel=SLIDES_TO_FEATURES)
+def download(
+    names: Annotated[
+        list[str] | None, Argument(metavar="[EXTRACTORS]...", help="The encoders to fetch. Default: resnet50.")
+    ] = None,
+) -> None:
+    """Fetch encoders' weights now, for compute nodes with no network."""
+    print("\n".join(map(str, wsi_pipeline.download(names or None))))
+
+
+@command(rich_help_panel=KNOW)
 @with_flags
 @with_outcome
 def qc(slides: Annotated[list[str] | None, SLIDES] = None, **flags: Any) -> "Result":
@@ -91,7 +164,7 @@ def qc(slides: Annotated[list[str] | None, SLIDES] = None, **flags: Any) -> "Res
     return wsi_pipeline.qc(slides or [], **flags)
 
 
-@command()
+@command(rich_help_panel=KNOW)
 @with_flags
 @with_outcome
 def explore(
@@ -103,7 +176,7 @@ def explore(
     return wsi_pipeline.explore(patterns=patterns, slide_folder=slides, **flags)
 
 
-@command()
+@command(rich_help_panel=KNOW)
 @with_flags
 @with_outcome
 def select(
@@ -120,7 +193,7 @@ def select(
     return wsi_pipeline.select(examples=examples, examples_classes=examples_classes, slide_folder=slides, **flags)
 
 
-@command()
+@command(rich_help_panel=TRAIN)
 @with_flags
 @with_outcome
 def train(**flags: Any) -> "Result":
@@ -128,7 +201,7 @@ def train(**flags: Any) -> "Result":
     return wsi_pipeline.train(**flags)
 
 
-@command()
+@command(rich_help_panel=TRAIN)
 @with_flags
 @with_outcome
 def compare(**flags: Any) -> "Result":
@@ -136,96 +209,7 @@ def compare(**flags: Any) -> "Result":
     return wsi_pipeline.compare(**flags)
 
 
-@command()
-@with_flags
-@with_outcome
-def predict(
-    model: Annotated[Path, MODEL], slides: Annotated[list[str] | None, SLIDES] = None, **flags: Any
-) -> "Result":
-    """Apply a saved model to new slides, with the settings it was trained on, or to stored features."""
-    return wsi_pipeline.predict(slides or [], model=model, **flags)
-
-
-@command()
-@with_flags
-@with_outcome
-def calibrate(
-    model: Annotated[Path, MODEL], slides: Annotated[list[str] | None, SLIDES] = None, **flags: Any
-) -> "Result":
-    """Refit a saved model's probabilities, sets and threshold on labelled local patients. Its network is unchanged."""
-    return wsi_pipeline.calibrate(slides or [], model=model, **flags)
-
-
-@command()
-@with_flags
-@with_outcome
-def embed(
-    slides: Annotated[list[str] | None, SLIDES] = None, model: Annotated[Path | None, MODEL] = None, **flags: Any
-) -> "Result":
-    """Write a vector for each bag: a model's embeddings, or else its mean feature."""
-    return wsi_pipeline.embed(slides or [], model=model, **flags)
-
-
-@command()
-@with_flags
-@with_outcome
-def explain(
-    ids: Annotated[list[str] | None, Argument(metavar="[IDS]...", help="Default: every slide of the run.")] = None,
-    annotations: Annotated[
-        Path | None, Option(metavar="FOLDER", help="Marked regions, as <id>.geojson or .xml.")
-    ] = None,
-    retention: Annotated[
-        bool | None, Option(help="Predict again from the top, bottom or random tiles. Default: when no ids are given.")
-    ] = None,
-    slides: MovedSlides = None,
-    **flags: Any,
-) -> "Result":
-    """Write each case's page, its evidence as tables, heatmaps and QuPath files, and test whether attention matters."""
-    return wsi_pipeline.explain(ids or [], annotations=annotations, retention=retention, slide_folder=slides, **flags)
-
-
-@command()
-@with_flags
-@with_outcome
-def report(**flags: Any) -> "Result":
-    """Write a run's report.html again."""
-    page = wsi_pipeline.report(**flags)
-    print(page)
-    return wsi_pipeline.Result(page.parents[2], runs=[page.parent])
-
-
-@command()
-@with_flags
-def view(
-    port: Annotated[
-        int | None, Option(metavar="N", help="The port to listen on. Default: 8642, or a free one.")
-    ] = None,
-    token: Annotated[bool, Option(help="Ask for the random token that is in the printed address.")] = True,
-    slides: MovedSlides = None,
-    **flags: Any,
-) -> None:
-    """Browse the slides, predictions and evidence, and review them."""
-    # Stopping is how a viewer ends, and leaves no work undone.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
-    wsi_pipeline.view(port=port, token=token, slide_folder=slides, **flags)
-
-
-@command()
-@with_flags
-def status(
-    as_json: Annotated[bool, Option("--json", help="Print every slide, as JSON.")] = False, **flags: Any
-) -> None:
-    """Show what is done, partial or failed, and why. Safe during a job."""
-    states = wsi_pipeline.status(**flags)
-    if as_json:
-        print(json.dumps({"slides": [asdict(state) for state in states]}, indent=1))
-    else:
-        out = load_settings(flags.pop("config"), flags.pop("settings"), flags).out
-        print(listings.status_text(OutputFolder(out), states))
-
-
-@command()
+@command(rich_help_panel=TRAIN)
 @with_flags
 def runs(
     names: Annotated[list[str] | None, Argument(metavar="[A B]", help="Two runs, to see what differs.")] = None,
@@ -246,56 +230,103 @@ def runs(
         print(differences_text(rows) if names else runs_text(rows))
 
 
-@command("import")
+@command(rich_help_panel=USE)
 @with_flags
 @with_outcome
-def import_features(
-    folder: Annotated[Path, Argument(help="The folder of feature files.")],
-    name: Annotated[str, Option("--as", metavar="NAME", help="The feature set's name here.")],
-    encoder: Annotated[str | None, Option(metavar="NAME", help="What made them, where the files don't say.")] = None,
-    tile_microns: Annotated[float | None, Option(metavar="X", help="A tile's side, for STAMP 1's files.")] = None,
-    **flags: Any,
+def predict(
+    model: Annotated[Path, MODEL], slides: Annotated[list[str] | None, SLIDES] = None, **flags: Any
 ) -> "Result":
-    """Bring in features from CLAM, TRIDENT, STAMP or Slideflow, or plain .pt bags."""
-    return wsi_pipeline.import_features(folder, name, encoder=encoder, tile_microns=tile_microns, **flags)
+    """Apply a saved model to new slides, with the settings it was trained on, or to stored features."""
+    return wsi_pipeline.predict(slides or [], model=model, **flags)
 
 
-@command("export")
+@command(rich_help_panel=USE)
 @with_flags
 @with_outcome
-def export_features(
-    folder: Annotated[Path, Argument(help="The folder to write.")],
-    format: Annotated[str, Option(metavar="clam|trident|stamp", help="The tool whose layout to write.")],
+def calibrate(
+    model: Annotated[Path, MODEL], slides: Annotated[list[str] | None, SLIDES] = None, **flags: Any
+) -> "Result":
+    """Refit a saved model's probabilities, sets and threshold on labelled local patients. Its network is unchanged."""
+    return wsi_pipeline.calibrate(slides or [], model=model, **flags)
+
+
+@command(rich_help_panel=USE)
+@with_flags
+@with_outcome
+def embed(
+    slides: Annotated[list[str] | None, SLIDES] = None, model: Annotated[Path | None, MODEL] = None, **flags: Any
+) -> "Result":
+    """Write a vector for each bag: a model's embeddings, or else its mean feature."""
+    return wsi_pipeline.embed(slides or [], model=model, **flags)
+
+
+@command(rich_help_panel=LOOK)
+@with_flags
+def view(
+    port: Annotated[
+        int | None, Option(metavar="N", help="The port to listen on. Default: 8642, or a free one.")
+    ] = None,
+    token: Annotated[bool, Option(help="Ask for the random token that is in the printed address.")] = True,
+    slides: MovedSlides = None,
+    **flags: Any,
+) -> None:
+    """Browse the slides, predictions and evidence, and review them."""
+    # Stopping is how a viewer ends, and leaves no work undone.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    wsi_pipeline.view(port=port, token=token, slide_folder=slides, **flags)
+
+
+@command(rich_help_panel=LOOK)
+@with_flags
+@with_outcome
+def explain(
+    ids: Annotated[list[str] | None, Argument(metavar="[IDS]...", help="Default: every slide of the run.")] = None,
+    annotations: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Marked regions, as <id>.geojson or .xml.")
+    ] = None,
+    retention: Annotated[
+        bool | None, Option(help="Predict again from the top, bottom or random tiles. Default: when no ids are given.")
+    ] = None,
+    slides: MovedSlides = None,
     **flags: Any,
 ) -> "Result":
-    """Write features in another tool's layout."""
-    return wsi_pipeline.export_features(folder, format, **flags)  # type: ignore[arg-type]
+    """Write each case's page, its evidence as tables, heatmaps and QuPath files, and test whether attention matters."""
+    return wsi_pipeline.explain(ids or [], annotations=annotations, retention=retention, slide_folder=slides, **flags)
 
 
-@command()
-def extractors() -> None:
-    """List the encoders, with width, licence and access."""
-    print(listings.extractors_text())
+@command(rich_help_panel=LOOK)
+@with_flags
+@with_outcome
+def report(**flags: Any) -> "Result":
+    """Write a run's report.html again."""
+    page = wsi_pipeline.report(**flags)
+    print(page)
+    return wsi_pipeline.Result(page.parents[2], runs=[page.parent])
 
 
-@command()
+@command(rich_help_panel=FOLDER)
+@with_flags
+def status(
+    as_json: Annotated[bool, Option("--json", help="Print every slide, as JSON.")] = False, **flags: Any
+) -> None:
+    """Show what is done, partial or failed, and why. Safe during a job."""
+    states = wsi_pipeline.status(**flags)
+    if as_json:
+        print(json.dumps({"slides": [asdict(state) for state in states]}, indent=1))
+    else:
+        out = load_settings(flags.pop("config"), flags.pop("settings"), flags).out
+        print(listings.status_text(OutputFolder(out), states))
+
+
+@command(rich_help_panel=FOLDER)
 @with_flags
 def settings(**flags: Any) -> None:
     """List every setting with the value it has here, and the recipes."""
     print(listings.settings_text(load_settings(flags.pop("config"), flags.pop("settings"), flags)))
 
 
-@command()
-def download(
-    names: Annotated[
-        list[str] | None, Argument(metavar="[EXTRACTORS]...", help="The encoders to fetch. Default: resnet50.")
-    ] = None,
-) -> None:
-    """Fetch encoders' weights now, for compute nodes with no network."""
-    print("\n".join(map(str, wsi_pipeline.download(names or None))))
-
-
-@command()
+@command(rich_help_panel=FOLDER)
 @with_flags
 def clean(
     yes: Annotated[bool, Option("--yes", help="Remove what is listed.")] = False,
@@ -305,7 +336,7 @@ def clean(
     wsi_pipeline.clean(yes=yes, **flags)
 
 
-@command()
+@command(rich_help_panel=FOLDER)
 @with_flags
 def forget(
     ids: Annotated[list[str] | None, Argument(metavar="IDS...", help="Slides or, with --labels, patients.")] = None,
@@ -314,25 +345,3 @@ def forget(
 ) -> None:
     """List all that holds some slides or patients, and the runs that learnt from them. With --yes, remove it."""
     wsi_pipeline.forget(ids or [], yes=yes, **flags)
-
-
-@command()
-@with_flags
-def doctor(
-    full: Annotated[bool, Option("--full", help="Also check and time models and readers. Takes minutes.")] = False,
-    json_file: Annotated[Path | None, Option(metavar="FILE", help="Write the results here too.")] = None,
-    **flags: Any,
-) -> None:
-    """Check the installation, the device, the weights and the output folder."""
-    checks = wsi_pipeline.doctor(full=full, json_file=json_file, **flags)
-    rows = [[check.name, "ok" if check.ok else "FAILED", check.detail] for check in checks]
-    print(table(["check", "result", ""], rows))
-    raise typer.Exit(0 if all(check.ok for check in checks) else 1)
-
-
-@command()
-@with_flags
-@with_outcome
-def demo(**flags: Any) -> "Result":
-    """Run everything on generated slides, in wsi-demo/."""
-    return wsi_pipeline.demo(**flags)
