@@ -2,6 +2,7 @@
 
 import csv
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -40,6 +41,23 @@ def headline_cells(comparison: Path) -> dict[str, str]:
         for row in csv.DictReader((comparison / "comparison.csv").read_text().splitlines())
         if row["metric"] in ("auc", "c_index")
     }
+
+
+def checkout(commit: str, root: Path) -> dict[str, str]:
+    """Return the environment in which `wsi_pipeline` is that commit's."""
+    root.mkdir()
+    archive = root / "code.tar"
+    subprocess.run(["git", "-C", Path(__file__).parents[1], "archive", "--output", archive, commit], check=True)
+    subprocess.run(["tar", "-xf", archive], cwd=root, check=True)
+    package = (root / "pipeline").rename(root / "wsi_pipeline")
+    for name in ("stages", "workflows"):
+        (root / name).rename(package / name)
+    return os.environ | {"PYTHONPATH": str(root)}
+
+
+def children_seconds() -> float:
+    """Return the CPU seconds of all child processes that have ended."""
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
 def measure(*command: object) -> Measured:

@@ -13,6 +13,7 @@ import json
 import os
 import tempfile
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import cv2
@@ -30,23 +31,27 @@ LEAST_TISSUE = 0.2
 FOOTPRINT = 512
 
 
-def write_bag(path: Path, encoded_map: bytes) -> None:
-    """Write one map as CLAM would write a bag. Its channels are tissue, cancer and lymphocytes."""
-    patches = cv2.imdecode(np.frombuffer(encoded_map, "uint8"), cv2.IMREAD_COLOR)
-    rows, columns = (length // SIDE for length in patches.shape[:2])
-    tiles = patches[: rows * SIDE, : columns * SIDE].reshape(rows, SIDE, columns, SIDE, 3).swapaxes(1, 2)
-    tissue = tiles[..., 0] > 128
-    kept = tissue.mean((2, 3)) >= LEAST_TISSUE
-    probabilities = tiles[..., 1:] * tissue[..., None] / 255
-    with h5py.File(path, "w") as file:
-        file["features"] = probabilities[kept].reshape(kept.sum(), -1).astype("float16")
-        file["coords"] = np.argwhere(kept)[:, ::-1] * FOOTPRINT
+def read_maps() -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Yield each slide's id, features and cells. A map's channels are tissue, cancer and lymphocytes."""
+    with zipfile.ZipFile(data_folder() / "tcga" / "brca-maps.zip") as maps:
+        for name in maps.namelist():
+            patches = cv2.imdecode(np.frombuffer(maps.read(name), "uint8"), cv2.IMREAD_COLOR)
+            rows, columns = (length // SIDE for length in patches.shape[:2])
+            tiles = patches[: rows * SIDE, : columns * SIDE].reshape(rows, SIDE, columns, SIDE, 3).swapaxes(1, 2)
+            tissue = tiles[..., 0] > 128
+            kept = tissue.mean((2, 3)) >= LEAST_TISSUE
+            probabilities = tiles[..., 1:] * tissue[..., None] / 255
+            features = probabilities[kept].reshape(kept.sum(), -1).astype("float16")
+            yield Path(name).stem, features, np.argwhere(kept)[:, ::-1]
 
 
 def import_maps(folder: Path) -> None:
-    with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(data_folder() / "tcga" / "brca-maps.zip") as maps:
-        for name in maps.namelist():
-            write_bag(Path(scratch) / f"{Path(name).stem}.h5", maps.read(name))
+    """Write the bags as CLAM would, and import them."""
+    with tempfile.TemporaryDirectory() as scratch:
+        for slide, features, cells in read_maps():
+            with h5py.File(Path(scratch) / f"{slide}.h5", "w") as file:
+                file["features"] = features
+                file["coords"] = cells * FOOTPRINT
         wsi_pipeline.import_features(scratch, "maps", out=folder)
 
 

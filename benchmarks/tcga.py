@@ -3,7 +3,7 @@
     python benchmarks/tcga.py FOLDER --aggregators auto,deltamil,querent,abmil,max --seeds 0
 
 FOLDER is the output folder, so finished folds are never trained again. --shuffle permutes the patients' labels, and
---trials searches that many settings inside each fold.
+--trials searches that many settings inside each fold. --patients draws that many from each task.
 """
 
 import argparse
@@ -32,10 +32,14 @@ RECODED = {"G1": "low", "G2": "low", "G3": "high", "G4": "high", "GX": "", "Equi
 SEARCH = {"learning_rate": {"low": 1e-4, "high": 1e-2}, "dropout": [0, 0.2, 0.4, 0.6], "tile_dropout": [0, 0.5]}
 
 
-def write_labels(table: Path, columns: list[str], shuffle: bool, target: Path) -> Path:
+def write_labels(table: Path, columns: list[str], shuffle: bool, target: Path, patients: int | None = None) -> Path:
     """Copy the table with two-class targets. With `shuffle`, each patient has another's outcome."""
     rows = list(csv.DictReader(table.read_text().splitlines()))
     outcomes = {row["case_id"]: {column: RECODED.get(row[column], row[column]) for column in columns} for row in rows}
+    if patients:
+        labelled = [patient for patient, outcome in outcomes.items() if all(outcome.values())]
+        drawn = set(random.Random(0).sample(labelled, patients))
+        rows = [row for row in rows if row["case_id"] in drawn]
     if shuffle:
         outcomes = dict(zip(outcomes, random.Random(0).sample(list(outcomes.values()), len(outcomes)), strict=True))
     with target.open("w", newline="") as file:
@@ -54,6 +58,7 @@ def main() -> None:
     parser.add_argument("--epochs", type=int)
     parser.add_argument("--workers", type=int)
     parser.add_argument("--trials", type=int)
+    parser.add_argument("--patients", type=int)
     parser.add_argument("--shuffle", action="store_true")
     arguments = parser.parse_args()
     tcga, scores = data_folder() / "tcga", {}
@@ -62,7 +67,8 @@ def main() -> None:
     flags["tune"] = SEARCH | {"trials": arguments.trials} if arguments.trials else None
     for task in arguments.tasks:
         (table, columns), name = TASKS[task], task + "-shuffled" * arguments.shuffle
-        labels = write_labels(tcga / table, list(columns.values()), arguments.shuffle, arguments.folder / f"{name}.csv")
+        labels = arguments.folder / f"{name}.csv"
+        write_labels(tcga / table, list(columns.values()), arguments.shuffle, labels, arguments.patients)
         result = wsi_pipeline.compare(out=arguments.folder, name=name, labels=labels, **columns, **flags)
         for model, cell in headline_cells(result.runs[0]).items():
             scores.setdefault(model, []).append(cell)

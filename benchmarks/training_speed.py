@@ -12,7 +12,6 @@ import argparse
 import inspect
 import json
 import os
-import resource
 import shutil
 import statistics
 import subprocess
@@ -22,22 +21,10 @@ import time
 from importlib import import_module
 from pathlib import Path
 
-from measuring import PIPELINE, data_folder
+from measuring import PIPELINE, checkout, children_seconds, data_folder
 
 TILES, WIDTH, WARM_UP, STEPS = 10_000, 1024, 2, 5
 Seconds = tuple[float, float]  # by the clock, and of the CPU
-
-
-def checkout(commit: str, root: Path) -> dict[str, str]:
-    """Return the environment in which `wsi_pipeline` is that commit's."""
-    root.mkdir()
-    archive = root / "code.tar"
-    subprocess.run(["git", "-C", Path(__file__).parents[1], "archive", "--output", archive, commit], check=True)
-    subprocess.run(["tar", "-xf", archive], cwd=root, check=True)
-    package = (root / "pipeline").rename(root / "wsi_pipeline")
-    for name in ("stages", "workflows"):
-        (root / name).rename(package / name)
-    return os.environ | {"PYTHONPATH": str(root)}
 
 
 def time_steps() -> Seconds:
@@ -85,10 +72,6 @@ def train(env: dict[str, str], imported: Path, out: Path) -> Seconds:
     wall, cpu = time.perf_counter(), children_seconds()
     subprocess.run(command, cwd=out, env=env, check=True, capture_output=True)
     return time.perf_counter() - wall, children_seconds() - cpu
-
-
-def children_seconds() -> float:
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
 def main() -> None:
