@@ -92,6 +92,17 @@ def test_a_slide_leads_to_its_top_tiles_their_like_and_back(page, server):
     expect(page.locator("aside h1")).to_have_text("offset")
 
 
+def test_the_focus_layer_takes_the_place_of_the_evidence(page, server):
+    visit(page, server, run="deltamil", slide="s01")
+    expect(page.locator(".legend")).to_contain_text("Evidence for")
+    page.keyboard.press("f")
+    expect(page.locator(".legend")).to_contain_text("blurred")
+    page.mouse.move(400, 340)
+    expect(page.locator(".readout")).to_have_text(re.compile(r"Focus 0\.\d\d"))
+    page.click("button:text('Focus')")
+    expect(page.locator(".legend")).to_be_hidden()
+
+
 @pytest.mark.parametrize("moved", [{"at": "300,300,900"}, {"slide": "s02"}])
 def test_a_view_that_comes_to_rest_is_not_written_into_the_next_address(page, server, moved):
     state = {"run": "deltamil", "slide": "s01"}

@@ -122,7 +122,7 @@ def check_features(model: SavedModel, features: Features, same_tile_width: bool)
     if not isinstance(identity, Import):
         if _tile_choice(features) != _tile_choice(trained):
             warnings.append(
-                "These tiles were chosen with other segmentation settings or --include than the training slides'."
+                "These tiles were chosen with other tissue settings, overlap or --include than the training slides'."
             )
         return warnings
     if identity.encoder.startswith(UNNAMED):
