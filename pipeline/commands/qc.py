@@ -7,6 +7,7 @@ from wsi_pipeline.features.feature_set import open_whole_stores
 from wsi_pipeline.features.linked_sets import require_features
 from wsi_pipeline.features.slide_work import SlideWork
 from wsi_pipeline.features.sources import Slides, find_slides, listed
+from wsi_pipeline.reports.pages.contact_sheet import write_contact_sheet
 from wsi_pipeline.reports.quality import check_quality
 from wsi_pipeline.reports.report import ensure_report
 from wsi_pipeline.runner.folder import OutputFolder, checked_name
@@ -41,6 +42,8 @@ def qc(slides: Slides = (), *, config: Config = None, settings: Overrides = None
     with open_job(chosen, "qc") as job:
         if work:
             work.run_new_slides(job)
+            if work.known:
+                write_contact_sheet(work.folder, work.keys, work.states)
             result = Result.of_slides(work, job)
             if not work.done():
                 return result

@@ -26,13 +26,13 @@ from wsi_pipeline.features.places import (
 )
 from wsi_pipeline.features.records import ExtractedStore, Extraction, Progress, Store, Tiles
 from wsi_pipeline.features.set_record import record_unsound
-from wsi_pipeline.features.steps.focus import FocusByCorner
+from wsi_pipeline.features.steps.focus import FocusByCorner, FocusStep
 from wsi_pipeline.features.steps.slide_step import SlideStep
 from wsi_pipeline.features.steps.tiles import tiles_among
 from wsi_pipeline.runner.console import duration
 from wsi_pipeline.runner.files import read_record, remove, unfinished, write_record
 from wsi_pipeline.runner.records import Json
-from wsi_pipeline.runner.step import PROGRESS
+from wsi_pipeline.runner.step import PROGRESS, ensure
 from wsi_pipeline.runner.stored import Damaged, Place, Stored
 from wsi_pipeline.runner.workers.worker import Worker, watchdog
 from wsi_pipeline.settings.sections import Upstream
@@ -115,7 +115,6 @@ class Extracting:
         lay_tiles: Returns the corners of all tiles on the tissue, and a mask of those that must be encoded.
         since: When work on the slide began, by `time.monotonic`.
         spent: Where the time went, afterwards.
-        focus: That of the tiles which were read, afterwards.
     """
 
     known: KnownSlide
@@ -129,7 +128,7 @@ class Extracting:
     stall_seconds: float
     since: float
     spent: Counter[str] = field(default_factory=Counter)
-    focus: FocusByCorner = field(default_factory=dict)
+    _focus: FocusByCorner = field(default_factory=dict, init=False)
 
     def __call__(self, todo: list[tuple[FeaturesStep, Path]]) -> list[ExtractedStore]:
         self._choose_tiles([step for step, _ in todo])
@@ -145,7 +144,22 @@ class Extracting:
             for _, partial in todo:  # The next run reads every tile again: the file may have been repaired.
                 remove(partial)
             raise
-        return [self._record(target) for target in targets]
+        records = [self._record(target) for target in targets]
+        for target, record in zip(targets, records, strict=True):  # First, so that no kill leaves a store without it.
+            coords = np.delete(self._coords, sorted(target.store.damaged), axis=0)
+            ensure(self.focus_step(target.step, record), coords, self._focus, self.worker)
+        return records
+
+    def focus_step(self, step: FeaturesStep, store: ExtractedStore) -> FocusStep:
+        return FocusStep(
+            step.folder,
+            feature_set=step.feature_set.name,
+            slide=step.slide,
+            store=store,
+            path=self.known.file.path,
+            stall_seconds=self.stall_seconds,
+            former_names=self.names[1:],
+        )
 
     def _choose_tiles(self, steps: list[FeaturesStep]) -> None:
         """Take the tiles that must be encoded, and those that the store already holds, so that it only grows."""
@@ -250,7 +264,7 @@ class Extracting:
                 tiles = needed[batch.start : batch.stop].tolist()
                 for position, focus in batch.focus.items():
                     x, y = self._coords[needed[position]].tolist()
-                    self.focus[x, y] = focus
+                    self._focus[x, y] = focus
                 for index, features in batch.features.items():
                     target = by_encoder[index]
                     target.store.add(tiles, features, needed[batch.damaged].tolist())

@@ -52,10 +52,14 @@ class FocusStep(Step[Focus]):
     def accepts(self, record: Focus) -> bool:
         return record.is_of(self.store)
 
-    def fill(self, partial: Path, measured: FocusByCorner, worker: Worker) -> Focus:
-        """Take the tiles that extraction has `measured`, then those of earlier results, and read the rest."""
+    def ensure_for_stored(self, worker: Worker, wait: bool = True) -> None:
+        """Give a finished store its focus, unless it has it."""
         coords = load_coords(Stored(store_place(self.folder.feature_set(self.feature_set), self.slide), self.store))
         assert coords is not None
+        ensure(self, coords, {}, worker, wait=wait)
+
+    def fill(self, partial: Path, coords: np.ndarray, measured: FocusByCorner, worker: Worker) -> Focus:
+        """Take the tiles that extraction has `measured`, then those of earlier results, and read the rest."""
         known = measured if len(measured) >= len(coords) else self._earlier() | measured
         focus = np.array([known.get((x, y), np.nan) for x, y in coords.tolist()])
         lacking = np.isnan(focus)
@@ -110,7 +114,7 @@ class FocusTask:
 
     def __call__(self, worker: Worker) -> str | None:
         try:
-            ensure(self.step, {}, worker, wait=self.wait)
+            self.step.ensure_for_stored(worker, self.wait)
         except (SlideError, Damaged) as error:
             return str(error)
         return None

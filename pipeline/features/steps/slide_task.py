@@ -12,7 +12,6 @@ from wsi_pipeline.features.identity import KnownSlide
 from wsi_pipeline.features.masks import Regions, with_files
 from wsi_pipeline.features.records import Tiles, Tissue
 from wsi_pipeline.features.steps.extraction import Extracting
-from wsi_pipeline.features.steps.focus import FocusStep
 from wsi_pipeline.features.steps.slide_state import SlideSteps
 from wsi_pipeline.features.steps.tiles import tile_grid
 from wsi_pipeline.runner.files import FULL_DISK, Busy
@@ -129,17 +128,9 @@ class SlideTask:
         stores = ensure_all(self.steps.stores, extracting, self.wait)
         outcome.computed |= any(store.fresh for store in stores)
         outcome.spent = extracting.spent
-        for name, stored in zip(self.steps.keys.feature_sets, stores, strict=True):
-            focus = FocusStep(
-                self.steps.folder,
-                feature_set=name,
-                slide=self.slide.id,
-                store=stored.record,
-                path=self.slide.file.path,
-                stall_seconds=self.jobs.stall_seconds,
-                former_names=self.names[1:],
-            )
-            ensure(focus, extracting.focus, worker)
+        for step, stored in zip(self.steps.stores, stores, strict=True):
+            if not stored.fresh:  # It may have been linked from another set.
+                extracting.focus_step(step, stored.record).ensure_for_stored(worker)
 
     def _tiles_to_encode(self, tiles: Stored[Tiles], tissue: Stored[Tissue] | None) -> tuple[np.ndarray, np.ndarray]:
         """Return all tiles on the tissue, and a mask of those that the store must hold.
