@@ -111,6 +111,8 @@ def choose_set(
     if len(found) == 1:
         return found[0]
     problem = "Several feature sets fit" if found else f"No feature set fits {named or 'these settings'}"
+    if named and "," in named:
+        problem += ", and only `compare` takes several"
     choices = found or list(stored.values())
     lines = []
     for choice in choices:

@@ -10,6 +10,7 @@ from wsi_pipeline.models.runs import ComparisonRun, Members, ScoredRun, open_run
 from wsi_pipeline.runner.console import warn
 from wsi_pipeline.runner.files import write_atomic
 from wsi_pipeline.runner.folder import OutputFolder
+from wsi_pipeline.runner.records import Json
 from wsi_pipeline.runner.step import ensure
 from wsi_pipeline.settings.flags import as_typed
 from wsi_pipeline.settings.sections import Settings
@@ -54,6 +55,7 @@ class ComparisonStep(RunStep):
             table=table,
             external=external,
             feature_sets=feature_sets,
+            site_checks=_site_checks(members) if self.trained_them else {},
             corrected=first.record.corrected,
             trained_them=self.trained_them,
         )
@@ -109,6 +111,15 @@ def _runs_called(folder: OutputFolder, name: str) -> list[ScoredRun]:
     if isinstance(run, ComparisonRun) and len(run.record.members) == 1:
         return next(iter(run.members().values()))
     raise UsageError(f"--runs: {name} has no predictions of its own. Name runs of `train` or `predict`.")
+
+
+def _site_checks(members: Members) -> dict[str, Json]:
+    """It is of the linear floor, so the first run on a feature set speaks for all."""
+    checks: dict[str, Json] = {}
+    for run, *_ in members.values():
+        if check := run.scores().model_dump().get("site_check"):
+            checks.setdefault(run.record.features.name, check)
+    return checks
 
 
 def _describe_feature_sets(members: Members) -> dict[str, str]:

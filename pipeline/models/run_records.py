@@ -184,6 +184,7 @@ class ComparisonRecord(RunRecord, Described):
     table: list[Row]
     external: list[Row] = []  # such a table for each held-out cohort, which its column `cohort` names
     feature_sets: dict[str, str] = {}  # what tells them apart, by their names, if there are several
+    site_checks: dict[str, Json] = {}  # that of each feature set, by its name
     trained_them: bool = True  # or else they were finished runs, which do not belong to it
 
     def member_keys(self) -> dict[str, str]:

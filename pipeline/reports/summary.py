@@ -7,7 +7,6 @@ from wsi_pipeline.models.derived import derived_place
 from wsi_pipeline.models.run_records import (
     CalibrationRecord,
     CohortsRecord,
-    ComparisonRecord,
     Derived,
     ExploreRecord,
     QualityRecord,
@@ -24,6 +23,7 @@ from wsi_pipeline.models.runs import (
     REGIONS,
     SELECTION,
     SHARES,
+    ComparisonRun,
     Run,
     ScoredRun,
 )
@@ -40,7 +40,7 @@ from wsi_pipeline.stages.evaluate.comparison import by_cohort, comparison_tables
 from wsi_pipeline.stages.evaluate.external import EXTERNAL, score_table, scored_patients
 from wsi_pipeline.stages.evaluate.predictions import Row
 from wsi_pipeline.stages.evaluate.results import chance_note, left_out_note
-from wsi_pipeline.stages.evaluate.sites import site_check_text
+from wsi_pipeline.stages.evaluate.sites import site_check_table, site_check_text
 
 LISTED = (
     "comparison.csv",
@@ -65,8 +65,8 @@ def print_summary(run: Run) -> None:
     files = [name for name in LISTED if name in record.files]
     if isinstance(record, RepeatedRecord):
         _say_repeats(run)
-    elif isinstance(record, ComparisonRecord):
-        _print_comparison(record, run.task.scoring.headline)
+    elif isinstance(run, ComparisonRun):
+        _print_comparison(run)
     elif isinstance(record, CohortsRecord):
         say(f"{run.task.scoring.headline}, as the mean ± SD over the folds:")
         print(table(record.cells[0], record.cells[1:]))
@@ -98,7 +98,9 @@ def print_summary(run: Run) -> None:
     say("Results:" + "".join(f"\n  {shown(run.path / name)}" for name in (*files, "report.html")))
 
 
-def _print_comparison(record: ComparisonRecord, headline: str) -> None:
+def _print_comparison(run: ComparisonRun) -> None:
+    record = run.record
+    headline = run.task.scoring.headline
     for name, description in record.feature_sets.items():
         say(f"Features {name}: {description or 'made like the others'}")
     blocks = [table(head, rows) for head, *rows in comparison_tables(record.table, headline)]
@@ -106,6 +108,12 @@ def _print_comparison(record: ComparisonRecord, headline: str) -> None:
         first, *others = (table(head, rows) for head, *rows in comparison_tables(own, headline))
         blocks += [f"Held-out {printable(cohort)}:\n{first}", *others]
     print("\n\n".join(blocks))
+    if record.site_checks:
+        head, *rows = site_check_table(run.task, record.site_checks)
+        say(table(head, rows))
+    members = [member for runs in run.members().values() for member in runs] if record.external else []
+    for note in dict.fromkeys(note for member in members for note in held_out_warnings(member)):
+        warn(note)
 
 
 def _say_scores(run: ScoredRun) -> None:

@@ -327,7 +327,10 @@ def describe_cohort(task: Task, cohort: Cohort) -> str:
     if cohort.patients_known:
         size += f" of {len({sample.patient for sample in cohort.samples})} patients"
     labelled = tuple(filter(task.outcome.is_labelled, cohort.samples))
-    return f"{size}: {task.outcome.describe_outcomes(replace(cohort, samples=labelled)) if labelled else 'no labels'}"
+    counts = [task.outcome.describe_outcomes(replace(cohort, samples=labelled))] if labelled else []
+    if len(labelled) < len(cohort.samples):
+        counts.append(f"{len(cohort.samples) - len(labelled)} unlabelled")
+    return f"{size}: {', '.join(counts)}"
 
 
 def _columns_in_use(labels: LabelSettings, context: Context) -> list[str]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from wsi_pipeline.stages.cohort.samples import Cohort
 from wsi_pipeline.stages.common.task import Task
+from wsi_pipeline.stages.evaluate.external import EXTERNAL
 from wsi_pipeline.stages.evaluate.predictions import COVARIATES, Row
 from wsi_pipeline.stages.evaluate.scores.intervals import adjusted, interval_cells
 
@@ -29,6 +30,10 @@ def score_cells(task: Task, scores: Mapping[str, Any]) -> Row:
     cells: Row = {"metric": scoring.headline, "score": headline["mean"], **interval_cells(headline["ci95"])}
     if scoring.tested != scoring.headline:
         cells[scoring.tested] = metrics[scoring.tested]["mean"]
+    if "site_check" in scores:
+        cells["by_site"] = scores["site_check"]["by_site"]
+    for cohort, held_out in scores.get(EXTERNAL, {}).items():
+        cells[f"{EXTERNAL}_{cohort}"] = held_out.get(scoring.headline, {}).get("mean")
     if "gain" not in scores:
         return cells | {"p": headline["p"]}
 

@@ -85,8 +85,22 @@ def site_check_text(task: Task, check: Mapping[str, Any]) -> list[str]:
         by_patient = f"With folds by patient, the {title} is {check['by_patient']:.3f}."
     by_site = "Folds by site give no score: too few sites have each outcome, so the site may be all that is learnt."
     if check["by_site"] is not None:
-        by_site = f"With folds by site, the {title} is {check['by_site']:.3f}: the better guide to another hospital."
+        by_site = f"With folds by site, the {title} is {check['by_site']:.3f}."
+        if check["by_site"] < (check["by_patient"] or 0):
+            by_site += " That is the better guide to another hospital."
     return [heading, naming, by_patient, by_site]
+
+
+def site_check_table(task: Task, checks: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
+    """Return the site checks of some named feature sets as text, under a head."""
+    headline = task.scoring.headline
+    table = [
+        ["site check, by a linear model", "naming the site, auc", f"folds by patient, {headline}", "folds by site"]
+    ]
+    for name, check in checks.items():
+        scores = (check[finding] for finding in ("site_auc", "by_patient", "by_site"))
+        table.append([name, *("undefined" if score is None else f"{score:.3f}" for score in scores)])
+    return table
 
 
 def site_auc(samples: Sequence[Sample], means: np.ndarray) -> float | None:

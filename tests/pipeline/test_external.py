@@ -10,6 +10,7 @@ from support import rows, write_bag
 
 import wsi_pipeline
 from wsi_pipeline import UsageError
+from wsi_pipeline.stages.evaluate import drawing
 
 pytestmark = pytest.mark.usefixtures("inline")
 SITES = ("A1", "B2", "C3", "D4")
@@ -74,7 +75,15 @@ def model_of(result):
 
 
 @pytest.mark.parametrize("task", OUTCOMES)
-def test_holdout_scores_as_training_without_them_and_then_predicting(study, task):
+def test_holdout_scores_as_training_without_them_and_then_predicting(study, task, monkeypatch):
+    def picture(chart, kind):  # Laying a chart out takes longer than a training.
+        return (
+            drawing.picture(chart, kind)
+            if chart.name.endswith(("flow", "D4", "external_roc", "external_kaplan_meier"))
+            else b""
+        )
+
+    monkeypatch.setattr("wsi_pipeline.reports.pages.report.picture", picture)
     flags = QUICK | OUTCOMES[task]
     held = wsi_pipeline.train(**flags, holdout=["site=C3", "site=D4"], name="held")
     figures = {path.stem for path in held.runs[0].glob("figures/*.svg")}
@@ -83,11 +92,10 @@ def test_holdout_scores_as_training_without_them_and_then_predicting(study, task
     assert list(rows(held.runs[0] / "figures/cohort.csv")[0].values()) == ["Patients", "", "32", "16", "16"]
     assert "| C3 | D4 |" in (held.runs[0] / "model/README.md").read_text()
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("wsi_pipeline.commands.result.ensure_report", lambda *_: None)
-        patch.setattr("wsi_pipeline.commands.predict.ensure_report", lambda *_: None)
-        apart = wsi_pipeline.train(**flags, where=["site!=C3", "site!=D4"], name="apart")
-        predicted = wsi_pipeline.predict(model=apart.runs[0], features="sharp", labels="cohort.csv", where="site=D4")
+    monkeypatch.setattr("wsi_pipeline.commands.result.ensure_report", lambda *_: None)
+    monkeypatch.setattr("wsi_pipeline.commands.predict.ensure_report", lambda *_: None)
+    apart = wsi_pipeline.train(**flags, where=["site!=C3", "site!=D4"], name="apart")
+    predicted = wsi_pipeline.predict(model=apart.runs[0], features="sharp", labels="cohort.csv", where="site=D4")
     assert apart.counts["folds"].computed == 0
     assert model_of(apart) == model_of(held)
     assert scores(held)["metrics"] == apart.metrics
@@ -202,8 +210,16 @@ def test_finished_runs_are_paired_where_their_folds_allow(study, uncharted):
 
 def test_each_target_of_a_screen_flags_its_own_class(study, uncharted):
     flags = QUICK | {"target": ["label", "marker", "event"], "sensitivity": 0.8}
-    result = wsi_pipeline.train(**flags, positive=["pos", "label=a"])
+    result = wsi_pipeline.train(**flags, positive=["pos", "label=a"], holdout="site=D4")
+    assert float(rows(result.runs[0] / "screen.csv")[0]["external_D4"]) > 0.7
     flagged = [json.loads((run / "model/model.json").read_text())["extras"].get("positive") for run in result.runs[1:]]
     assert flagged == ["a", "pos", None]
     with pytest.raises(UsageError, match="none of the targets has that class"):
         wsi_pipeline.train(**flags, positive=["pos", "c"])
+
+
+def test_feature_sets_of_one_encoder_are_listed_by_what_differs(project, tiny):
+    wsi_pipeline.extract("slides/s01*", extractor=tiny[1], weights=tiny[3], tile_size=256, settings={"min_tissue": 0.9})
+    with pytest.raises(UsageError, match=r"tile\.min_tissue 0\.9, slides 1\)") as refusal:
+        wsi_pipeline.train(labels="labels.csv", target="label")
+    assert "slides 12)" in str(refusal.value)

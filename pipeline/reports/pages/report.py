@@ -52,7 +52,7 @@ from wsi_pipeline.stages.evaluate.external import (
 from wsi_pipeline.stages.evaluate.predictions import Row
 from wsi_pipeline.stages.evaluate.results import chance_note, left_out_note
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
-from wsi_pipeline.stages.evaluate.sites import site_check_text
+from wsi_pipeline.stages.evaluate.sites import site_check_table, site_check_text
 from wsi_pipeline.stages.explain import methods
 from wsi_pipeline.stages.explain.heatmap import heatmap_thumbnail
 from wsi_pipeline.stages.explain.pixels import as_jpeg
@@ -125,6 +125,7 @@ def _about_the_models(run: ScoredRun | ComparisonRun, account: Account, comparis
     record = run.record
     headline = run.task.scoring.headline
     external = by_cohort(run.record.external) if isinstance(run, ComparisonRun) else {}
+    checks = run.record.site_checks if isinstance(run, ComparisonRun) else {}
     sections = record.features.settings | record.settings
     settings = {f"{section}.{name}": value for section, values in sections.items() for name, value in values.items()}
     return {
@@ -133,6 +134,7 @@ def _about_the_models(run: ScoredRun | ComparisonRun, account: Account, comparis
         "left_out": slides_left_out(account.flow),
         "comparison": comparison_tables(comparison, headline) if comparison else [],
         "held_out_comparisons": {cohort: comparison_tables(rows, headline) for cohort, rows in external.items()},
+        "site_checks": site_check_table(run.task, checks) if checks else [],
         "methods": _methods(run),
         "version": metadata.version("wsi-pipeline"),
         "settings": settings | record.features.identity.model_dump(exclude_none=True) | record.versions,
