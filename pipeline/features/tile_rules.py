@@ -184,5 +184,5 @@ def _explored(settings: Settings, folder: OutputFolder) -> ClassifierRecord:
         return learnt
     raise UsageError(
         f"--drop-patterns: {folder.runs} has no run of `explore` called {name!r}. "
-        "Run `wsi-pipeline explore` first, or name its run with --patterns-from."
+        "Run `wsi-pipeline explore` first, name its run with --patterns-from, or give --drop-patterns none."
     )

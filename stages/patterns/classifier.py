@@ -1,6 +1,7 @@
 """A linear classifier of tiles. Patterns and selections are both stored as one, so a model can carry either."""
 
 import base64
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from wsi_pipeline.stages.common.digests import digest
 
-ROWS_AT_ONCE = 8192
+ROWS_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)
@@ -39,17 +40,18 @@ class TileClassifier:
     def scores(self, features: np.ndarray) -> np.ndarray:
         """Return [tiles, classes] for features [tiles, width]."""
         weights = np.frombuffer(base64.b64decode(self.weights), "<f4").reshape(self.classes, -1)
-        return linear_map(features, weights) + np.array(self.bias, np.float32)
+        products = np.concatenate([block @ weights.T for block in float32_blocks(features)])
+        return products + np.array(self.bias, np.float32)
 
     def classify(self, features: np.ndarray) -> np.ndarray:
         """Return each tile's class, counted from 0."""
         return self.scores(features).argmax(1)
 
 
-def linear_map(features: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return `features @ weights.T` in float32, without a float32 copy of a whole float16 bag."""
-    parts = (features[start : start + ROWS_AT_ONCE] for start in range(0, len(features), ROWS_AT_ONCE))
-    return np.concatenate([part.astype(np.float32) @ weights.T for part in parts])
+def float32_blocks(features: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield a bag's rows a few at a time, which spares a float32 copy of all of it."""
+    for start in range(0, len(features), ROWS_AT_ONCE):
+        yield features[start : start + ROWS_AT_ONCE].astype(np.float32, copy=False)
 
 
 def standardise(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,12 +7,12 @@ there. All of that is linear, so the patterns are a `TileClassifier` of the feat
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from wsi_pipeline.stages.common.errors import UsageError
-from wsi_pipeline.stages.patterns.classifier import TileClassifier, linear_map, standardise
+from wsi_pipeline.stages.patterns.classifier import TileClassifier, float32_blocks, standardise
 
 USUAL_PATTERNS = 12
 MOST_PATTERNS = 100
@@ -25,6 +25,14 @@ PALETTE = (
     "#101010", "#b4ff64", "#7a4a00", "#00665e", "#a0c8ff", "#ff00e6",
 )  # fmt: skip
 """Strong colours, since they are laid half transparent over pink and purple."""
+
+
+class Assigned(NamedTuple):
+    """Each tile's pattern, counted from 0, and its distance from that one's centre; and the mean of the bag."""
+
+    patterns: np.ndarray
+    distances: np.ndarray
+    mean_feature: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -66,10 +74,17 @@ class Patterns:
         bias = self.centres @ self.offset - (self.centres**2).sum(1) / 2
         return TileClassifier.of(self.centres @ self.projection, bias)
 
-    def distances(self, features: np.ndarray, patterns: np.ndarray) -> np.ndarray:
-        """Return how far each tile lies from the centre of its pattern."""
-        points = linear_map(features, self.projection) + self.offset
-        return np.linalg.norm(points - self.centres[patterns], axis=1)
+    def assign(self, features: np.ndarray) -> Assigned:
+        """Sort a bag's tiles into the patterns. Each block is widened to float32 once, since that is the main cost."""
+        patterns = []
+        distances = []
+        total = np.zeros(features.shape[1])
+        for block in float32_blocks(features):
+            patterns.append(self.classifier.classify(block))
+            points = block @ self.projection.T + self.offset
+            distances.append(np.linalg.norm(points - self.centres[patterns[-1]], axis=1))
+            total += block.sum(0)
+        return Assigned(np.concatenate(patterns), np.concatenate(distances), mean_feature=total / len(features))
 
 
 def sample_sizes(tiles: Sequence[int], width: int) -> np.ndarray:

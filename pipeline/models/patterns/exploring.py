@@ -31,7 +31,6 @@ from wsi_pipeline.stages.cohort.samples import Cohort, Sample
 from wsi_pipeline.stages.cohort.settings import LabelSettings
 from wsi_pipeline.stages.common.digests import digest
 from wsi_pipeline.stages.common.tables import write_csv
-from wsi_pipeline.stages.evaluate.confidence.familiarity import mean_feature
 from wsi_pipeline.stages.evaluate.confidence.outliers import outlier_scores
 from wsi_pipeline.stages.evaluate.predictions import Row
 from wsi_pipeline.stages.patterns.associations import Columns, associations, read_columns
@@ -69,10 +68,8 @@ class ExploreStep(RunStep):
         means = np.zeros((len(slides), self.described.width), np.float32)
         typical = Galleries(map(pattern_title, range(self.count)))
         for row, (slide, bag) in enumerate(each_bag(self.source, slides, "Patterns")):
-            means[row] = mean_feature(bag.features)
-            found = patterns.classifier.classify(bag.features)
+            found, distances, means[row] = patterns.assign(bag.features)
             counts[row] = np.bincount(found, minlength=self.count)
-            distances = patterns.distances(bag.features, found)
             for pattern in np.unique(found):
                 typical.offer(pattern_title(pattern), slide, bag.coords, found == pattern, distances)
 
