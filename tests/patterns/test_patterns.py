@@ -5,10 +5,12 @@ import os
 import shutil
 from pathlib import Path
 
+import cv2
 import h5py
 import numpy as np
 import pytest
 import shapely
+from fixtures import write_svs
 from support import rows
 
 import wsi_pipeline
@@ -218,6 +220,22 @@ def test_a_set_keeps_its_rules_and_a_model_applies_them_to_slides(project, tiny)
     assert {number: 1 - np.mean(mask) for number, mask in trained.items()} == pytest.approx(shares)
     wsi_pipeline.predict("slides", model="wsi-out/runs/linear")
     assert kept("predict") == trained and not all(map(all, trained.values()))
+
+
+def test_a_model_that_left_out_no_blurred_tile_in_training_leaves_out_those_of_new_slides(here, tiny):
+    def grain(seed):
+        cells = np.random.default_rng(seed).integers(60, 230, (64, 128, 3), np.uint8)
+        return cells.repeat(4, axis=0).repeat(4, axis=1)
+
+    for number in range(8):
+        write_svs(Path(f"slides/s{number:02}.svs"), grain(number))
+    Path("old.csv").write_text("slide_id,label\n" + "".join(f"s{n:02},{'ab'[n % 2]}\n" for n in range(8)))
+    write_svs(Path("n00.svs"), np.hstack([cv2.GaussianBlur(grain(9)[:, :SIDE], (0, 0), 5), grain(9)[:, SIDE:]]))
+    encoder = {"extractor": tiny[1], "weights": tiny[3], "tile_size": SIDE, "settings": {"segment.method": "all"}}
+    wsi_pipeline.run("slides", **LINEAR, **encoder)
+    assert wsi_pipeline.train(**LINEAR, drop_blurred=True).counts["folds"].computed == 0
+    wsi_pipeline.predict("n00.svs", model="wsi-out/runs/linear")
+    assert kept("predict") == {0: [False, True]}
 
 
 def test_forgetting_a_marked_slide_takes_the_models_that_hold_its_selection(cohort):
