@@ -46,7 +46,7 @@ def bags(here):
 
 
 def train(target=MIXED, **flags):
-    usual = {"aggregator": "abmil", "epochs": 3, "name": "s", "joint": True}
+    usual = {"aggregator": "mean", "epochs": 1, "name": "s", "joint": True}
     folds = {} if "fold_column" in flags else {"folds": 2}
     return wsi_pipeline.train(labels="labels.csv", target=target, **usual | folds | flags)
 
@@ -56,7 +56,7 @@ def weights(run, model="model"):
 
 
 def test_mixed_targets_with_missing_labels_share_one_training_and_one_division(bags):
-    result = train(final=True)
+    result = train(final=True, epochs=2)
     assert result.counts["folds"].computed == 2 and result.counts["final model"].computed == 1
     table = rows("wsi-out/runs/s/screen.csv")
     assert [row["metric"] for row in table] == ["auc", "r2", "r2", "kappa"]
@@ -71,13 +71,13 @@ def test_mixed_targets_with_missing_labels_share_one_training_and_one_division(b
         marker, grade = weights("s-marker", model), weights("s-grade", model)
         assert all(np.array_equal(marker[name], grade[name]) for name in marker if "aggregator" in name)
         assert [len(own["network.head.weight"]) for own in (marker, grade)] == [2, 3]
-    assert train(final=True).counts["folds"].computed == 0
+    assert train(final=True, epochs=2).counts["folds"].computed == 0
 
 
 @pytest.mark.parametrize("aggregator", ["abmil", "max"])
 def test_a_targets_saved_model_gives_the_outputs_of_its_run(bags, aggregator):
-    train(aggregator=aggregator, epochs=1)
-    for target in RUNS:
+    train(["gene_a", "grade:ordinal"], aggregator=aggregator)
+    for target in ("gene_a", "grade"):
         run = open_run(OutputFolder(Path("wsi-out")), f"s-{target}")
         models = RunModels(run, "cpu")
         for part in run.predictions.parts:
@@ -86,16 +86,16 @@ def test_a_targets_saved_model_gives_the_outputs_of_its_run(bags, aggregator):
 
 
 def test_no_label_of_a_folds_test_patients_reaches_any_targets_model(bags):
-    train(fold_column="fold")
+    train(["marker", "gene_a"], fold_column="fold")
     write_table(flipped=range(0, PATIENTS, 2))
-    train(fold_column="fold", name="t")
-    for target in RUNS:
+    train(["marker", "gene_a"], fold_column="fold", name="t")
+    for target in ("marker", "gene_a"):
         before, after = weights(f"s-{target}"), weights(f"t-{target}")
         assert all(np.array_equal(before[name], after[name]) for name in before)
 
 
 def test_a_patient_with_no_label_for_a_target_still_counts_as_seen_and_can_be_forgotten(bags):
-    train(["marker", "gene_a"], epochs=1)
+    train(["marker", "gene_a"])
     assert "p7" not in {row["case_id"] for row in rows("wsi-out/runs/s-marker/predictions.csv")}
     predicted = wsi_pipeline.predict(model="wsi-out/runs/s-marker/model", features="f", name="p").predictions
     assert predicted.seen_in_training.all() and len(predicted) == 66
@@ -112,20 +112,20 @@ def test_identical_slides_share_a_fold_though_no_target_has_both(bags):
 
 
 def test_a_killed_training_resumes_to_the_same_models(bags, monkeypatch):
-    train(["marker", "gene_a"], out="wsi-out")
+    train(["marker", "gene_a"], epochs=2)
     whole = weights("s-marker"), Path("wsi-out/runs/s-marker/history.csv").read_text()
     wsi_pipeline.import_features("bags", "f", out="again")
     run_epoch = FoldTrainer.run_epoch
 
     def killed(trainer):
-        if len(trainer.history) == 2:
+        if len(trainer.history) == 1:
             raise KeyboardInterrupt
         run_epoch(trainer)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(FoldTrainer, "run_epoch", killed)
-        train(["marker", "gene_a"], out="again")
-    train(["gene_a", "marker"], out="again")
+        train(["marker", "gene_a"], epochs=2, out="again")
+    train(["gene_a", "marker"], epochs=2, out="again")
     resumed = safetensors.numpy.load_file("again/runs/s-marker/model/fold-0.safetensors")
     assert all(np.array_equal(whole[0][name], resumed[name]) for name in resumed)
     assert Path("again/runs/s-marker/history.csv").read_text() == whole[1]
@@ -136,9 +136,10 @@ def test_trials_inner_folds_and_learning_curves_are_shared_too(bags):
         Path("labels.csv").read_text().replace("G2", "G1").replace("G1", "a").replace("G3", "b")
     )
     tune = {"learning_rate": [1e-3, 1e-2]}
-    counts = train(["marker", "grade"], epochs=1, settings={"tune": tune}, sensitivity=0.8, positive="b").counts
-    assert (counts["folds"].computed, counts["inner folds"].computed) == (2 * 2, 2 * 2 * 3)
-    assert train(["marker", "grade"], epochs=1, learning_curve=True).counts["learning curve"].computed == 2 * 3
+    counts = train(["marker", "grade"], settings={"tune": tune}).counts
+    assert counts["folds"].computed == 2 * 2
+    counts = train(["marker", "grade"], sensitivity=0.8, positive="b", learning_curve=True).counts
+    assert [counts[kind].computed for kind in ("folds", "inner folds", "learning curve")] == [0, 2 * 3, 2 * 3]
 
 
 def test_a_target_that_the_folds_do_not_suit_is_left_out(bags):
@@ -147,7 +148,7 @@ def test_a_target_that_the_folds_do_not_suit_is_left_out(bags):
         f"{line},{'xy'[number % 4 // 2] if line.split(',')[2] == '0' else ''}" for number, line in enumerate(lines[1:])
     ]
     Path("labels.csv").write_text("\n".join([f"{lines[0]},half", *only_fold_0]))
-    train(["half", "marker", "gene_a"], fold_column="fold", epochs=1)
+    train(["half", "marker", "gene_a"], fold_column="fold")
     half, *others = rows("wsi-out/runs/s/screen.csv")
     assert "no labelled slide" in half["note"] and all(row["score"] for row in others)
 

@@ -73,6 +73,7 @@ def train_screen(job: Job, name: str, settings: Settings, features: FeatureSet) 
         with _noting_a_refusal(row):
             run_name = checked_name(f"{name}-{folder_safe(target)}", "--target")
             targets[target] = _read_target(run_name, target, settings, reader, row)
+    _say_which_are_measurements(settings, targets)
     if settings.train.joint:
         planned = _plan_jointly(name, targets, features, reader, cells)
     else:
@@ -111,8 +112,6 @@ def _read_target(run: str, target: str, settings: Settings, reader: CohortReader
     cohort = training_cohort(reader, own)
     task = TASKS[cohort.task]
     row |= cohort_cells(task, cohort)
-    if own.labels.task != settings.labels.for_target(target).task:
-        row["note"] = "Read as a measurement. If each number is a class, give --target COLUMN:classification."
 
     fewest = max(FEWEST_CASES, settings.split.folds)
     rare = task.outcome.too_rare(cohort, fewest)
@@ -126,6 +125,16 @@ def _read_target(run: str, target: str, settings: Settings, reader: CohortReader
         row["note"] = f"{row.get('note', '')} No --positive is for it, so it has no operating point.".strip()
     task.outcome.check_cohort(cohort)
     return _Target(run, own, cohort)
+
+
+def _say_which_are_measurements(settings: Settings, targets: Mapping[str, _Target]) -> None:
+    """Name the targets whose task was taken from their values."""
+    given = settings.labels
+    found = [name for name, own in targets.items() if own.settings.labels.task != given.for_target(name).task]
+    if found:
+        warn(
+            f"{listing(found)}: read as a measurement. If each number is a class, give --target COLUMN:classification."
+        )
 
 
 def _plan_apart(
