@@ -208,11 +208,12 @@ def test_an_example_that_is_drawn_teaches_select_and_shows_as_a_layer_beside_the
         visit(page, address, run="deltamil", slide="s03", map="none", at=",".join(map(str, WHOLE_SLIDE)))
         page.fill(".chips.example input", "middle")
         page.keyboard.press("Enter")
-        drag(page, WHOLE_SLIDE, [(250, 250), (1020, 250), (1020, 520), (250, 520)], button="Draw an example of")
+        drag(page, WHOLE_SLIDE, [(270, 270), (1000, 270), (1000, 500), (270, 500)], button="Draw an example of")
         expect(page.locator(".examples li")).to_contain_text("middle 1")
         page.keyboard.press("c")
         expect(page.locator(".categories")).to_have_text("Pattern 1Pattern 2")
         assert not Path("wsi-out/review/regions").exists()
+        page.goto("about:blank")
 
         (run,) = wsi_pipeline.select(name="middle").runs
         layers = ask(address, "/api/slides/s03/layers?run=deltamil").json["tile_layers"]

@@ -100,14 +100,13 @@ class SelectStep(RunStep):
             samples[slide] = sample_marked(bag.features, marks[slide], slides=len(marked))
         if not can_learn(list(samples.values())):
             examples = sum(int((own == Mark.EXAMPLE).sum()) for own in marks.values())
-            others = sum(len(sample.marks) for sample in samples.values())
             if examples < FEWEST_TILES:
                 raise UsageError(
                     f"Only {examples} tiles lie mostly inside the examples, and {FEWEST_TILES} are the fewest to learn "
                     "from. Draw more or larger regions, or extract again with a smaller --tile-size."
                 )
             raise UsageError(
-                f"The examples cover nearly all {others} tiles of their slides, so nothing shows what to leave out. "
+                "The examples touch nearly all tiles of their slides, so nothing shows what to leave out. "
                 "Mark a slide that has other tissue too."
             )
         return marks, samples
