@@ -25,7 +25,9 @@ class Ridge:
     held_out: np.ndarray
 
 
-def fit_ridge(task: Task, family: Family, rows: np.ndarray, samples: Sequence[Sample], seed: int = 0) -> Ridge:
+def fit_ridge(
+    task: Task, family: Family, rows: np.ndarray, samples: Sequence[Sample], seed: int = 0, rotated: bool = False
+) -> Ridge:
     """Choose the penalty by inner cross-validation, and fit all samples with it.
 
     Args:
@@ -34,6 +36,7 @@ def fit_ridge(task: Task, family: Family, rows: np.ndarray, samples: Sequence[Sa
         rows: Standardised values, [samples, columns].
         samples: Each row's outcome and patient.
         seed: That of the inner folds.
+        rotated: Whether the columns are already principal components, of these samples or of a few more.
     """
     penalties = PENALTIES * max(float(rows.var(0).sum()), 1e-12)
     fold_of = deal_patients(task, samples, INNER_FOLDS, seed)
@@ -43,22 +46,30 @@ def fit_ridge(task: Task, family: Family, rows: np.ndarray, samples: Sequence[Sa
     for fold in range(folds if folds > 1 else 0):  # One patient leaves nobody to hold out.
         inside = np.flatnonzero(fold_of != fold).tolist()
         outside = np.flatnonzero(fold_of == fold).tolist()
-        path = _path(rows[inside], family.loss([samples[row] for row in inside]), family.outputs, penalties)
+        path = _path(rows[inside], family.loss([samples[row] for row in inside]), family.outputs, penalties, rotated)
         held_out_loss = family.loss([samples[row] for row in outside])
         for step, (weights, bias) in enumerate(path):
             held_out[step, outside] = rows[outside] @ weights + bias
             losses[step] += held_out_loss(held_out[step, outside])[0]
     best = int(losses.argmin())
-    ((weights, bias),) = _path(rows, family.loss(samples), family.outputs, penalties[best : best + 1])
+    ((weights, bias),) = _path(rows, family.loss(samples), family.outputs, penalties[best : best + 1], rotated)
     return Ridge(weights, bias, held_out[best])
 
 
-def _path(rows: np.ndarray, loss: Loss, outputs: int, penalties: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+def _path(
+    rows: np.ndarray, loss: Loss, outputs: int, penalties: np.ndarray, rotated: bool
+) -> list[tuple[np.ndarray, np.ndarray]]:
     """Return the weights and bias under each penalty. On scaled principal components, a fit takes few steps."""
     from scipy.optimize import minimize
 
-    left, singular, right = np.linalg.svd(rows, full_matrices=False)
-    design = np.c_[left * singular, np.ones(len(rows))]
+    if rotated:
+        components = rows
+        singular = np.linalg.norm(rows, axis=0)
+        right = np.eye(rows.shape[1])
+    else:
+        left, singular, right = np.linalg.svd(rows, full_matrices=False)
+        components = left * singular
+    design = np.c_[components, np.ones(len(rows))]
     fitted = np.zeros((design.shape[1], outputs))
     path = []
 

@@ -8,10 +8,10 @@ import torch
 
 from wsi_pipeline.stages.aggregate.bags import Bag, Bags
 from wsi_pipeline.stages.aggregate.grid import square_cells
-from wsi_pipeline.stages.aggregate.model import Model
+from wsi_pipeline.stages.aggregate.model import Model, Scaler
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
-from wsi_pipeline.stages.aggregate.training.floor import likely_share, shrink_toward_floor
+from wsi_pipeline.stages.aggregate.training.floor import Axes, fit_floor, likely_share, shrink_toward_floor
 from wsi_pipeline.stages.aggregate.training.linear_fit import fit_linear
 from wsi_pipeline.stages.aggregate.training.loop import FoldTrainer
 from wsi_pipeline.stages.aggregate.training.sampling import Sampler
@@ -124,6 +124,16 @@ def test_a_saved_linear_model_gives_the_outputs_of_its_fit(task, zscore):
     restored = Model.restore(TASKS[task], fit.describe(), weights)
     assert fit.predict(bags).std(0).min() > 0.01
     np.testing.assert_allclose(restored.predict(bags), fit.predict(bags), atol=1e-5)
+
+
+@pytest.mark.parametrize("width", [4, 100])
+def test_axes_that_targets_share_give_the_floor_that_a_target_would_have_alone(width):
+    cohort, _ = cohort_of("classification", 40, 1)
+    means = torch.randn(40, width, generator=torch.Generator().manual_seed(0)) + torch.arange(40)[:, None] % 2 * 0.5
+    split = Split("0", tuple(range(32)), tuple(range(32, 40)), ())
+    inputs = (Scaler(width), TASKS[cohort.task], cohort, split, means, TrainSettings())
+    for shared, alone in zip(fit_floor(*inputs, Axes.of(means)), fit_floor(*inputs), strict=True):
+        assert (shared - alone).norm() < 0.05 * alone.norm() + 1e-3  # Both fits stop a little short of the optimum.
 
 
 def test_the_share_follows_the_validation_patients_as_far_as_they_go():

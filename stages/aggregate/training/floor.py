@@ -4,7 +4,7 @@ With few patients or a weak signal the floor is often the better of the two, and
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +43,24 @@ class FittedFloor(NamedTuple):
     validation: Tensor
 
 
+class Axes(NamedTuple):
+    """The scale and the principal directions of a fold's bag means. Finding them is half of a floor's cost."""
+
+    scaler: Scaler
+    directions: np.ndarray
+
+    @classmethod
+    def of(cls, means: Tensor) -> "Axes":
+        scaler = _scaler_of(means)
+        return cls(scaler, np.linalg.svd(scaler(means).double().numpy(), full_matrices=False).Vh)
+
+
+def _scaler_of(means: Tensor) -> Scaler:
+    scaler = Scaler(means.shape[1])
+    scaler.fit([Bag(means.numpy())])
+    return scaler
+
+
 def shrink_toward_floor(
     model: Model, task: Task, cohort: Cohort, split: Split, bags: Bags, settings: TrainSettings
 ) -> Shrunk:
@@ -64,16 +82,29 @@ def bag_means(bags: Bags, indices: Iterable[int]) -> Tensor:
 
 
 def fit_floor(
-    of_network: Scaler, task: Task, cohort: Cohort, split: Split, means: Tensor, settings: TrainSettings
+    of_network: Scaler,
+    task: Task,
+    cohort: Cohort,
+    split: Split,
+    means: Tensor,
+    settings: TrainSettings,
+    shared: Axes | None = None,
 ) -> FittedFloor:
-    """Fit the ridge on the `means` of a fold's training bags, which those of its validation bags follow."""
+    """Fit the ridge on the `means` of a fold's training bags, which those of its validation bags follow.
+
+    `shared` are the axes of a joint training's fold, which serve all of its targets.
+    """
     samples = [cohort.samples[index] for index in (*split.train, *split.validation)]
     training = samples[: len(split.train)]
-    scaler = Scaler(means.shape[1])
-    scaler.fit([Bag(means.numpy())])
+    scaler = shared.scaler if shared else _scaler_of(means)
+    rows = scaler(means).double().numpy()
     # Fitted on the same patients as the network's objective, it has the same class weights and units.
     family = task.objective.fit_family(cohort.classes, training, settings.balance != "none")
-    ridge = fit_ridge(task, family, scaler(means).double().numpy(), samples, settings.seed)
+    if shared:
+        ridge = fit_ridge(task, family, rows @ shared.directions.T, samples, settings.seed, rotated=True)
+        ridge = replace(ridge, weights=shared.directions.T @ ridge.weights)
+    else:
+        ridge = fit_ridge(task, family, rows, samples, settings.seed)
 
     # The network's input is scaled by the spread of the tiles, and the ridge's by that of the bags' means.
     weights = torch.from_numpy(ridge.weights.T).float() * scaler.gain

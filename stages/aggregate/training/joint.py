@@ -16,7 +16,7 @@ from wsi_pipeline.stages.aggregate.heads import Head, SharedNetwork
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 from wsi_pipeline.stages.aggregate.objective import Objective
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
-from wsi_pipeline.stages.aggregate.training.floor import bag_means, fit_floor, likely_share
+from wsi_pipeline.stages.aggregate.training.floor import Axes, bag_means, fit_floor, likely_share
 from wsi_pipeline.stages.aggregate.training.loop import FoldTrainer
 from wsi_pipeline.stages.cohort.samples import Sample, Split
 from wsi_pipeline.stages.cohort.splits.joint import JointCohort, labelled_for
@@ -108,7 +108,6 @@ class JointTrainer(FoldTrainer):
         # Only the final model, which has no test patients, is calibrated with its outputs for those that it trained on.
         parts = {"test": split.test, "validation": split.validation, "train": () if split.test else split.train}
         logits = {part: model.logits(self.bags.stream(indices)) for part, indices in parts.items()}
-        means = bag_means(self.bags, range(len(self.cohort.samples)))
         weights = model.weights()
         in_head = {id(parameter) for parameter in model.network.head_parameters()}
         of_heads = {name: weights.pop(name) for name, weight in model.named_parameters() if id(weight) in in_head}
@@ -122,18 +121,22 @@ class JointTrainer(FoldTrainer):
                 logits={part: logits[part][places[part], columns].numpy() for part in parts},
                 scores=[of_epoch[number] for of_epoch in self.scores],
             )
-            if self.needs_floor:
-                self._add_floor(head, number, means)
             heads.append(head)
+        if self.needs_floor:
+            means = bag_means(self.bags, range(len(self.cohort.samples)))
+            axes = Axes.of(means[[*split.train, *split.validation]])
+            for number, head in enumerate(heads):
+                self._add_floor(head, number, means, axes)
         return SharedNetwork(weights, heads)
 
-    def _add_floor(self, head: Head, number: int, of_all: Tensor) -> None:
+    def _add_floor(self, head: Head, number: int, of_all: Tensor, axes: Axes) -> None:
         """Fit a target's floor on its own patients, from the means of all bags."""
         task, cohort = self.joint.targets[number]
         split = self.joint.own_split(number, self.split)
         means = of_all[labelled_for(number, self.cohort.samples)[0]]
         scaler = self.best.scaler
-        floor = fit_floor(scaler, task, cohort, split, means[[*split.train, *split.validation]], self.settings)
+        fitted_on = means[[*split.train, *split.validation]]
+        floor = fit_floor(scaler, task, cohort, split, fitted_on, self.settings, axes)
         logits = F.linear((means - scaler.mean.cpu()) * scaler.gain.cpu(), floor.weight, floor.bias)
         head.floor_logits = {
             "test": logits[list(split.test)].numpy(),
