@@ -64,7 +64,7 @@ def flow_chart(task: Task, given: int, left_out: Mapping[str, int], cohorts: Map
     """
     rows: list[Row] = [{"step": "given", "slides": given}]
     rows += [{"step": reason, "slides": count} for reason, count in left_out.items()]
-    boxes = []
+    boxes: list[list[str]] = []
     everyone: list[Sample] = []
     for name, predictions in cohorts.items():
         samples = _distinct([sample for part in predictions.parts for sample in part.samples])

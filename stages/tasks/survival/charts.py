@@ -28,7 +28,7 @@ PATIENTS_IN_A_GROUP = 20
 
 def kaplan_meier_chart(scoring: ScoringPart, name: str, panels: Mapping[str, Predictions]) -> Chart:
     """Draw the patients at high risk and the others, in a panel for each title."""
-    rows = []
+    rows: list[Row] = []
     all_axes = new_panels(name, [short(title, 14) for title in panels], "Time", "No event")
     for axes, (title, predictions) in zip(all_axes, panels.items(), strict=True):
         risks = _risk_groups(scoring, predictions)
