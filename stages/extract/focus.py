@@ -42,7 +42,7 @@ def tile_focus(pixels: np.ndarray, side: int) -> float:
     coarse = _energy_by_block(smooth, cv2.GaussianBlur(smooth, (7, 7), 0))
 
     noise = min(max(1.5 * np.sort(fine)[len(fine) // 10], LEAST_NOISE), MOST_NOISE)
-    with_structure = np.count_nonzero(coarse > ABOVE_NOISE * noise)
+    with_structure = int(np.count_nonzero(coarse > ABOVE_NOISE * noise))
     count = max(min(with_structure, round(SHARE_OF_BLOCKS * len(coarse))), FEWEST_BLOCKS)
     richest = np.argsort(coarse)[-count:]
     ratios = np.sort((fine[richest] - noise) / (coarse[richest] + 1e-6))

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from wsi_pipeline.runner.workers.worker import Crash, Worker
 from wsi_pipeline.stages.common.digests import digest
 from wsi_pipeline.stages.common.errors import SlideError
 from wsi_pipeline.stages.slides.remote.location import Location
+
+if TYPE_CHECKING:
+    from wsi_pipeline.stages.slides.reading.tiles import Colour, ReadMode
 
 FocusByCorner = dict[tuple[int, int], float]
 
@@ -93,8 +97,8 @@ class FocusStep(Step[Focus]):
         footprint = self.store.footprint
         assert footprint
         readers = worker.readers(self.stall_seconds)
-        read = "fast" if identity.read == "fast" else "exact"
-        colour = "icc" if identity.colour else None
+        read: ReadMode = "fast" if identity.read == "fast" else "exact"
+        colour: Colour = "icc" if identity.colour else None
         encoder_side = self.store.preprocessing.get("resize")
         source = readers.source(self.path, footprint, identity.tile_size, read, colour, encoder_side)
         side = measuring_side(identity.tile_size * identity.mpp, source)
