@@ -81,6 +81,17 @@ def test_shuffled_labels_seldom_give_evidence(alternating):
     assert sum(search(alternating, groups) is not None for groups in shuffles) <= 1
 
 
+def test_a_lesion_that_the_first_check_narrowly_misses_gets_a_second(monkeypatch):
+    unit = [
+        torch.nn.functional.normalize(torch.from_numpy(bag.features).float()) for bag in lesioned([1] * 32 + [0] * 35)
+    ]
+    holding = [*unit[64:], *unit[3:32]]  # Three of the first eight to be held out have no lesion.
+    lacking = unit[32:64]
+    assert witnesses._checked_detector(holding, lacking, 0.005, torch.Generator().manual_seed(0)).auc > 0.85
+    monkeypatch.setattr(witnesses, "ATTEMPTS", 1)
+    assert witnesses._checked_detector(holding, lacking, 0.005, torch.Generator().manual_seed(0)) is None
+
+
 def test_a_weak_shift_of_every_tile_is_no_lesion():
     assert search(lesioned(np.arange(96) % 2, rows=TILES, shift=0.15), np.arange(96) % 2) is None
 

@@ -8,6 +8,7 @@ apart training patients that its search never saw.
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress
+from statistics import fmean
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -25,6 +26,8 @@ MOST = 64
 HELD_OUT = 4  # one in this many of them checks the detector
 LEAST_AUC = 0.75  # that a detector must reach on them
 LARGEST_P = 0.02
+NEAR_MISS_P = 0.15
+ATTEMPTS = 2
 SEARCHED_TILES = 600_000
 FITTED_TILES = 8192  # that the whitening is fitted on
 AXES = 256  # that it keeps
@@ -197,22 +200,43 @@ def _contrasts(
 def _checked_detector(
     holding: list[Tensor], lacking: list[Tensor], largest_p: float, generator: torch.Generator
 ) -> _Detector | None:
-    """Return a detector if it tells held-out bags apart. A signal that the bags' means show better needs no help."""
-    from scipy.stats import mannwhitneyu
+    """Return a detector if it tells held-out bags apart. A signal that the bags' means show better needs no help.
 
-    held_holding = holding[: len(holding) // HELD_OUT]
-    held_lacking = lacking[: len(lacking) // HELD_OUT]
-    direction = find_detector(holding[len(held_holding) :], lacking[len(held_lacking) :], generator)
-    peaks = mannwhitneyu(
-        [bag_score(bag, direction) for bag in held_holding],
-        [bag_score(bag, direction) for bag in held_lacking],
-        alternative="greater",
-    )
-    means = mannwhitneyu(
-        [float(bag.mean(0) @ direction) for bag in held_holding],
-        [float(bag.mean(0) @ direction) for bag in held_lacking],
-    )
-    auc = float(peaks.statistic / len(held_holding) / len(held_lacking))
-    if auc < LEAST_AUC or peaks.pvalue > largest_p or peaks.statistic < means.statistic:
-        return None
-    return _Detector(refine(direction[None], holding, lacking), auc)
+    A few held-out bags can miss a true detector by luck, so a near miss is tried again with others held out.
+    """
+    from scipy.stats import combine_pvalues, mannwhitneyu
+
+    p_values = []
+    peak_aucs = []
+    mean_aucs = []
+    for attempt in range(ATTEMPTS):
+        held_holding, searched_holding = _hold_out(holding, attempt)
+        held_lacking, searched_lacking = _hold_out(lacking, attempt)
+        direction = find_detector(searched_holding, searched_lacking, generator)
+        peaks = mannwhitneyu(
+            [bag_score(bag, direction) for bag in held_holding],
+            [bag_score(bag, direction) for bag in held_lacking],
+            alternative="greater",
+        )
+        means = mannwhitneyu(
+            [float(bag.mean(0) @ direction) for bag in held_holding],
+            [float(bag.mean(0) @ direction) for bag in held_lacking],
+        )
+        pairs = len(held_holding) * len(held_lacking)
+        p_values.append(peaks.pvalue)
+        peak_aucs.append(peaks.statistic / pairs)
+        mean_aucs.append(means.statistic / pairs)
+        p = combine_pvalues(p_values, method="stouffer").pvalue
+        auc = fmean(peak_aucs)
+        if p > NEAR_MISS_P or auc < fmean(mean_aucs):
+            return None
+        if p <= largest_p / len(p_values):
+            return _Detector(refine(direction[None], holding, lacking), auc) if auc >= LEAST_AUC else None
+    return None
+
+
+def _hold_out(bags: list[Tensor], attempt: int) -> tuple[list[Tensor], list[Tensor]]:
+    """Return the bags that check this attempt, and the rest."""
+    count = len(bags) // HELD_OUT
+    start = attempt * count
+    return bags[start : start + count], bags[:start] + bags[start + count :]
