@@ -124,6 +124,7 @@ def test_predict_leaves_the_training_set_alone(project):
         write_svs(Path(f"new/{name}.svs"), tissue_pixels(1024, 768, 99))
     result = wsi_pipeline.predict(["new", "slides/s02.svs"], model="wsi-out/runs/deltamil")
     assert files(training_set) == kept and sorted(os.listdir(result.features[0])) == [
+        "focus",
         "s01.zarr",
         "s02.zarr",
         "set.json",
