@@ -116,7 +116,7 @@ class JointTarget(Experiment):
 
         def joined(experiment: Experiment) -> JointTarget:
             own = {field.name: getattr(experiment, field.name) for field in fields(experiment)}
-            return cls(**own | shared | {"candidates": tuple(map(joined, experiment.candidates))})
+            return replace(cls(**own | shared), candidates=tuple(map(joined, experiment.candidates)))
 
         return joined(alone)
 
