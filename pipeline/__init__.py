@@ -15,19 +15,17 @@ if sys.platform == "win32":  # Workers, locks and signals all rely on POSIX.
     )
 
 if TYPE_CHECKING:
-    from wsi_pipeline.commands.clean import clean
     from wsi_pipeline.commands.demo import demo
     from wsi_pipeline.commands.doctor import doctor
     from wsi_pipeline.commands.download import download
     from wsi_pipeline.commands.explain import explain, report
     from wsi_pipeline.commands.explore import explore, select
-    from wsi_pipeline.commands.export_features import export_features
-    from wsi_pipeline.commands.forget import forget
-    from wsi_pipeline.commands.import_features import import_features
+    from wsi_pipeline.commands.interchange import export_features, import_features
     from wsi_pipeline.commands.load_model import load_model
     from wsi_pipeline.commands.open_features import open_features
     from wsi_pipeline.commands.predict import calibrate, embed, predict
     from wsi_pipeline.commands.qc import qc
+    from wsi_pipeline.commands.removing import clean, forget
     from wsi_pipeline.commands.result import Result
     from wsi_pipeline.commands.run import extract, run, segment, tile
     from wsi_pipeline.commands.runs import runs
@@ -71,6 +69,8 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(("segment", "tile", "extract"), "commands.run"),
     **dict.fromkeys(("PipelineError", "UsageError"), "stages.common.errors"),
+    **dict.fromkeys(("import_features", "export_features"), "commands.interchange"),
+    **dict.fromkeys(("clean", "forget"), "commands.removing"),
     "compare": "commands.train",
     **dict.fromkeys(("calibrate", "embed"), "commands.predict"),
     "select": "commands.explore",

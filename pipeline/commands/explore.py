@@ -7,8 +7,8 @@ from typing import Unpack
 from wsi_pipeline.commands.result import Result, announce
 from wsi_pipeline.features.feature_set import open_set
 from wsi_pipeline.features.linked_sets import require_features
-from wsi_pipeline.features.review import Review
-from wsi_pipeline.features.tile_rules import EXPLORE, SETTING_OF_KIND
+from wsi_pipeline.features.masking.review import Review
+from wsi_pipeline.features.masking.tile_rules import EXPLORE, SETTING_OF_KIND
 from wsi_pipeline.models.patterns.exploring import explore_set
 from wsi_pipeline.models.patterns.selecting import select_in_set
 from wsi_pipeline.models.run_records import Account, ClassifiedRecord

@@ -13,7 +13,7 @@ import numpy as np
 from wsi_pipeline.features.bags import BagSource, Mask, bag_stamp, load_coords, unpack_mask
 from wsi_pipeline.features.focus import quality_warnings
 from wsi_pipeline.features.linked_sets import home_of
-from wsi_pipeline.features.masks import (
+from wsi_pipeline.features.masking.masks import (
     NO_INCLUDE_FILE,
     NO_TILE_LEFT,
     Regions,
@@ -22,13 +22,13 @@ from wsi_pipeline.features.masks import (
     min_tissue_of,
     with_files,
 )
+from wsi_pipeline.features.masking.tile_rules import flag_kinds, flag_of, how_to_undo, rule_masks, rules_of_call
 from wsi_pipeline.features.places import slide_place, store_place, stored_slides
 from wsi_pipeline.features.records import ExtractedStore, Features, MaskKind, Store, TileRule, Tissue
 from wsi_pipeline.features.set_choice import Candidate, choose_set
 from wsi_pipeline.features.set_record import Member, SetRecord, changing_set, set_record_path
 from wsi_pipeline.features.steps.slide_state import REPLACED, SlideState, member_state
 from wsi_pipeline.features.steps.tiles import tile_grid, tiles_among
-from wsi_pipeline.features.tile_rules import flag_kinds, flag_of, how_to_undo, rule_masks, rules_of_call
 from wsi_pipeline.runner.console import say, warn
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.forgotten import forgotten_among

@@ -12,7 +12,7 @@ from typing import Literal
 from wsi_pipeline.features.identity import KnownSlide
 from wsi_pipeline.features.keys import Keys
 from wsi_pipeline.features.linked_sets import home_of
-from wsi_pipeline.features.masks import RegionKeys
+from wsi_pipeline.features.masking.masks import RegionKeys
 from wsi_pipeline.features.places import stored_slides
 from wsi_pipeline.features.records import MaskKind, TileRule
 from wsi_pipeline.runner.files import read_record, write_record

@@ -16,7 +16,8 @@ from wsi_pipeline.features.bags import pack_mask, unpack_mask
 from wsi_pipeline.features.feature_set import FeatureSet, open_stores, tell_masks
 from wsi_pipeline.features.identity import KnownSlide, identify_all
 from wsi_pipeline.features.keys import Keys, Stage, feature_identity, find_weights, make_keys
-from wsi_pipeline.features.masks import NO_TILE_LEFT, RegionKeys, Regions, combined, with_files
+from wsi_pipeline.features.masking.masks import NO_TILE_LEFT, RegionKeys, Regions, combined, with_files
+from wsi_pipeline.features.masking.tile_rules import flag_kinds, rules_of_call
 from wsi_pipeline.features.places import extractor_of
 from wsi_pipeline.features.set_choice import candidates
 from wsi_pipeline.features.set_record import (
@@ -33,7 +34,6 @@ from wsi_pipeline.features.sources import record_paths, shard_of
 from wsi_pipeline.features.steps.focus import FocusStep, lacking_focus, measure_focus
 from wsi_pipeline.features.steps.slide_state import FINISHED, SlideState, SlideSteps, member_state
 from wsi_pipeline.features.steps.slide_task import SlideOutcome, SlideTask
-from wsi_pipeline.features.tile_rules import flag_kinds, rules_of_call
 from wsi_pipeline.runner.console import ProgressDisplay, duration, say, table, warn
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.forgotten import forgotten_among

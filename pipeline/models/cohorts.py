@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from wsi_pipeline.features.feature_set import FeatureSet
-from wsi_pipeline.features.review import review_exclusions
+from wsi_pipeline.features.masking.review import review_exclusions
 from wsi_pipeline.features.summaries import find_duplicates
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.forgotten import read_forgotten

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wsi_pipeline.features.focus import quality_warnings
-from wsi_pipeline.features.review import Review
+from wsi_pipeline.features.masking.review import Review
 from wsi_pipeline.models.origins import MODEL_FOLDERS
 from wsi_pipeline.models.prediction.prediction_run import FAILURE
 from wsi_pipeline.models.run_records import PredictionRecord

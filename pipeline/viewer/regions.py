@@ -16,7 +16,7 @@ import shapely
 from shapely import MultiPolygon
 from shapely.geometry import mapping, shape
 
-from wsi_pipeline.features.review import Review
+from wsi_pipeline.features.masking.review import Review
 from wsi_pipeline.runner.files import write_atomic
 from wsi_pipeline.runner.records import Json
 from wsi_pipeline.stages.common.digests import digest

@@ -6,7 +6,7 @@ from typing import Annotated
 from flask import Flask, Response, jsonify, render_template, request
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
-from wsi_pipeline.features.review import Review
+from wsi_pipeline.features.masking.review import Review
 from wsi_pipeline.runner.console import shown
 from wsi_pipeline.runner.job import running_jobs
 from wsi_pipeline.runner.records import Json

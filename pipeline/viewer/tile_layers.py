@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass, field
 import numpy as np
 
 from wsi_pipeline.features.focus import LEAST_FOCUS, find_focus, focus_values
+from wsi_pipeline.features.masking.tile_rules import EXPLORE, PATTERNS_FILE, SELECTION_FILE
 from wsi_pipeline.features.records import ClassifierRecord
-from wsi_pipeline.features.tile_rules import EXPLORE, PATTERNS_FILE, SELECTION_FILE
 from wsi_pipeline.models.runs import REGIONS
 from wsi_pipeline.runner.files import read_record
 from wsi_pipeline.runner.records import Json

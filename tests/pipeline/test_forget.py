@@ -8,7 +8,7 @@ import pytest
 from support import rows, stores, write_bags
 
 import wsi_pipeline
-from wsi_pipeline.features.review import Review
+from wsi_pipeline.features.masking.review import Review
 from wsi_pipeline.models.forgetting import erasing
 from wsi_pipeline.runner.folder import OutputFolder
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from wsi_pipeline.features.focus import quality_warnings
 from wsi_pipeline.features.keys import Keys, Stage
-from wsi_pipeline.features.masks import NO_INCLUDE_FILE, RegionKeys, lacks_include_file, with_files
+from wsi_pipeline.features.masking.masks import NO_INCLUDE_FILE, RegionKeys, lacks_include_file, with_files
 from wsi_pipeline.features.places import store_place, stored_slides, without_suffix
 from wsi_pipeline.features.records import Store, Tiles, Tissue
 from wsi_pipeline.features.set_record import Member, SetRecord, Status, read_latest_job, read_set_record

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from wsi_pipeline.features.identity import KnownSlide
-from wsi_pipeline.features.masks import Regions, with_files
+from wsi_pipeline.features.masking.masks import Regions, with_files
 from wsi_pipeline.features.records import Tiles, Tissue
 from wsi_pipeline.features.steps.extraction import Extracting
 from wsi_pipeline.features.steps.slide_state import SlideSteps

@@ -7,7 +7,7 @@ import numpy as np
 
 from wsi_pipeline.features.bags import Mask
 from wsi_pipeline.features.identity import SlideChanged
-from wsi_pipeline.features.masks import NO_TILE_LEFT, RegionKeys, Regions, combined, with_files
+from wsi_pipeline.features.masking.masks import NO_TILE_LEFT, RegionKeys, Regions, combined, with_files
 from wsi_pipeline.features.records import Tiles, Tissue
 from wsi_pipeline.features.steps.slide_step import OutlineStep
 from wsi_pipeline.runner.files import write_array

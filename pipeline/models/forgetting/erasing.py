@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from wsi_pipeline.features.review import Review
+from wsi_pipeline.features.masking.review import Review
 from wsi_pipeline.features.set_record import (
     LATEST_JOB_FILE,
     SET_FILE,

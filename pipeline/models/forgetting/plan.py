@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from wsi_pipeline.features.focus import focus_place
+from wsi_pipeline.features.masking.review import Review
 from wsi_pipeline.features.places import earlier_folder
 from wsi_pipeline.features.records import Features
-from wsi_pipeline.features.review import Review
 from wsi_pipeline.features.set_record import LATEST_JOB_FILE, SET_FILE, all_set_records
 from wsi_pipeline.features.sources import PATHS_FILE, RESULT_FOLDERS
 from wsi_pipeline.features.summaries import summaries_folder

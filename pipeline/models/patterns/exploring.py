@@ -12,8 +12,8 @@ import numpy as np
 
 from wsi_pipeline.features.bags import BagSource
 from wsi_pipeline.features.feature_set import FeatureSet
+from wsi_pipeline.features.masking.tile_rules import PATTERNS_FILE
 from wsi_pipeline.features.records import ClassifierRecord, Features
-from wsi_pipeline.features.tile_rules import PATTERNS_FILE
 from wsi_pipeline.models.cohorts import reading_context, without_forgotten
 from wsi_pipeline.models.derived import DerivedStep, derived_place
 from wsi_pipeline.models.patterns.bag_reading import each_bag

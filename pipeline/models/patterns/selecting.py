@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from wsi_pipeline.features.feature_set import FeatureSet
-from wsi_pipeline.features.masks import PlacedTiles, placed_tiles
+from wsi_pipeline.features.masking.masks import PlacedTiles, placed_tiles
+from wsi_pipeline.features.masking.tile_rules import SELECTED, SELECTION_FILE
 from wsi_pipeline.features.records import ClassifierRecord, Features
-from wsi_pipeline.features.tile_rules import SELECTED, SELECTION_FILE
 from wsi_pipeline.models.patterns.bag_reading import each_bag
 from wsi_pipeline.models.run_records import Account, RunRecord, Scores, SelectRecord
 from wsi_pipeline.models.run_step import RunStep, account_of

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from wsi_pipeline.features.bags import Mask
-from wsi_pipeline.features.masks import min_tissue_of
+from wsi_pipeline.features.masking.masks import min_tissue_of
+from wsi_pipeline.features.masking.tile_rules import classified_mask
 from wsi_pipeline.features.records import Extraction
-from wsi_pipeline.features.tile_rules import classified_mask
 from wsi_pipeline.models.prediction.overlap import seen_column
 from wsi_pipeline.models.saved_model import SavedModel
 from wsi_pipeline.runner.console import warn

@@ -1,8 +1,8 @@
 """The features that a saved model takes: the settings that make them from slides, and the refusal of any others."""
 
 from wsi_pipeline.features.importing import UNNAMED
+from wsi_pipeline.features.masking.tile_rules import flag_kinds
 from wsi_pipeline.features.records import Extraction, Features, Identity, Import, TileRule
-from wsi_pipeline.features.tile_rules import flag_kinds
 from wsi_pipeline.models.saved_model import SavedModel
 from wsi_pipeline.settings.config import Values, build_settings, flatten
 from wsi_pipeline.settings.sections import Settings

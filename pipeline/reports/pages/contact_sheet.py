@@ -7,7 +7,7 @@ from statistics import median
 from urllib.parse import quote
 
 from wsi_pipeline.features.keys import Keys
-from wsi_pipeline.features.masks import with_files
+from wsi_pipeline.features.masking.masks import with_files
 from wsi_pipeline.features.steps.slide_state import SlideState, SlideSteps, listed_slides
 from wsi_pipeline.reports.pages.rendering import render
 from wsi_pipeline.runner.console import say, shown

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wsi_pipeline.features.tile_rules import PATTERNS_FILE, lasting_name, read_classifier
+from wsi_pipeline.features.masking.tile_rules import PATTERNS_FILE, lasting_name, read_classifier
 from wsi_pipeline.models.patterns.exploring import MEAN_FEATURES, TILE_COUNTS, associations_of, share_rows, shares_of
 from wsi_pipeline.models.run_records import ClassifiedRecord, ExploreRecord
 from wsi_pipeline.models.runs import Run

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import numpy as np
 
 from wsi_pipeline.features.bags import Mask, load_coords
+from wsi_pipeline.features.masking.review import Review
 from wsi_pipeline.features.records import ExtractedStore, Features, ImportedStore, MaskKind, Store
-from wsi_pipeline.features.review import Review
 from wsi_pipeline.runner.console import warn
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.stored import Stored

@@ -11,7 +11,7 @@ import numpy as np
 
 from wsi_pipeline.features.bags import BagSource, Mask, load_features, pack_mask, store_stamp, unpack_mask
 from wsi_pipeline.features.focus import sharp_tiles
-from wsi_pipeline.features.masks import min_tissue_of
+from wsi_pipeline.features.masking.masks import min_tissue_of
 from wsi_pipeline.features.records import ClassifierRecord, Identity, MaskKind, TileRule
 from wsi_pipeline.runner.files import read_record, write_record
 from wsi_pipeline.runner.folder import OutputFolder
