@@ -100,3 +100,9 @@ def test_qc_names_duplicates_and_train_keeps_them_together(cohort):
 def test_the_originals_of_a_held_out_cohort_are_not_trained_on(cohort):
     trained = wsi_pipeline.train(**cohort, folds=2, holdout="later=True").predictions
     assert set(trained["slide_id"]) == {f"s{number:02}" for number in (2, 3, 4, 5, 6, 7, 10, 11)}
+
+
+def test_a_shifted_copy_of_a_training_slide_is_no_new_patient(cohort):
+    trained = wsi_pipeline.train(**cohort, folds=2, where=["fold!=2", "slide_id!=s03"])
+    predicted = wsi_pipeline.predict(model=trained.runs[0]).predictions.set_index("slide_id")
+    assert list(predicted.index[predicted["seen_in_training"] == 0]) == ["s03", "s11"]

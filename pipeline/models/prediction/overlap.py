@@ -1,11 +1,14 @@
 """Which new bags are of patients whom a model was trained or calibrated on, and what is proven of the others."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from wsi_pipeline.features.feature_set import FeatureSet
+from wsi_pipeline.features.places import store_place, stored_slides
+from wsi_pipeline.features.records import Store
+from wsi_pipeline.features.summaries import find_duplicates
 from wsi_pipeline.models.origins import Origins
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample
 from wsi_pipeline.stages.common.errors import listing
@@ -24,7 +27,7 @@ class Overlap:
     """What is known before any bag is read.
 
     Attributes:
-        by_file: Slides whose files the model has seen.
+        by_file: Slides whose files the model has seen, and duplicates of those.
         by_id: Slides that an id ties to one of its patients.
         unseen: What the other bags can be called, to follow "scores on".
     """
@@ -38,6 +41,7 @@ class Overlap:
     def find(cls, origins: Origins, cohort: Cohort, features: FeatureSet, match_ids: bool) -> "Overlap":
         fingerprints = {fingerprint for origin in origins.found for fingerprint in origin.record.fingerprints}
         by_file = {slide for slide in cohort.slides if features.stores[slide].fingerprint in fingerprints}
+        by_file |= _duplicates_of(fingerprints, features, set(cohort.slides) - by_file)
         by_id: set[str] = set()
         for origin in origins.found:
             if match_ids and origin.record.members:
@@ -68,6 +72,22 @@ class Overlap:
                 note += ". If these are other people under the same ids, add --set match_ids=false."
             notes.append(note)
         return notes
+
+
+def _duplicates_of(fingerprints: set[str], features: FeatureSet, slides: set[str]) -> set[str]:
+    """Return the slides that show the same section as one of these files. That takes the files' stores in this set."""
+    if not fingerprints or not slides:
+        return set()
+    path = features.folder.feature_set(features.name)
+    others = {slide: store_place(path, slide).open(Store) for slide in stored_slides(path) if slide not in slides}
+    seen = {
+        slide: store.record for slide, store in others.items() if store and store.record.fingerprint in fingerprints
+    }
+    if not seen:
+        return set()
+    group_of = find_duplicates(replace(features, stores=features.stores | seen), [*slides, *seen])
+    seen_groups = {group_of[slide] for slide in seen if slide in group_of}
+    return {slide for slide in slides if group_of.get(slide) in seen_groups}
 
 
 def seen_column(origins: Origins, seen: Sequence[bool]) -> list[int | None]:
