@@ -24,6 +24,8 @@ CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 progress_listener: ContextVar[Callable[[str, JobProgress], None] | None] = ContextVar("listener", default=None)
 """The open job sets this, and is then told each display's title and counts whenever they change."""
+given_warnings: ContextVar[set[str]] = ContextVar("warnings")
+"""The open job sets this, so that a warning which several of its stages have is shown once."""
 _only_problems = threading.Event()  # Shared by all threads, since dask passes on workers' messages in its own.
 
 
@@ -54,7 +56,10 @@ def say(message: str, style: str | None = None) -> None:
 
 
 def warn(message: str) -> None:
-    say(f"Warning: {message}", "yellow")
+    given = given_warnings.get(set())
+    if message not in given:
+        given.add(message)
+        say(f"Warning: {message}", "yellow")
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from wsi_pipeline.runner.console import progress_listener, say
+from wsi_pipeline.runner.console import given_warnings, progress_listener, say
 from wsi_pipeline.runner.files import PARTIAL, Busy, disk_errors, read_record, remove, write_record
 from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.forgotten import command_to_record
@@ -119,6 +119,7 @@ def open_job(settings: Settings, kind: str) -> Iterator[Job]:
         with folder.lock("job", job.id), ExitStack() as ending:
             ending.callback(job.engines.close)
             ending.callback(progress_listener.reset, progress_listener.set(job.note_progress))
+            ending.callback(given_warnings.reset, given_warnings.set(set()))
             job.save()
             try:
                 folder.refuse_half_forgotten()  # Now that the job is on record, no `forget` can begin.

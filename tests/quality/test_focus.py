@@ -118,3 +118,8 @@ def test_overlapping_tiles_borrow_the_plain_ones_and_are_a_set_of_their_own(flag
     assert sorted(set(bag.coords[:, 0])) == list(range(0, 1024, 128)) and bag.footprint == 256
     assert np.array_equal(bag.features[~(bag.coords % 256).any(axis=1)], plain.features)
     assert wsi_pipeline.qc(tile_overlap=0.5).features == [features]
+
+
+def test_a_job_gives_each_warning_once(flags, capsys):
+    wsi_pipeline.embed("slides", **flags)
+    assert capsys.readouterr().err.count(SCRAP) == 1
