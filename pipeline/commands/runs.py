@@ -1,6 +1,7 @@
 """`runs`: an output folder's runs, and what differs between two of them."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from wsi_pipeline.models.differences import Difference, Setup, differences
@@ -24,7 +25,7 @@ def runs(
     """Return a row for each run, the best validation score first.
 
     Args:
-        names: Two runs. There is then a row for each setting, slide, label and fold in which they differ.
+        names: Two runs, by name or by path. There is then a row for each setting, slide, label and fold that differs.
         config: Config files, of which only `out` counts here.
         settings: Settings by name, as for `--set`.
     """
@@ -44,5 +45,15 @@ def run_rows(settings: Settings, names: Sequence[str]) -> list[dict[str, Any]]:
         return list_runs(folder)
     if len(names) != 2:
         raise UsageError("Name two runs to see what differs between them, or none to list them all.")
-    first, second = (Setup.of_record(open_run(folder, name).record) for name in names)
+    first, second = (_setup_of(folder, name) for name in names)
     return [difference._asdict() for difference in differences(first, second)]
+
+
+def _setup_of(folder: OutputFolder, name: str) -> Setup:
+    """Return what went into a run. A name with a slash is the path of a run, which may be in another output folder."""
+    if "/" in name:
+        path = Path(name).absolute()
+        if path.parent.name != "runs" or not path.is_dir():
+            raise UsageError(f"{name} is no run. Give a run's name, or its folder, such as wsi-out/runs/deltamil.")
+        return Setup.of_record(open_run(OutputFolder(path.parents[1]), path.name).record)
+    return Setup.of_record(open_run(folder, name).record)

@@ -54,6 +54,10 @@ def test_training_again_and_runs_name_the_same_changes(capsys):
     (earlier,) = set(os.listdir("wsi-out/runs")) - {"linear"}
     found = wsi_pipeline.runs(earlier, "linear").query("kind != 'fold'")
     assert list(zip(found["kind"], found["name"], strict=True)) == [("slide", "s15"), ("label", "s02")]
+    shutil.copytree("wsi-out", "lab")
+    assert wsi_pipeline.runs(f"lab/runs/{earlier}/", "linear").equals(wsi_pipeline.runs(earlier, "linear"))
+    with pytest.raises(wsi_pipeline.UsageError, match="is no run"):
+        wsi_pipeline.runs("lab/features", "linear")
 
 
 def test_clean_takes_a_pattern_and_the_members_that_no_other_comparison_needs():
