@@ -30,7 +30,6 @@ from wsi_pipeline.models.runs import (
 from wsi_pipeline.models.training.learning_curve import LEARNING_CURVE, LearningCurveRecord
 from wsi_pipeline.reports.patterns.summary import print_patterns, print_selection
 from wsi_pipeline.reports.predictions import held_out_warnings
-from wsi_pipeline.reports.quality import print_quality
 from wsi_pipeline.runner.console import printable, say, shown, table, warn
 from wsi_pipeline.runner.records import Json
 from wsi_pipeline.stages.common.errors import listing
@@ -77,6 +76,8 @@ def print_summary(run: Run) -> None:
         headline = "score" if is_mixed else run.task.scoring.headline
         print(table(["target", "patients", f"{headline} (95% CI)", "p", "q", ""], rows))
     elif isinstance(record, QualityRecord):
+        from wsi_pipeline.reports.quality import print_quality  # It loads the slide readers.
+
         print_quality(record)
     elif isinstance(record, ExploreRecord):
         print_patterns(run)

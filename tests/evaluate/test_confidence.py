@@ -4,6 +4,7 @@ import lifelines
 import numpy as np
 import pytest
 from lifelines.statistics import multivariate_logrank_test
+from matplotlib.figure import Figure
 from scipy.special import softmax
 from simulated import set_coverage, train_network
 from sklearn.metrics import precision_recall_curve, roc_auc_score
@@ -17,7 +18,7 @@ from wsi_pipeline.stages.evaluate.sites import site_dependence
 from wsi_pipeline.stages.tasks.catalogue import TASKS
 from wsi_pipeline.stages.tasks.classification.calibration import ClassCalibration, Reliability, Scaling
 from wsi_pipeline.stages.tasks.classification.charts import mean_roc, precision_recall_chart
-from wsi_pipeline.stages.tasks.survival.charts import kaplan_meier_chart
+from wsi_pipeline.stages.tasks.survival.charts import _draw_groups
 from wsi_pipeline.stages.tasks.survival.risks import RiskModel, log_rank
 
 
@@ -56,8 +57,9 @@ def test_sets_from_few_patients_cover_what_was_asked(classes, rows):
 
 def test_a_folds_sets_the_ensembles_and_the_final_models_all_cover():
     cohorts = [set_coverage(3, 150, train_network, seed) for seed in range(10)]
-    for model in ("folds", "model", "final"):
-        assert 0.88 < np.mean([cohort[model] for cohort in cohorts]) < 0.96, model
+    # A fold's threshold rests on its 12 validation patients, and so errs on the side of larger sets.
+    for model, most in {"folds": 0.98, "model": 0.96, "final": 0.96}.items():
+        assert 0.88 < np.mean([cohort[model] for cohort in cohorts]) < most, model
 
 
 @pytest.mark.parametrize("rows", [0, 40])
@@ -90,7 +92,9 @@ def test_kaplan_meier_and_log_rank_match_lifelines_with_ties(groups):
     rng = np.random.default_rng(groups)
     group, events = rng.integers(groups, size=120), rng.random(120) < 0.6
     times = np.ceil(rng.exponential(5 + group))
-    steps, shares = kaplan_meier_chart(times, events, np.zeros(120, bool)).axes[0].lines[0].get_data()
+    axes = Figure().subplots()
+    _draw_groups(axes, times, events, np.zeros(120, bool), inflation=1)
+    steps, shares = axes.lines[0].get_data()
     np.testing.assert_allclose(shares, lifelines.KaplanMeierFitter().fit(times, events).predict(steps))
     assert log_rank(times, events, group) == pytest.approx(multivariate_logrank_test(times, group, events).p_value)
     assert log_rank(times, events, group * 0) is None

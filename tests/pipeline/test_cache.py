@@ -28,7 +28,7 @@ def test_the_output_follows_the_contract(finished):
     assert list(table[0])[:7] == ["slide_id", "case_id", "fold", "label", "prediction", "p_dark", "p_pale"]
     assert [row["slide_id"] for row in table] == [f"s{index:02}" for index in range(12)]
     auc = json.loads((out / "runs/deltamil/metrics.json").read_text())["metrics"]["auc"]
-    assert (set(auc), auc["mean"], len(auc["folds"])) == ({"mean", "std", "folds", "ci95"}, 1.0, 3)
+    assert (set(auc), auc["mean"], len(auc["folds"])) == ({"mean", "std", "folds", "ci95", "p"}, 1.0, 3)
     assert {path.suffix for path in (out / "runs/deltamil/model").iterdir()} == {".safetensors", ".json", ".md"}
     assert not [*out.rglob("*.partial"), *out.glob("checkpoints/*")]
     job = json.loads(next(out.glob("jobs/2*.json")).read_text())
