@@ -29,7 +29,8 @@ SAMPLED_TILES = 128
 MOST_DAMPED = 64  # directions
 LEAST_MATCH = 0.48  # An exact copy has 1, and a shifted one over 0.6.
 LEAST_MATCH_INSIDE = 0.35
-LEAST_MATCH_OF_EDGES = 0.65  # where a section is too small or thin to have an inside
+LEAST_MATCH_OF_EDGES = 0.76  # where a section is too small or thin to have an inside
+LEAST_MATCH_OF_ONE_OUTLINE = 0.88  # where two such have the same cells too, as the cores of a microarray may
 ABOVE_CHANCE_INSIDE = 4.5  # standard deviations
 ABOVE_CHANCE_OF_EDGES = 7
 SAME_ROW = 0.3  # of the distance to the nearest other row of the same slide
@@ -106,7 +107,9 @@ class Section:
         if min(len(self.inside.cells), len(other.inside.cells)) >= FEWEST_TILES:
             is_certain = _best_match(smaller.inside, larger.inside).reaches(LEAST_MATCH_INSIDE, ABOVE_CHANCE_INSIDE)
         else:
-            is_certain = match.reaches(LEAST_MATCH_OF_EDGES, ABOVE_CHANCE_OF_EDGES)
+            one_outline = np.array_equal(self.cells - self.cells.min(0), other.cells - other.cells.min(0))
+            least = LEAST_MATCH_OF_ONE_OUTLINE if one_outline else LEAST_MATCH_OF_EDGES
+            is_certain = match.reaches(least, ABOVE_CHANCE_OF_EDGES)
         return is_certain or _share_rows(smaller.rows, larger.rows)
 
     @cached_property

@@ -81,6 +81,7 @@ def test_each_function_shows_its_commands_flags():
         function = {"import": "import_features", "export": "export_features"}.get(name, name)
         if function in wsi_pipeline.__all__:
             flags = {each.name for each in command.params} - {"set", "verbose", "as_json", "ids", "names"}
-            if name in ("explain", "view"):
+            flags -= {"quiet", "max_failed"}  # These shape only what a shell sees.
+            if name in ("explain", "explore", "select", "view"):
                 flags = flags - {"slides"} | {"slide_folder"}
             assert flags <= set(inspect.signature(getattr(wsi_pipeline, function)).parameters), name

@@ -71,7 +71,7 @@ def test_an_aggregator_goes_through_every_command_on_workers_and_across_a_kill(p
     assert rows(result.runs[1] / "predictions.csv") == rows(resumed / "predictions.csv")
     assert not wsi_pipeline.explain("s01", name="compare").failed
     survival = wsi_pipeline.train(aggregator="mine:Pool", time="months", event="event", name="m", **same)
-    assert survival.metrics["c_index"]["mean"] > 0.5
+    assert list(survival.predictions["risk_group"]) == ["low", "high"] * 6
     own = ["--model", MODEL, "--aggregator", "mine:Pool", "--labels", "labels.csv"]
     cli("predict", *own, "--workers", 2)
     wsi_pipeline.embed(model=MODEL, aggregator="mine:Pool", labels="labels.csv")

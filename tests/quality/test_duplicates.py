@@ -5,6 +5,7 @@ import cv2
 import h5py
 import numpy as np
 import pytest
+from fixtures import write_small_cohort
 from support import rows
 
 import wsi_pipeline
@@ -44,6 +45,12 @@ def test_sections_that_have_only_their_outline_in_common_are_not_duplicates(tile
     shapes = np.random.default_rng(1).normal(size=(WIDTH, 6)) @ np.random.default_rng(2).normal(size=(6, WIDTH)) / WIDTH
     sections = [Section(tiled(tissue(seed, tiles) + edges @ shapes)) for seed in range(1, 7)]
     assert not any(one.is_same_as(other) for one, other in combinations(sections, 2))
+
+
+def test_small_drawn_sections_of_one_shape_are_not_duplicates(here, inline, tiny):
+    write_small_cohort(Path(), 8, 640, 512)
+    checked = wsi_pipeline.qc("slides", extractor=tiny[1], weights=tiny[3], tile_size=128)
+    assert {row["duplicate_of"] for row in rows(checked.runs[0] / "qc.csv")} == {""}
 
 
 @pytest.mark.parametrize("count", [1, 5, 40])

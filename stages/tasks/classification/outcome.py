@@ -52,8 +52,10 @@ class ClassificationOutcome(OutcomePart):
             holders[sample.label].add(group)
         if lonely := [f"'{name}' ({min(holders[name])})" for name in cohort.classes if len(holders[name]) == 1]:
             numeric = " If the target is a measurement, add --task regression." if _all_numbers(cohort.classes) else ""
+            tied = any(sample.tied_to for sample in cohort.samples)
+            counted = ", where patients whose slides are duplicates count as one" if tied else ""
             raise UsageError(
-                f"A class needs two {unit}s, one to train on while the other is tested. These have one: "
+                f"A class needs two {unit}s, one to train on while the other is tested. These have one{counted}: "
                 f"{listing(lonely)}. Check the spelling, merge the class with --recode, or --ignore it.{numeric}"
             )
 
