@@ -37,11 +37,17 @@ class Chart(Figure):
 def picture(figure: Figure, format: str = "png", dpi: int = 130) -> bytes:
     """Return a figure's file. An SVG keeps its words as text, and has no date or random id, so it never changes."""
     buffer = io.BytesIO()
-    options: dict[str, Any] = {"metadata": {"Date": None, "Creator": None}} if format == "svg" else {}
+    options: dict[str, Any] = {"metadata": {"Date": None, "Creator": None}}
+    if format == "png":
+        options = {"pil_kwargs": {"compress_level": 1}}  # Higher levels take several times as long for little gain.
     with (
         warnings.catch_warnings(action="ignore", category=UserWarning),  # A glyph that the font lacks is no fault.
         matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "wsi-pipeline"}),
     ):
+        if format == "png" and (layout := figure.get_layout_engine()):
+            # Left to savefig, the layout would cost a second drawing of every picture in the figure.
+            layout.execute(figure)
+            figure.set_layout_engine(None)
         figure.savefig(buffer, format=format, dpi=dpi, **options)
     return buffer.getvalue()
 
