@@ -39,5 +39,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--workers", type=int)
+    parser.add_argument("--epochs", type=int, help="the most for a fold; the recipe's are 40 to 200")
     arguments = parser.parse_args()
-    print(survival_table(data_folder() / "tcga", arguments.folder, workers=arguments.workers))
+    print(survival_table(data_folder() / "tcga", arguments.folder, workers=arguments.workers, epochs=arguments.epochs))

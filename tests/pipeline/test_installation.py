@@ -19,10 +19,12 @@ ROOT = Path(__file__).parents[2]
 NOT_FOR_ONE_DEVICE = ["dask", "distributed", "dask_jobqueue", "flask", "werkzeug", "waitress"]
 
 
-def test_the_demo_runs_from_a_wheel_that_is_built_from_the_sdist(tmp_path):
+def test_the_demo_runs_from_a_wheel_that_is_built_from_the_sdist(tmp_path, tiny):
     ignored = shutil.ignore_patterns(".*", "build", "wsi-*", "*.egg-info")
     source = shutil.copytree(ROOT, tmp_path / "source", symlinks=True, ignore=ignored)
-    subprocess.run([sys.executable, "-m", "build", "--outdir", tmp_path, source], check=True, capture_output=True)
+    subprocess.run(
+        [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, source], check=True, capture_output=True
+    )
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
     for name, target in (("pipeline", ""), ("stages", "stages"), ("workflows", "workflows")):
@@ -30,7 +32,7 @@ def test_the_demo_runs_from_a_wheel_that_is_built_from_the_sdist(tmp_path):
         installed = tmp_path / "site/wsi_pipeline" / target
         assert [file for file in files if not (installed / file.relative_to(source / name)).exists()] == []
 
-    cli("demo", "--set", "epochs=6", cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
+    cli("demo", "--set", "epochs=6", *tiny, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
     run = tmp_path / "wsi-demo/runs/deltamil"
     assert sum(row["prediction"] == row["label"] for row in rows(run / "predictions.csv")) >= 18
     assert rows(run / "annotations.csv")[0]["top_tile_touches"] == "1"

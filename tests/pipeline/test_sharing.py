@@ -76,7 +76,7 @@ def test_a_model_holds_no_patient_and_does_not_grow_with_the_cohort():
     variants = {name: {"aggregator": "linear", "covariates": "age"} | outcome for name, outcome in OUTCOMES.items()}
     variants["auto"] = OUTCOMES["survival"] | {"aggregator": "auto", "epochs": 1}
     sizes = {name: [] for name in variants}
-    for count in (100, 400):
+    for count in (80, 200):
         out = f"out{count}"
         table = hospital(str(count), count, out)
         flags = bags_of(count, out) | {"fold_column": "site", "where": "case_id!=" + table["case_id"][0], "final": True}

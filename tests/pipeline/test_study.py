@@ -32,6 +32,12 @@ def panel(data, tmp_path_factory):
     return lambda name: common | {"labels": data / f"tcga/panel/{name}.csv"}
 
 
+@pytest.fixture(autouse=True)
+def no_site_check(monkeypatch):
+    """It costs several times a `linear` training, and test_external.py has it."""
+    monkeypatch.setattr("wsi_pipeline.models.training.training_run.site_check", lambda *_: None)
+
+
 def scores_of(result):
     return json.loads((result.runs[0] / "metrics.json").read_text())
 
