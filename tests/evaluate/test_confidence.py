@@ -4,7 +4,6 @@ import lifelines
 import numpy as np
 import pytest
 from lifelines.statistics import multivariate_logrank_test
-from matplotlib.figure import Figure
 from scipy.special import softmax
 from simulated import set_coverage, train_network
 from sklearn.metrics import precision_recall_curve, roc_auc_score
@@ -13,6 +12,7 @@ from wsi_pipeline.stages.cohort.samples import Sample
 from wsi_pipeline.stages.common.task.scoring import Scored
 from wsi_pipeline.stages.evaluate.confidence.coarse import LowerBounds
 from wsi_pipeline.stages.evaluate.confidence.familiarity import Reference
+from wsi_pipeline.stages.evaluate.drawing import new_axes
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
 from wsi_pipeline.stages.evaluate.sites import site_dependence
 from wsi_pipeline.stages.tasks.catalogue import TASKS
@@ -92,7 +92,7 @@ def test_kaplan_meier_and_log_rank_match_lifelines_with_ties(groups):
     rng = np.random.default_rng(groups)
     group, events = rng.integers(groups, size=120), rng.random(120) < 0.6
     times = np.ceil(rng.exponential(5 + group))
-    axes = Figure().subplots()
+    axes = new_axes("curves", "Curves", "Time", "No event")
     _draw_groups(axes, times, events, np.zeros(120, bool), inflation=1)
     steps, shares = axes.lines[0].get_data()
     np.testing.assert_allclose(shares, lifelines.KaplanMeierFitter().fit(times, events).predict(steps))

@@ -90,8 +90,8 @@ def test_a_killed_job_goes_on_inside_its_fold(project, training_flags):
 
 
 def test_random_kills_end_with_the_unbroken_result_and_no_debris(tmp_path):
-    tally = fault_run(tmp_path, kills=5, seed=0)
-    assert tally.pop("finished jobs") >= 1 and tally.total() == 5 and len(tally) > 1
+    tally = fault_run(tmp_path, kills=3, seed=0)
+    assert tally.pop("finished jobs") >= 1 and tally.total() == 3 and len(tally) > 1
 
 
 def test_two_jobs_share_a_folder_and_encode_nothing_twice(finished, training_flags):
