@@ -39,9 +39,7 @@ def clean(
     folder.require()
     folder.prepare()
     with folder.lock("notes"):  # No job can start while this is held.
-        running = running_jobs(folder)
-        if running:
-            raise UsageError(f"A job is running in {folder.root}, on {running[0].host}. Clean when it has ended.")
+        _refuse_during_a_job(folder, "Clean")
         groups = find_removable(folder, chosen)
         sizes = [group.size() for group in groups]
         rows = [[group.folder, size(taken), group.why] for group, taken in zip(groups, sizes, strict=True)]
@@ -87,8 +85,7 @@ def forget(
     folder.require(to_forget=True)
     folder.prepare()
     with folder.lock("notes"):  # No job can start while this is held.
-        if running := running_jobs(folder):
-            raise UsageError(f"A job is running in {folder.root}, on {running[0].host}. Forget when it has ended.")
+        _refuse_during_a_job(folder, "Forget")
         paths = []
         if stopped := unfinished_plan(folder):
             say("An earlier `forget` was stopped before it had finished.")
@@ -105,6 +102,11 @@ def forget(
                 warn(f"Out of reach: {line}")
     say(ELSEWHERE)
     return paths
+
+
+def _refuse_during_a_job(folder: OutputFolder, verb: str) -> None:
+    if running := running_jobs(folder):
+        raise UsageError(f"A job is running in {folder.root}, on {running[0].host}. {verb} when it has ended.")
 
 
 def _carry_out(folder: OutputFolder, plan: Plan, yes: bool) -> list[Path]:

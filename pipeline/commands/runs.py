@@ -55,5 +55,6 @@ def _setup_of(folder: OutputFolder, name: str) -> Setup:
         path = Path(name).absolute()
         if path.parent.name != "runs" or not path.is_dir():
             raise UsageError(f"{name} is no run. Give a run's name, or its folder, such as wsi-out/runs/deltamil.")
-        return Setup.of_record(open_run(OutputFolder(path.parents[1]), path.name).record)
+        folder = OutputFolder(path.parents[1])
+        name = path.name
     return Setup.of_record(open_run(folder, name).record)

@@ -6,12 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from wsi_pipeline.features.records import ExtractedStore
 from wsi_pipeline.features.sources import slide_paths
 from wsi_pipeline.models.derived import DerivedStep, derived_place
 from wsi_pipeline.models.run_records import ClassifiedRecord, Derived
 from wsi_pipeline.models.runs import Run
-from wsi_pipeline.reports.maps.slide_pictures import SlideFinder, in_slide_pixels
+from wsi_pipeline.reports.maps.slide_pictures import SlideFinder
 from wsi_pipeline.runner.console import warn
 from wsi_pipeline.runner.files import write_atomic
 from wsi_pipeline.runner.step import ensure
@@ -56,10 +55,9 @@ def ensure_gallery(run: Run[ClassifiedRecord], slide_folder: PathLike | None) ->
     last_seen = slide_paths(run.folder)
     files = {}
     for slide in shown:
-        store = run.bags.store(slide).record
-        fingerprint = store.fingerprint if isinstance(store, ExtractedStore) else None
-        if store.footprint and in_slide_pixels(store) and (file := finder.find(slide, fingerprint, last_seen)):
-            files[slide] = file
+        pictures = finder.pictures(run.bags, slide, last_seen)
+        if pictures.store.footprint and pictures.file:
+            files[slide] = pictures.file
     if len(files) > len(pictured):
         ensure(GalleryStep(run.folder, run, GALLERY, digest(sorted(files))), files)
 
