@@ -124,21 +124,29 @@ def tests_of_the_slides(cohort, trained, means, settings):
         yield "permutation p", is_significant(linear_p(task, cohort, trained.splits, means, trained.tested, INFLATION))
 
 
-def tests_with_covariates(cohort, trained, settings):
-    """Yield the verdicts of the tests that take the whole calibration, and so several times as long."""
-    scoring = TASKS[cohort.task].scoring
-    both = predictions_of(cohort, trained.splits, trained.outputs, settings)
+def gains_over_covariates(scoring, both):
     clinical = both.alone(COVARIATES).scored(scoring)
-    gain = paired_difference(scoring, both.scored(scoring), clinical, draws=DRAWS, inflation=INFLATION)[
-        scoring.headline
-    ]
-    yield "gain over covariates", gain["p"] is not None and gain["mean"] > 0 and is_significant(gain["p"] / 2)
-    yield "slides' effect", is_significant(effect_rows(TASKS[cohort.task], both)[0]["p"])
-    rows = Scored.pooled(trained.tested)
+    gains = paired_difference(scoring, both.scored(scoring), clinical, draws=DRAWS, inflation=both.inflation)
+    gain = gains[scoring.headline]
+    return gain["p"] is not None and gain["mean"] > 0 and is_significant(gain["p"] / 2)
+
+
+def tests_with_covariates(cohort, of_seeds, settings):
+    """Yield the name, seeds and verdict of the tests that take the whole calibration, and so several times as long.
+
+    Under `--seeds`, only the gain is tested over all seeds. Each seed's own run has the other tests.
+    """
+    task = TASKS[cohort.task]
+    both = [predictions_of(cohort, trained.splits, trained.outputs, settings) for trained in of_seeds]
+    for seeds, predictions in {1: both[0], len(both): Predictions.repeated(dict(enumerate(both)))}.items():
+        yield "gain over covariates", seeds, gains_over_covariates(task.scoring, predictions)
+    yield "slides' effect", 1, is_significant(effect_rows(task, both[0])[0]["p"])
+    first = of_seeds[0]
+    rows = Scored.pooled(first.tested)
     if rows.events is not None:
-        slides = predictions_of(replace(cohort, covariates=()), trained.splits, trained.outputs, settings)
+        slides = predictions_of(replace(cohort, covariates=()), first.splits, first.outputs, settings)
         groups = np.concatenate([high_risk(part, part.output) for part in slides.parts])
-        yield "log-rank", is_significant(log_rank(rows.truth, rows.events, groups, INFLATION))
+        yield "log-rank", 1, is_significant(log_rank(rows.truth, rows.events, groups, INFLATION))
 
 
 def open_study(folder, name, aggregator, **more):
@@ -176,8 +184,9 @@ def simulate(whole, bags, settings, arguments):
                 tested[seeds].append(trained.tested)
                 for test, verdict in tests_of_the_slides(cohort, trained, means[dealt], settings):
                     verdicts[test, seeds].append(verdict)
-            for test, verdict in tests_with_covariates(cohort, of_seeds[0], settings) if arguments.covariates else ():
-                verdicts[test, 1].append(verdict)
+            if arguments.covariates:
+                for test, seeds, verdict in tests_with_covariates(cohort, of_seeds, settings):
+                    verdicts[test, seeds].append(verdict)
         for seeds, models in tested.items() if rivals > 1 else ():
             for ours, theirs in zip(models, [*models[1:], models[0]], strict=True):
                 difference = paired_difference(task.scoring, ours, theirs, draws=DRAWS, inflation=INFLATION)

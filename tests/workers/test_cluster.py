@@ -139,7 +139,7 @@ def test_of_three_tasks_on_a_dying_worker_only_the_guilty_one_crashes(tmp_path):
 
             with (tmp_path / self.name).open("a") as file:
                 file.write(f"{os.getpid()}\n")
-            while len(os.listdir(tmp_path)) < 3:
+            while sum(path.stat().st_size > 0 for path in tmp_path.iterdir()) < 3:  # Until all three have written.
                 time.sleep(0.01)
             if self.name == "guilty":
                 os._exit(1)
