@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -96,12 +97,9 @@ def test_random_kills_end_with_the_unbroken_result_and_no_debris(tmp_path):
 
 def test_two_jobs_share_a_folder_and_encode_nothing_twice(finished, training_flags):
     Path("labels.csv").write_text((finished / "labels.csv").read_text())
-    jobs = [
-        start("run", finished / "slides", *training_flags, "--set", f"read_ahead={ahead}") for ahead in (True, False)
-    ]
-    for job in jobs:
-        errors = job.communicate(timeout=600)[1]
-        assert job.returncode == 0, errors
+    command = ["run", finished / "slides", *training_flags, "--set"]
+    with ThreadPoolExecutor() as jobs:
+        list(jobs.map(lambda ahead: cli(*command, f"read_ahead={ahead}"), (True, False)))
     assert stores("wsi-out") == stores(finished / "wsi-out")
     assert encoded_tiles() == sum(slide["tiles"] for slide in states().values())
     predictions = "wsi-out/runs/deltamil/predictions.csv"

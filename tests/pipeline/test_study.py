@@ -89,10 +89,8 @@ def test_a_screen_finds_the_real_targets_and_lists_the_rest(panel):
         )
     )
     table.assign(random=table["case_id"].map(dealt), rare=table.index < 3).to_csv("labels.csv")
-    flags = [
-        f"--{name.replace('_', '-')}={value}" for name, value in (panel("brca") | {"labels": "labels.csv"}).items()
-    ]
-    cli("train", *flags, "--name", "s", *(f"--target={name}" for name in ("er", "TP53", "random", "rare")))
+    study = panel("brca") | {"labels": "labels.csv"}
+    wsi_pipeline.train(name="s", target=["er", "TP53", "random", "rare"], **study)
     found = {row["target"]: row for row in rows(panel("brca")["out"] / "runs/s/screen.csv")}
     assert [name for name, row in found.items() if float(row["q"] or 1) < 0.01] == ["er", "TP53"]
     assert (
@@ -100,6 +98,7 @@ def test_a_screen_finds_the_real_targets_and_lists_the_rest(panel):
     )
     assert int(found["er"]["slides"]) == table["er"].isin(["Positive", "Negative"]).sum()
     assert (panel("brca")["out"] / "runs/s/figures/screen.svg").exists()
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in study.items()]
     cli("train", *flags, "--target=er", "--target=ER2", status=2)
 
 

@@ -5,12 +5,20 @@ The test kills it during its last training, for the sake of a checkpoint.
 
 import json
 import sys
+from importlib import import_module
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 
 import wsi_pipeline
+
+# Tasks run in this process, since a worker would import torch again for every command.
+engines = "wsi_pipeline.runner.engines" if hasattr(wsi_pipeline, "load_model") else "wsi_pipeline.engines"
+workers = import_module(f"{engines}.worker")
+import_module(f"{engines}.process").ProcessEngine.map = lambda _, tasks, on_event: (
+    (task, workers.run_task(task, workers.Worker(1, 1 << 30, "cpu", 0, on_event))) for task in tasks
+)
 
 training = {"target": "label", "folds": 2}
 encoder = {"extractor": sys.argv[1], "weights": sys.argv[2], "tile_size": 256}
