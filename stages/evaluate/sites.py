@@ -7,6 +7,7 @@ twice: with folds by patient, and with folds in which every tested site is new t
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from wsi_pipeline.stages.cohort.samples import Cohort, Sample
 from wsi_pipeline.stages.cohort.settings import SplitSettings
 from wsi_pipeline.stages.cohort.splits.folds import make_splits
 from wsi_pipeline.stages.cohort.tcga import site_of
+from wsi_pipeline.stages.common.digests import digest
 from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.common.task import Task
 from wsi_pipeline.stages.evaluate.scores.intervals import inflation_of, summarise
@@ -30,6 +32,8 @@ NAMING_FOLDS = 5  # A site takes part in `site_auc` if it has a patient for each
 NAMING_PENALTIES = np.logspace(-1, 5, 7)
 SITE_DRAWS = 3  # Sites are few, so the score depends much on which of them share a fold.
 NOT_SCORED = {"mean": None, "ci95": None}
+
+_checked: dict[str, dict[str, Any]] = {}  # The models of a comparison share one check, which takes seconds.
 
 
 def site_check(
@@ -47,9 +51,19 @@ def site_check(
     sited = [replace(sample, site=site_of(sample)) for sample in cohort.samples]
     samples = tuple(sample for sample in sited if sample.site)
     means = means[[bool(sample.site) for sample in sited]]
-    sites = len({sample.site for sample in samples})
-    if sites < 2:
+    if len({sample.site for sample in samples}) < 2:
         return None
+    cohort = replace(cohort, samples=samples)
+    linear = TrainSettings(seed=train.seed, standardise=train.standardise, balance=train.balance)
+    key = digest(repr([cohort, split, linear]), sha256(means.tobytes()).hexdigest())
+    if key not in _checked:
+        _checked[key] = _check(task, cohort, means, split, linear)
+    return dict(_checked[key])
+
+
+def _check(task: Task, cohort: Cohort, means: np.ndarray, split: SplitSettings, train: TrainSettings) -> dict[str, Any]:
+    samples = cohort.samples
+    sites = len({sample.site for sample in samples})
 
     def floor_score(grouped: Sequence[Sample], folds: int, draws: int) -> Mapping[str, Any]:
         seed = train.seed if split.split_seed is None else split.split_seed
