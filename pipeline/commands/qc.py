@@ -4,20 +4,17 @@ from typing import Unpack
 
 from wsi_pipeline.commands.result import Result, announce
 from wsi_pipeline.features.feature_set import open_whole_stores
-from wsi_pipeline.features.linked_sets import require_features
 from wsi_pipeline.features.slide_work import SlideWork
 from wsi_pipeline.features.sources import Slides, find_slides, listed
+from wsi_pipeline.models.prediction.new_bags import check_source
 from wsi_pipeline.reports.pages.contact_sheet import write_contact_sheet
 from wsi_pipeline.reports.quality import check_quality
 from wsi_pipeline.reports.report import ensure_report
-from wsi_pipeline.runner.folder import OutputFolder, checked_name
+from wsi_pipeline.runner.folder import checked_name
 from wsi_pipeline.runner.job import open_job
 from wsi_pipeline.settings.config import Config, Overrides, build_settings, given_values, read_configs
-from wsi_pipeline.settings.effects import check_no_slides, refuse_shard
 from wsi_pipeline.settings.keyword_types import QcFlags
 from wsi_pipeline.settings.keywords import takes_flags
-from wsi_pipeline.settings.sections import Settings
-from wsi_pipeline.stages.common.errors import UsageError
 
 
 @takes_flags
@@ -36,7 +33,7 @@ def qc(slides: Slides = (), *, config: Config = None, settings: Overrides = None
     configured = {name: value for name, value in read_configs(config).items() if name not in unused}
     chosen = build_settings(configured, given_values(settings, flags))
     name = checked_name(chosen.name or "qc", "--name")
-    _check(chosen, from_slides=bool(sources))
+    check_source("qc", chosen, from_slides=bool(sources))
     work = SlideWork(find_slides(sources), chosen, "extract") if sources else None
 
     with open_job(chosen, "qc") as job:
@@ -55,14 +52,3 @@ def qc(slides: Slides = (), *, config: Config = None, settings: Overrides = None
         ensure_report(run, account)
         announce(result, run)
         return result
-
-
-def _check(settings: Settings, from_slides: bool) -> None:
-    refuse_shard(settings.jobs.shard)
-    if not from_slides:
-        check_no_slides(settings)
-        require_features(OutputFolder(settings.out), settings.features)
-    elif settings.features:
-        raise UsageError("Give `qc` either slides or --features, not both.")
-    elif len(settings.extract.extractor) > 1:
-        raise UsageError("`qc` works on one encoder's features. Give one --extractor.")

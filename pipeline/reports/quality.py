@@ -79,9 +79,7 @@ def check_quality(
     key = digest("qc", features.name, features.stamps(features.stores), [slide.model_dump() for slide in slides])
     step = QualityStep(job.folder, name, key, features=features, slides=slides)
     run: Run[QualityRecord] = Run(job.folder, ensure(step, account))
-    job.count(
-        "Checks", Counts(computed=len(slides)) if run.stored.fresh else Counts(cached=len(slides)), announce=False
-    )
+    job.count("Checks", Counts.all_of(len(slides), run.stored.fresh), announce=False)
     return run, account
 
 

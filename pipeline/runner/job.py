@@ -38,6 +38,11 @@ class Counts(NamedTuple):
     cached: int = 0
     failed: int = 0
 
+    @classmethod
+    def all_of(cls, units: int, fresh: bool) -> "Counts":
+        """Count units that were all computed just now, or else all cached."""
+        return cls(computed=units) if fresh else cls(cached=units)
+
 
 @dataclass
 class Job:

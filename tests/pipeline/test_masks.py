@@ -112,6 +112,23 @@ def test_predict_embed_and_export_take_the_masked_bag(project):
     assert plain[0] != masked[0] and plain[1:].equals(masked[1:])
 
 
+def test_a_model_of_outlined_regions_takes_whole_slides_only_when_told(project, tiny):
+    for slide in Path("slides").iterdir():
+        draw(slide.stem, LEFT_HALF)
+    (run,) = wsi_pipeline.train(include="regions", **QUICK).runs
+    for slides in ([], ["slides/s00.svs"]):
+        with pytest.raises(UsageError, match="trained only on the tiles inside --include regions"):
+            wsi_pipeline.predict(slides, model=run)
+        outlined, whole = (
+            wsi_pipeline.predict(slides, model=run, include=include).predictions["p_dark"][0]
+            for include in ("regions", "none")
+        )
+        assert outlined != whole
+
+    wsi_pipeline.extract("slides", include="regions", extractor=tiny[1], weights=tiny[3], tile_size=256)
+    assert wsi_pipeline.predict(model=run).predictions["p_dark"][0] == pytest.approx(outlined)
+
+
 def test_a_set_keeps_the_regions_that_its_slides_were_last_run_with(two_slides, encoded, said):
     draw("s00", LEFT_HALF)
     assert encoded(exclude="regions") == 24

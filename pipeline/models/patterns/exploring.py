@@ -126,7 +126,7 @@ def explore_set(
     key = digest(VERSION, "explore", count, described.model_dump(exclude={"settings"}), dict(source.stamps))
     step = ExploreStep(job.folder, name, key, features=features, described=described, source=source, count=count)
     run: Run[ExploreRecord] = Run(job.folder, ensure(step, account))
-    job.count("Bags", Counts(computed=len(slides)) if run.stored.fresh else Counts(cached=len(slides)))
+    job.count("Bags", Counts.all_of(len(slides), run.stored.fresh))
 
     basis = digest(VERSION, columns, [sample.patient for sample in cohort.samples])
     ensure(AssociationsStep(job.folder, run, ASSOCIATIONS, basis), cohort.samples, columns)

@@ -196,7 +196,7 @@ def select_in_set(
     cohort = Cohort(task="", level="slide", samples=tuple(Sample(slide, (slide,), slide) for slide in slides))
     account = account_of(features, cohort, warnings=[])
     run: Run[SelectRecord] = Run(job.folder, ensure(step, account))
-    job.count("Bags", Counts(computed=len(slides)) if run.stored.fresh else Counts(cached=len(slides)))
+    job.count("Bags", Counts.all_of(len(slides), run.stored.fresh))
 
     warnings = _doubts(run.record)
     for warning in warnings:

@@ -24,7 +24,7 @@ from wsi_pipeline.models.runs import CALIBRATION, run_of
 from wsi_pipeline.models.saved_model import SavedModel
 from wsi_pipeline.runner.console import warn
 from wsi_pipeline.runner.files import write_atomic, write_record
-from wsi_pipeline.runner.job import Job
+from wsi_pipeline.runner.job import Counts, Job
 from wsi_pipeline.runner.step import ensure
 from wsi_pipeline.runner.workers.choice import Engines
 from wsi_pipeline.stages.cohort.samples import Cohort
@@ -171,6 +171,6 @@ class Calibrate(BagsCommand):
         assert isinstance(stored.record, CalibrationRecord)
         for note in stored.record.notes:
             warn(note)
-        self.count(job, "Predictions", len(bags.cohort.samples), stored.fresh)
+        job.count("Predictions", Counts.all_of(len(bags.cohort.samples), stored.fresh))
         account = account.model_copy(update={"warnings": [*bags.warnings, *stored.record.notes]})
         return Made(run_of(job.folder, stored), account)

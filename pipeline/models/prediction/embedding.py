@@ -15,7 +15,7 @@ from wsi_pipeline.models.run_step import RunStep, account_of, on_a_worker
 from wsi_pipeline.models.runs import EMBEDDINGS, run_of
 from wsi_pipeline.models.saved_model import SavedModel
 from wsi_pipeline.runner.files import write_atomic
-from wsi_pipeline.runner.job import Job
+from wsi_pipeline.runner.job import Counts, Job
 from wsi_pipeline.runner.step import ensure
 from wsi_pipeline.runner.workers.choice import Engines
 from wsi_pipeline.runner.workers.worker import Worker, use_threads
@@ -91,5 +91,5 @@ class Embed(BagsCommand):
         step = EmbeddingStep(job.folder, name=self.name, key=key, model=self.model, bags=bags)
         account = account_of(features, bags.cohort, bags.warnings)
         run = run_of(job.folder, ensure(step, account, job.engines))
-        self.count(job, "Embeddings", len(bags.cohort.samples), run.stored.fresh)
+        job.count("Embeddings", Counts.all_of(len(bags.cohort.samples), run.stored.fresh))
         return Made(run, account)

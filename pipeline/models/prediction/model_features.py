@@ -1,8 +1,10 @@
 """The features that a saved model takes: the settings that make them from slides, and the refusal of any others."""
 
+from collections.abc import Sequence
+
 from wsi_pipeline.features.importing import UNNAMED
 from wsi_pipeline.features.masking.tile_rules import flag_kinds
-from wsi_pipeline.features.records import Extraction, Features, Identity, Import, TileRule
+from wsi_pipeline.features.records import Extraction, Features, Identity, Import, MaskKind, TileRule
 from wsi_pipeline.models.saved_model import SavedModel
 from wsi_pipeline.settings.config import Values, build_settings, flatten
 from wsi_pipeline.settings.sections import Settings
@@ -111,6 +113,17 @@ def rules_of(model: SavedModel, settings: Settings) -> list[TileRule]:
                 f"the new slides too, and give its regions with --{rule.kind}. For all tiles, give --{rule.kind} none."
             )
     return [rule for rule in rules if rule.classifier or not rule.is_selection]
+
+
+def require_regions(model: SavedModel, settings: Settings, masks: Sequence[MaskKind] = ()) -> None:
+    """Refuse whole slides for a model that has seen only outlined regions. `masks` are those that the bags have."""
+    trained = model.record.features
+    was_outlined = "include" in trained.masks and all(rule.kind != "include" for rule in trained.rules)
+    if was_outlined and "include" not in [*flag_kinds(settings), *masks]:
+        raise UsageError(
+            "The model was trained only on the tiles inside --include regions, and these slides have none. Give "
+            "their regions with --include FOLDER. For all tiles, give --include none."
+        )
 
 
 def check_features(model: SavedModel, features: Features, same_tile_width: bool) -> list[str]:

@@ -13,13 +13,13 @@ from wsi_pipeline.features.records import Features, MaskKind
 from wsi_pipeline.features.slide_work import SlideWork
 from wsi_pipeline.features.sources import find_slides
 from wsi_pipeline.models.cohorts import without_forgotten
-from wsi_pipeline.models.prediction.model_features import check_features, check_identity, rules_of
+from wsi_pipeline.models.prediction.model_features import check_features, check_identity, require_regions, rules_of
 from wsi_pipeline.models.run_records import Account, RunRecord
 from wsi_pipeline.models.runs import Run
 from wsi_pipeline.models.saved_model import SavedModel
 from wsi_pipeline.runner.console import say, warn
 from wsi_pipeline.runner.folder import OutputFolder, checked_name
-from wsi_pipeline.runner.job import Counts, Job
+from wsi_pipeline.runner.job import Job
 from wsi_pipeline.runner.job_records import versions
 from wsi_pipeline.settings.config import PathLike
 from wsi_pipeline.settings.effects import check_no_slides, refuse_shard
@@ -27,6 +27,18 @@ from wsi_pipeline.settings.sections import Settings
 from wsi_pipeline.stages.cohort.samples import Cohort
 from wsi_pipeline.stages.common.errors import UsageError
 from wsi_pipeline.stages.evaluate.settings import EvidenceSettings
+
+
+def check_source(command: str, settings: Settings, from_slides: bool) -> None:
+    """Refuse a call that does not name one set of features: stored ones, or those of slides and one encoder."""
+    refuse_shard(settings.jobs.shard)
+    if not from_slides:
+        check_no_slides(settings)
+        require_features(OutputFolder(settings.out), settings.features)
+    elif settings.features:
+        raise UsageError(f"Give `{command}` either slides or --features, not both.")
+    elif len(settings.extract.extractor) > 1:
+        raise UsageError(f"`{command}` works on one encoder's features. Give one --extractor.")
 
 
 class Made(NamedTuple):
@@ -88,23 +100,12 @@ class BagsCommand(ABC):
     def make(self, job: Job, features: FeatureSet) -> Made:
         """Make the run, or find it."""
 
-    def count(self, job: Job, title: str, count: int, fresh: bool) -> None:
-        job.count(title, Counts(computed=count if fresh else 0, cached=0 if fresh else count, failed=0))
-
     def check(self, from_slides: bool) -> None:
         """Refuse a call that is wrong whatever its slides are."""
-        settings = self.settings
-        if from_slides and settings.features:
-            raise UsageError(f"Give `{self.command}` either slides or --features, not both.")
-        if from_slides and len(settings.extract.extractor) > 1:
-            raise UsageError(f"`{self.command}` works on one encoder's features. Give one --extractor.")
-        refuse_shard(settings.jobs.shard)
         checked_name(self.name, "--name")
         if self.model:
-            rules_of(self.model, settings)
-        if not from_slides:
-            check_no_slides(settings)
-            require_features(OutputFolder(settings.out), settings.features)
+            rules_of(self.model, self.settings)
+        check_source(self.command, self.settings, from_slides)
 
     def stored_features(self, job: Job) -> FeatureSet:
         """Open the feature set that the call names, or else the one that fits its model."""
@@ -133,6 +134,7 @@ class BagsCommand(ABC):
         self.read_cohort([slide.id for slide in slides])
         work = SlideWork(slides, self.settings, "extract", download=download, predicting=True)
         if self.model:
+            require_regions(self.model, self.settings)
             for weights in work.weights:
                 check_identity(self.model, feature_identity(self.settings, weights), "this call")
         return work
@@ -144,6 +146,7 @@ class BagsCommand(ABC):
         described = features.describe(slides)
         warnings = [*features.warnings(slides), *cohort.notices()]
         if self.model:
+            require_regions(self.model, self.settings, described.masks)
             warnings += check_features(self.model, described, self.settings.evidence.same_tile_width)
         for warning in warnings:
             warn(warning)
