@@ -8,6 +8,7 @@ import torch
 
 from wsi_pipeline.stages.aggregate.bags import Bag, Bags
 from wsi_pipeline.stages.aggregate.grid import square_cells
+from wsi_pipeline.stages.aggregate.layers.neighbours import neighbour_table
 from wsi_pipeline.stages.aggregate.model import Model, Scaler
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
@@ -66,6 +67,22 @@ def test_the_grid_takes_all_eight_orientations():
 def test_a_bag_without_cells_or_with_few_tiles_is_sampled_too(tiles, kept):
     bag = replace(numbered(tiles), cells=None)
     assert len(Sampler(128, 0.5, in_windows=True).for_training(bag, np.random.default_rng(0), []).features) == kept
+
+
+def test_on_samples_deltamils_local_branch_starts_from_a_tiles_contrast_with_its_neighbours():
+    cohort, bags = cohort_of("classification", 4, 9)
+    split = Split("0", (0, 1), (2, 3), ())
+    neighbours = neighbour_table(torch.as_tensor(square_cells(9)))
+    flat = torch.ones(9, 128)
+    peaked = flat + torch.eye(9)[4, :, None]
+
+    def centre(tiles, epoch_tiles):
+        fold = trainer(cohort, Bags(bags.__getitem__), split, "deltamil", epoch_tiles=epoch_tiles)
+        conv = fold.model.network.aggregator.blocks[0].mixer.conv
+        return conv(tiles, neighbours)[4] - conv.bias
+
+    assert centre(flat, epoch_tiles=1).abs().max() < 1e-6 and centre(peaked, epoch_tiles=1).min() > 1
+    assert centre(flat, epoch_tiles=0).abs().max() > 0.1  # Whole bags, as in the paper, start from random filters.
 
 
 def test_an_epoch_shows_the_network_no_more_tiles_of_larger_slides():

@@ -8,6 +8,7 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
 BLOCK = 128  # tiles whose nine neighbours are gathered at one time, which keeps them in a CPU's cache
+CONTRAST = 2.0  # the gain of a filter that starts as one
 
 
 def _gathered(tiles: Tensor, pad_token: Tensor, weight: Tensor, neighbours: Tensor) -> Tensor:
@@ -55,6 +56,15 @@ class LocalConv(nn.Module):
         self.weight = nn.Parameter(torch.empty(9, channels).uniform_(-1 / 3, 1 / 3))
         self.bias = nn.Parameter(torch.empty(channels).uniform_(-1 / 3, 1 / 3))
         self.pad_token = nn.Parameter(torch.zeros(channels))
+
+    @torch.no_grad()
+    def start_as_contrast(self) -> None:
+        """Make each channel say how a tile differs from the mean of its eight neighbours.
+
+        On a grid that is turned and flipped at random, most of a random filter gives only noise.
+        """
+        self.weight.fill_(-CONTRAST / 8)
+        self.weight[4] = CONTRAST
 
     def forward(self, tiles: Tensor, neighbours: Tensor) -> Tensor:
         convolve = _Gathered.apply if torch.is_grad_enabled() else _gathered

@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from wsi_pipeline.stages.aggregate.bags import Bag, Bags
+from wsi_pipeline.stages.aggregate.layers.local_conv import LocalConv
 from wsi_pipeline.stages.aggregate.model import Model, features_on
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 from wsi_pipeline.stages.aggregate.objective import Objective
@@ -85,7 +86,11 @@ class FoldTrainer:
         self.model = Model(network, objective, first.features.shape[1]).to(device)
         if settings.standardise:
             self.model.scaler.fit(self._representatives(self.training, in_windows=False))
-        self._gains = branch_gains(self.model, settings, placed=first.cells is not None)
+        placed = first.cells is not None
+        for layer in self.model.modules():
+            if self._sampler and placed and isinstance(layer, LocalConv):
+                layer.start_as_contrast()
+        self._gains = branch_gains(self.model, settings, placed)
         for parameter in (*self._gains, *self.model.network.head_parameters()):
             parameter.data *= self._gains.get(parameter, settings.branch_gain)
         self.averaged = copy.deepcopy(self.model) if settings.averaging else self.model
