@@ -9,7 +9,6 @@ commands in FOLDER. `cost` times the site check beside the default training that
 
 import argparse
 import re
-import resource
 import shlex
 import subprocess
 import time
@@ -18,7 +17,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pandas
-from measuring import PIPELINE, data_folder
+from measuring import PIPELINE, children_seconds, data_folder
 
 import wsi_pipeline
 from wsi_pipeline.models.model_records import MEAN_FEATURES
@@ -79,11 +78,6 @@ def cost(folder: Path) -> None:
     print(
         f"Training {training:.0f} CPU s, of which the site check {check:.1f}: it adds {check / (training - check):.1%}."
     )
-
-
-def children_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
 
 
 def main() -> None:
