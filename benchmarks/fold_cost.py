@@ -64,7 +64,8 @@ def train(copies: int, one_epoch: bool) -> tuple[int, float, float]:
     trainer.run_epoch()
     while not (one_epoch or trainer.finished):
         trainer.run_epoch()
-    return len(trainer.history), time.process_time() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    return len(trainer.history), time.process_time() - began, peak
 
 
 def main() -> None:

@@ -46,14 +46,17 @@ def test_a_packs_extra_loss_is_the_mean_over_all_its_bags(build):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("aggregator", ["deltamil", "querent", "abmil", "max"])
-def test_bfloat16_keeps_the_direction_of_every_gradient(aggregator, device, build, scatter):
+@pytest.mark.parametrize("sizes", [[200], [128, 40, 128]])
+def test_bfloat16_keeps_the_direction_of_every_gradient(aggregator, sizes, device, build, scatter):
     network, found = stirred(build(aggregator)).to(device), []
-    bag = torch.randn(200, 8, device=device), scatter(200).to(device)
+    features = torch.randn(sum(sizes), 8, device=device)
+    cells = [scatter(size).to(device) for size in sizes]
     weights = [each for name, each in network.named_parameters() if each.ndim > 1 and "scorer" not in name]
     for enabled in (False, True):
         with torch.autocast(device, torch.bfloat16, enabled=enabled):
-            logits = network(*bag).logits
-        found.append([logits, *torch.autograd.grad(logits[0], weights)])
+            output = network(features, *cells) if len(sizes) == 1 else network.forward_many(features, sizes, cells)
+        logits = output.logits
+        found.append([logits, *torch.autograd.grad(logits[..., 0].sum(), weights)])
     assert network.takes_bfloat16 and logits.dtype == torch.float32 and not torch.equal(found[0][0], logits)
     for exact, rounded in zip(*found, strict=True):
         assert torch.cosine_similarity(exact.flatten(), rounded.flatten(), 0) > 0.98

@@ -15,7 +15,7 @@ from wsi_pipeline.stages.extract.tuning import has_bfloat16
 FEWEST_TILES = 4  # that tile dropout leaves
 PACKED_TILES = 768  # in one pass over several bags
 LARGEST_PACKED = 128  # tiles in any one bag of such a pass
-FEWEST_FOR_BFLOAT16 = 256  # tiles. On fewer, casting costs more than it saves.
+FEWEST_FOR_BFLOAT16 = 256  # tiles in one pass. On fewer, casting costs more than it saves.
 SIZE_STEP = 64  # A CPU compiles its bfloat16 kernels anew for each size of bag, so sizes are made to recur.
 
 
@@ -115,11 +115,12 @@ def _forward(model: Model, bags: Sequence[Bag], label: int | None, settings: Tra
     """Return logits [bags, outputs], and the network's own mean loss. No network that packs bags reads `label`."""
     sizes = [len(bag.features) for bag in bags]
     network = model.network
-    if len(bags) > 1:
-        features, cells = zip(*map(model.inputs, bags), strict=True)
-        output = network.forward_many(torch.cat(features), sizes, cells)
-        return output.logits, output.aux_loss
-    half = bool(settings.bfloat16) and sizes[0] >= FEWEST_FOR_BFLOAT16 and trains_in_bfloat16(model)
+    half = bool(settings.bfloat16) and sum(sizes) >= FEWEST_FOR_BFLOAT16 and trains_in_bfloat16(model)
+    dtype = torch.bfloat16 if half else torch.float32
+    features, cells = zip(*(model.inputs(bag, dtype) for bag in bags), strict=True)
     with torch.autocast(model.device.type, torch.bfloat16, enabled=half):
-        output = network(*model.inputs(bags[0], torch.bfloat16 if half else torch.float32), label)
-    return output.logits[None], output.aux_loss
+        if len(bags) > 1:
+            output = network.forward_many(torch.cat(features), sizes, cells)
+            return output.logits, output.aux_loss
+        output = network(features[0], cells[0], label)
+        return output.logits[None], output.aux_loss

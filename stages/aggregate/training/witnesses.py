@@ -132,13 +132,20 @@ def _search(
     sampled = list(chain(*contrasts[0]))
     sample = [features_on(device, bag) for bag in thinned(sampled, FITTED_TILES // len(sampled))]
     whiten = _Whitener(torch.cat(sample).float())
+
+    def whitened(indices: Sequence[int], tiles: int) -> list[Tensor]:
+        # One block for all: apart, they would fragment the heap and take twice the memory.
+        block = whiten.matrix.new_empty(len(indices), tiles, whiten.matrix.shape[1])
+        pairs = zip(block, thinned(indices, tiles), strict=True)
+        return [rows[: len(bag.features)].copy_(whiten(bag)) for rows, bag in pairs]
+
     generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
     found = []
     holders = []  # for each detector, whether each of `groups` is on the side that holds its tiles
     for own, rest in contrasts:
         tiles = SEARCHED_TILES // (len(own) + len(rest))
-        one = [whiten(bag) for bag in thinned(own, tiles)]
-        other = [whiten(bag) for bag in thinned(rest, tiles)]
+        one = whitened(own, tiles)
+        other = whitened(rest, tiles)
         is_own = np.array([group == groups[own[0]] for group in groups.values()])
         for holding, lacking, holds in ((one, other, is_own), (other, one, ~is_own)):
             detector = _checked_detector(holding, lacking, LARGEST_P / len(contrasts), generator)
