@@ -16,6 +16,7 @@ from wsi_pipeline.runner.folder import OutputFolder
 from wsi_pipeline.runner.records import Json
 from wsi_pipeline.runner.step import ensure
 from wsi_pipeline.runner.stored import Damaged, Place
+from wsi_pipeline.settings.effects import is_for_networks
 
 SUMMARY = "summary"
 FIRST_COLUMNS = ("name", "kind", "date", "aggregator", "target", "features")
@@ -90,7 +91,10 @@ def _summarise(run: Run, key: str) -> RunSummary:
         summary.metric = run.task.scoring.headline
         summary.test_score = run.scores().metrics.get(summary.metric, {}).get("mean")
     if isinstance(record, TrainingRecord):
-        summary.settings = settings
+        is_linear = summary.aggregator == "linear"
+        summary.settings = {
+            name: value for name, value in settings.items() if not (is_linear and is_for_networks(name))
+        }
         summary.validation_score = record.validation_score
     return summary
 

@@ -65,6 +65,11 @@ READ_BY_LINEAR = (
 OF_SURVIVAL = ("train.survival_loss", "train.bins", "train.cox_window", "train.proportional_pull")
 
 
+def is_for_networks(setting: str) -> bool:
+    """Tell whether a setting, by its dotted name, is one of training that `linear` never reads."""
+    return setting.startswith("train.") and setting not in READ_BY_LINEAR
+
+
 def check_command(command: str, given: Collection[str]) -> None:
     """Refuse the settings, given by their dotted names, that a public function never reads."""
     read = ("jobs.", "slurm", *SETTINGS_READ.get(command, ()), *(flag.setting for flag in flags_of(command)))
@@ -99,7 +104,7 @@ def check_training(settings: Settings, models: Sequence[Modelling], options: Col
                 "[tune] has no effect on `linear`, which chooses its one setting itself. "
                 "Choose another --aggregator, or add --set tune=none."
             )
-        _refuse([name for name in given if name.startswith("train.") and name not in READ_BY_LINEAR], "on `linear`")
+        _refuse(list(filter(is_for_networks, given)), "on `linear`")
     used = {f"network.{name}" for name in ("aggregator", "zscore", *options)}
     names = " or ".join(dict.fromkeys(f"`{model.network.aggregator}`" for model in models))
     _refuse([name for name in given if name.startswith("network.") and name not in used], f"on {names}")

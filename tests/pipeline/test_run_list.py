@@ -44,6 +44,15 @@ def test_runs_are_ranked_by_validation_and_show_the_settings_that_differ(monkeyp
     assert " torch\n" not in done.stderr
 
 
+def test_a_linear_model_is_listed_without_a_networks_settings():
+    wsi_pipeline.train(**LINEAR)
+    for rate in (0.001, 0.002):
+        network = LINEAR | {"aggregator": "mean", "epochs": 1, "name": f"mean-{rate}"}
+        wsi_pipeline.train(settings={"train.learning_rate": rate}, **network)
+    rates = wsi_pipeline.runs().set_index("name")["train.learning_rate"]
+    assert rates.dropna().to_dict() == {"mean-0.001": 0.001, "mean-0.002": 0.002}
+
+
 def test_training_again_and_runs_name_the_same_changes(capsys):
     wsi_pipeline.train(**LINEAR)
     table = Path("bags.csv").read_text().replace("patient-s02,a", "patient-s02,b")
