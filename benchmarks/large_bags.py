@@ -11,10 +11,12 @@ Half of the bags train and half test, each on their own source tiles.
     grain    With 0.1%: one to three tiles.
     layout   All bags hold tumour and lymphocytes in the same amounts. In half, the two are mingled.
 
+Mistakes are those of a cut at a probability of one half.
 A seed makes a cohort. Each has its own output folder in FOLDER, so finished folds are never trained again.
 """
 
 import argparse
+import csv
 import shutil
 from collections.abc import Callable
 from functools import partial
@@ -123,6 +125,13 @@ def write_labels(path: Path, labels: np.ndarray) -> Path:
     return path
 
 
+def mistakes(run: Path) -> str:
+    """Return the cells for the test bags that are wrongly called positive, and wrongly negative."""
+    rows = csv.DictReader((run / "predictions.csv").read_text().splitlines())
+    wrong = [row["label"] for row in rows if (float(row["p_1"]) > 0.5) != (row["label"] == "1")]
+    return f"{wrong.count('0')} | {wrong.count('1')}"
+
+
 def scores(task: str, pool: Pool, seed: int, arguments: argparse.Namespace) -> dict[str, str]:
     cohort = arguments.folder / f"{task}-{arguments.bags}-{arguments.tiles}-{seed}{'-distinct' * arguments.distinct}"
     labels, truth = cohort / "labels.csv", np.arange(arguments.bags) % 2
@@ -140,7 +149,8 @@ def scores(task: str, pool: Pool, seed: int, arguments: argparse.Namespace) -> d
         target="label",
         fold_column="fold",
     )
-    return headline_cells(result.runs[0])
+    cells = headline_cells(result.runs[0])
+    return {model: f"{auc} | {mistakes(run)}" for (model, auc), run in zip(cells.items(), result.runs[1:], strict=True)}
 
 
 def main() -> None:
@@ -157,7 +167,7 @@ def main() -> None:
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     pool = tile_features(arguments.folder / "tiles.npz")
-    print("| Task | Seed | Model | AUC |\n|---|--:|---|---|")
+    print("| Task | Seed | Model | AUC | False positives | False negatives |\n|---|--:|---|---|--:|--:|")
     for task in arguments.tasks:
         for seed in map(int, ",".join(arguments.seeds).split(",")):
             for model, cell in scores(task, pool, seed, arguments).items():

@@ -21,7 +21,7 @@ def upgrade_weight_names(model: Json, weights: Mapping[str, Weight]) -> dict[str
 def upgrade_checkpoint(model: Json, tensors: Mapping[str, Weight], facts: Json) -> tuple[dict[str, Weight], Json]:
     """Return a checkpoint in today's form. It holds three copies of the model, each under a prefix."""
     copies = dict.fromkeys(("model/", "averaged/", "best/"), model)
-    return _renamed(copies, tensors), {"witness_auc": None, "witness_rows": []} | facts
+    return _renamed(copies, tensors), {"witness_auc": None, "witness_rows": [], "lesion_rows": []} | facts
 
 
 def _renamed(models: Mapping[str, Json], weights: Mapping[str, Weight]) -> dict[str, Weight]:

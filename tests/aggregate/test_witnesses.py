@@ -10,7 +10,7 @@ from wsi_pipeline.stages.aggregate.bags import Bag, Bags
 from wsi_pipeline.stages.aggregate.grid import square_cells
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
-from wsi_pipeline.stages.aggregate.training import detectors, witnesses
+from wsi_pipeline.stages.aggregate.training import detectors, lesion_margin, witnesses
 from wsi_pipeline.stages.aggregate.training import loop as training
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
 from wsi_pipeline.stages.tasks.catalogue import TASKS
@@ -74,6 +74,7 @@ def test_bags_whose_lesion_was_not_found_are_known():
     lacking = set(range(1, 17, 2))
     found = search(lesioned([0 if index in lacking else group for index, group in enumerate(groups)]), groups)
     assert found.missed <= lacking and len(found.missed) >= 4
+    assert found.lesioned == set(np.flatnonzero(groups)) - found.missed
 
 
 def test_shuffled_labels_seldom_give_evidence(alternating):
@@ -133,7 +134,35 @@ def test_around_witnesses_deltamil_pools_slowly_on_jittered_tiles_and_resumes_al
     shaken = [fold._jitter(alternating[0], np.random.default_rng(1)).features for fold in (first, second)]
     np.testing.assert_array_equal(*shaken)
     spread = np.concatenate([bag.features for bag in alternating]).astype("f4").std(0)
-    np.testing.assert_allclose((shaken[0] - alternating[0].features).std(0), witnesses.JITTER * spread, rtol=0.2)
+    np.testing.assert_allclose((shaken[0] - alternating[0].features).std(0), lesion_margin.JITTER * spread, rtol=0.2)
+
+
+def test_a_decoy_is_nearer_to_its_own_tile_than_to_the_lesion():
+    normal = Bag(np.zeros((5000, 2), "f2"))
+    lesion = np.array([[8, 0], [0, 8]], "f4")
+    moved = lesion_margin.with_decoys(normal, lesion, np.random.default_rng(0)).features
+    assert moved.dtype == np.float32 and not moved.all(1).any()
+    assert (moved > 0).mean(0) == pytest.approx([0.05, 0.05], abs=0.01)
+    assert 3.9 < moved.max() <= 4
+
+
+def test_decoys_are_made_from_the_lesion_for_a_saturating_pooling_and_resume_alike(alternating, monkeypatch):
+    bags = Bags(alternating.__getitem__)
+    lesions = []
+
+    def recording(bag, lesion, rng):
+        lesions.append(lesion)
+        return lesion_margin.with_decoys(bag, lesion, rng)
+
+    monkeypatch.setattr(training, "with_decoys", recording)
+    trainer("classification", bags, "abmil")._warm_up()
+    assert not lesions
+
+    first, second = (trainer("classification", bags, "querent", epoch_tiles=1000) for _ in range(2))
+    first._warm_up()
+    second.resume(*first.snapshot())
+    assert np.mean(lesions[0][:, 5] > 3) > 0.7  # Three of each bag's four witnesses are the lesion.
+    np.testing.assert_array_equal(lesions[0], second._lesion_tiles)
 
 
 def test_without_witnesses_one_epoch_misses_it(alternating):

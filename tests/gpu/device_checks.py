@@ -106,7 +106,7 @@ def check_task(device, task, **settings):
 
 def check_witnesses(device):
     with patch.object(detectors, "REFINEMENTS", 1), patch.object(loop, "WARM_UP", (2,)):
-        fold = trainer(device, "classification", "mean", drawn_bags([30] * 42), witnesses=True, accumulate=40)
+        fold = trainer(device, "classification", "querent", drawn_bags([30] * 42), witnesses=True, accumulate=40)
         fold.run_epoch()
     assert fold.witness_auc is not None
 

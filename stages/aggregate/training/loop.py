@@ -23,9 +23,10 @@ from wsi_pipeline.stages.aggregate.objective import Objective
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
 from wsi_pipeline.stages.aggregate.stopping import Epoch, best_epoch, should_stop
 from wsi_pipeline.stages.aggregate.training.gradients import accumulate_gradients, validation_logits
+from wsi_pipeline.stages.aggregate.training.lesion_margin import Jitter, with_decoys
 from wsi_pipeline.stages.aggregate.training.optimiser import branch_gains, make_optimiser
 from wsi_pipeline.stages.aggregate.training.sampling import Sampler
-from wsi_pipeline.stages.aggregate.training.witnesses import Jitter, find_witnesses, small_bag
+from wsi_pipeline.stages.aggregate.training.witnesses import find_witnesses, small_bag
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
 from wsi_pipeline.stages.common.errors import Diverged
 from wsi_pipeline.stages.common.task import Task
@@ -40,6 +41,7 @@ WARM_UP_RATE = 0.2
 WARMED_RATE = 0.05
 POOLING_RATE = 0.4  # of those, for a pooling that saturates: the input layer must find the lesion first
 SOLVED = 0.5  # of the chance loss
+SOLVED_AMONG_DECOYS = 0.7
 
 
 class FoldTrainer:
@@ -75,6 +77,7 @@ class FoldTrainer:
         self.updates = 0
         self.witness_auc: float | None = None  # Set if training started from witnesses.
         self._witness_rows: dict[int, list[int]] = {}
+        self._lesion_rows: dict[int, list[int]] = {}
         self._sampler: Sampler | None = None
         if settings.epoch_tiles:
             in_windows = network.uses_positions or not network.built_in
@@ -150,6 +153,7 @@ class FoldTrainer:
             "history": [asdict(epoch) for epoch in self.history],
             "witness_auc": self.witness_auc,
             "witness_rows": list(self._witness_rows.items()),
+            "lesion_rows": list(self._lesion_rows.items()),
         }
 
     def resume(self, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
@@ -166,6 +170,7 @@ class FoldTrainer:
         self.history = [Epoch(**epoch) for epoch in facts["history"]]
         self.witness_auc = facts["witness_auc"]
         self._witness_rows = dict(facts["witness_rows"])
+        self._lesion_rows = dict(facts["lesion_rows"])
 
     def _fit_objective(self) -> Objective:
         return self.task.objective.fit_objective(self.cohort.classes, self._samples(self.training), self.settings)
@@ -182,12 +187,22 @@ class FoldTrainer:
     @property
     def _warmed(self) -> bool:
         """Tell whether the warm-up left only fine-tuning to do. If the first epoch denies it, training is as usual."""
-        fitted = not self.history or self.history[0].train_loss < SOLVED * self.chance_loss
+        solved = SOLVED_AMONG_DECOYS if self._saturates else SOLVED
+        fitted = not self.history or self.history[0].train_loss < solved * self.chance_loss
         return self.witness_auc is not None and fitted
+
+    @cached_property
+    def _saturates(self) -> bool:
+        return bool(self.model.network.pooling_parameters())
 
     @cached_property
     def _jitter(self) -> Jitter:
         return Jitter(self.bags.stream(self.training), np.random.default_rng([*self.seed, 253]))
+
+    @cached_property
+    def _lesion_tiles(self) -> np.ndarray:
+        pairs = zip(self.bags.stream(self._lesion_rows), self._lesion_rows.values(), strict=True)
+        return np.concatenate([bag.features[rows] for bag, rows in pairs]).astype(np.float32)
 
     def _warm_up(self) -> None:
         """Train on small bags around the witnesses, if there is evidence for any."""
@@ -198,6 +213,7 @@ class FoldTrainer:
             return
         self.witness_auc = witnesses.auc
         self._witness_rows = {index: rows.tolist() for index, rows in witnesses.surroundings.items()}
+        self._lesion_rows = {index: witnesses.rows[index].tolist() for index in sorted(witnesses.lesioned)}
         rng = np.random.default_rng([*self.seed, 255])
         for weight, gain in self._gains.items():
             weight.data *= self.settings.branch_gain / gain
@@ -234,8 +250,10 @@ class FoldTrainer:
     def _learn(self, order: list[int], bags: Iterator[Bag], rng: np.random.Generator, thinned: bool) -> float:
         """Make one pass over the bags, and return its mean loss. Bags that are `thinned` lose no more tiles."""
         settings = self.settings.model_copy(update={"tile_dropout": 0}) if thinned else self.settings
-        if self._warmed and self.model.network.pooling_parameters():
+        if self._warmed and self._saturates:
             bags = (self._jitter(bag, rng) for bag in bags)
+            if self._lesion_rows:
+                bags = (with_decoys(bag, self._lesion_tiles, rng) for bag in bags)
         losses = []
         self.model.train()
         for samples in self._windows(order):

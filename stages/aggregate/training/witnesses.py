@@ -5,7 +5,7 @@ first. Shown small bags that hold the witnesses, it finds the lesion at once. A 
 apart training patients that its search never saw.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress
 from statistics import fmean
@@ -33,8 +33,6 @@ FITTED_TILES = 8192  # that the whitening is fitted on
 AXES = 256  # that it keeps
 WITNESSES = 4  # of a bag, for each detector
 MISSED_QUANTILE = 0.75  # of the scores of bags without the lesion
-JITTER = 0.35  # of a random tile's difference from the mean tile
-JITTER_TILES = 32  # of each training bag, which give those differences
 
 
 @dataclass(frozen=True)
@@ -45,12 +43,14 @@ class Witnesses:
         rows: Each training bag's witnesses.
         surroundings: The same with their neighbours.
         auc: The best detector's, on the patients that checked it.
+        lesioned: The bags whose witnesses stand out, and so are most likely the lesion.
         missed: The bags that should hold a lesion, and whose witnesses look like those of bags that do not.
     """
 
     rows: Mapping[int, np.ndarray]
     surroundings: Mapping[int, np.ndarray]
     auc: float
+    lesioned: frozenset[int]
     missed: frozenset[int]
 
 
@@ -79,23 +79,6 @@ def small_bag(bag: Bag, witnesses: np.ndarray, others: int, rng: np.random.Gener
     """Return the bag's witnesses among so many random tiles."""
     tiles = len(bag.features)
     return bag.take(np.union1d(witnesses, rng.choice(tiles, min(others, tiles), replace=False)))
-
-
-class Jitter:
-    """Moves each tile a little along the ways in which the cohort's tiles differ anyway.
-
-    A pooling that saturates otherwise takes some unusual normal tiles for the few lesion tiles that it has seen.
-    """
-
-    def __init__(self, bags: Iterable[Bag], rng: np.random.Generator) -> None:
-        tiles = np.concatenate([rng.choice(bag.features, JITTER_TILES) for bag in bags]).astype(np.float32)
-        self.shifts = JITTER * (tiles - tiles.mean(0))
-
-    def __call__(self, bag: Bag, rng: np.random.Generator) -> Bag:
-        shifts = rng.choice(self.shifts, len(bag.features))
-        if isinstance(bag.features, Tensor):  # Whole bags stay on a GPU.
-            shifts = torch.from_numpy(shifts).to(bag.features.device)
-        return Bag(bag.features + shifts, bag.cells)
 
 
 class _Whitener:
@@ -163,8 +146,8 @@ def _search(
         rows[index] = best.indices.unique().cpu().numpy()
         surroundings[index] = _with_neighbours(bag, rows[index])
         peaks.append(best.values[:, 0].cpu().numpy())
-    missed = _missed(groups, np.stack(peaks, 1), np.stack(holders))
-    return Witnesses(rows, surroundings, max(detector.auc for detector in found), missed)
+    lesioned, missed = _sort_holders(groups, np.stack(peaks, 1), np.stack(holders))
+    return Witnesses(rows, surroundings, max(detector.auc for detector in found), lesioned, missed)
 
 
 def _with_neighbours(bag: Bag, rows: np.ndarray) -> np.ndarray:
@@ -174,15 +157,20 @@ def _with_neighbours(bag: Bag, rows: np.ndarray) -> np.ndarray:
     return np.flatnonzero((np.abs(bag.cells[:, None] - bag.cells[rows]).max(2) <= 1).any(1))
 
 
-def _missed(groups: Mapping[int, int | None], peaks: np.ndarray, holders: np.ndarray) -> frozenset[int]:
-    """Return the bags in which no detector of their side stands out. Both arrays are [detectors, bags]."""
+def _sort_holders(
+    groups: Mapping[int, int | None], peaks: np.ndarray, holders: np.ndarray
+) -> tuple[frozenset[int], frozenset[int]]:
+    """Return the bags in which a detector of their side stands out, and those in which none does.
+
+    Both arrays are [detectors, bags].
+    """
     grouped = np.array([group is not None for group in groups.values()])
     usual = [
         np.quantile(scores[grouped & ~holds], MISSED_QUANTILE) for scores, holds in zip(peaks, holders, strict=True)
     ]
-    stands_out = holders & (peaks > np.array(usual)[:, None])
-    missed = grouped & holders.any(0) & ~stands_out.any(0)
-    return frozenset(compress(groups, missed))
+    stands_out = (holders & (peaks > np.array(usual)[:, None])).any(0)
+    holding = grouped & holders.any(0)
+    return frozenset(compress(groups, holding & stands_out)), frozenset(compress(groups, holding & ~stands_out))
 
 
 def _contrasts(
