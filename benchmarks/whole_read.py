@@ -58,7 +58,7 @@ def repeated(slide: Path, times: int, path: Path) -> Path:
             whole = opened.read_region((0, 0), 0, (columns * side, rows * side))
         overview = np.asarray(whole.convert("RGB").reduce(OVERVIEW))
         tiff.write(overview, **header)  # Aperio keeps an untiled thumbnail as the second page.
-        tiff.write(np.tile(overview, (times, times, 1)), tile=(side, side), **header)
+        tiff.write(np.tile(overview, (times, times, 1)), tile=(side, side), **CODECS["jpeg"], **header)
     return path
 
 
