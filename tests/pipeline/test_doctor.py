@@ -45,7 +45,8 @@ def test_wrong_kernels_fail_it(monkeypatch):
 
     def wrong_gradients(model, bag, dtype):
         embedding, gradient = step(model, bag, dtype)
-        return embedding, gradient if dtype == torch.float64 else gradient.roll(1)
+        tried = torch.bfloat16 if trial.trains_in_bfloat16(model) else torch.float32
+        return embedding, gradient.roll(1) if dtype == tried else gradient
 
     # Right on the single probe that loading checks, and wrong in a batch.
     monkeypatch.setattr(FusedResNet, "forward", lambda self, images: forward(self, images).roll(len(images) - 1, 1))
