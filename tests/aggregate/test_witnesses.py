@@ -208,7 +208,7 @@ def test_around_witnesses_the_mixer_is_held_back_and_the_floor_left_out(alternat
     fold._warm_up()
     rate_of = {weight: group["lr"] for group in fold.optimiser.param_groups for weight in group["params"]}
     assert rate_of[block.mixer.local_out.weight] == rate_of[block.mlp_out.weight]
-    torch.testing.assert_close(block.mixer.local_out.weight.detach(), before / 50)
+    torch.testing.assert_close(block.mixer.local_out.weight.detach(), before / 500)
     assert not fold.needs_floor
 
 

@@ -40,8 +40,9 @@ BARE_PASSES = 2  # in which the witnesses come without their neighbours, so that
 WARM_UP_RATE = 0.2
 WARMED_RATE = 0.05
 POOLING_RATE = 0.4  # of those, for a pooling that saturates: the input layer must find the lesion first
+BRANCH_SHARE = 0.1  # of `branch_gain`, around witnesses: freer branches give more normal bags a high score
 SOLVED = 0.5  # of the chance loss
-SOLVED_AMONG_DECOYS = 0.7
+SOLVED_AMONG_DECOYS = 0.8
 
 
 class FoldTrainer:
@@ -191,6 +192,10 @@ class FoldTrainer:
         fitted = not self.history or self.history[0].train_loss < solved * self.chance_loss
         return self.witness_auc is not None and fitted
 
+    @property
+    def _held_gain(self) -> float:
+        return BRANCH_SHARE * self.settings.branch_gain
+
     @cached_property
     def _saturates(self) -> bool:
         return bool(self.model.network.pooling_parameters())
@@ -216,7 +221,7 @@ class FoldTrainer:
         self._lesion_rows = {index: witnesses.rows[index].tolist() for index in sorted(witnesses.lesioned)}
         rng = np.random.default_rng([*self.seed, 255])
         for weight, gain in self._gains.items():
-            weight.data *= self.settings.branch_gain / gain
+            weight.data *= self._held_gain / gain
         self._scale_rate(WARM_UP_RATE)
         for done, others in enumerate(WARM_UP):
             rows = witnesses.rows if done < BARE_PASSES else witnesses.surroundings
@@ -237,12 +242,12 @@ class FoldTrainer:
             yield replace(self._sampler, in_windows=in_windows).for_validation(bag, rng) if self._sampler else bag
 
     def _scale_rate(self, share: float) -> None:
-        """Set the learning rates. Around witnesses the mixer is held back like any branch, and the pooling too.
+        """Set the learning rates. Around witnesses the pooling and every branch are held back, the mixer included.
 
         Left free, they make some normal slides score as high as those with a lesion.
         """
         for group in self.optimiser.param_groups:
-            gain = self.settings.branch_gain if group["gain"] and self._warmed else group["gain"]
+            gain = self._held_gain if group["gain"] and self._warmed else group["gain"]
             if group["pools"] and self._warmed:
                 gain = POOLING_RATE
             group["lr"] = share * (self.settings.learning_rate * (gain or 1))
