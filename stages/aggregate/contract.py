@@ -10,6 +10,7 @@ It may add:
     branch_ends        patterns of the names of the layers that write into a residual stream
     mixer_ends         those of them that bring in the layout of the tiles
     pooling_layers     its last layers, if they pool normalised tiles and so saturate easily
+    hard_negatives     True if it should train on the tiles that it favours itself, beside a search's witnesses
     backend            what computes it on its present device, if not "torch"
     packs              True if `forward` and `with_logits` take `pack=`: see `Network.forward_many`
     takes_bfloat16     True if it trains soundly under autocast
@@ -125,6 +126,10 @@ class Network(nn.Module):
     @property
     def takes_bfloat16(self) -> bool:
         return getattr(self.aggregator, "takes_bfloat16", False) is True
+
+    @property
+    def hard_negatives(self) -> bool:
+        return getattr(self.aggregator, "hard_negatives", False) is True
 
     def head_parameters(self) -> Iterator[nn.Parameter]:
         return (self.aggregator.head if self.head is None else self.head).parameters()

@@ -165,6 +165,26 @@ def test_decoys_are_made_from_the_lesion_for_a_saturating_pooling_and_resume_ali
     np.testing.assert_array_equal(lesions[0], second._lesion_tiles)
 
 
+def test_deltamil_also_trains_on_the_normal_tiles_that_it_favours(alternating, monkeypatch):
+    monkeypatch.setattr(training, "WARM_UP", (8, 8, 8))
+    favoured = []
+
+    def recording(model, bag):
+        rows = witnesses.favoured_rows(model, bag)
+        assert set(rows) == set(np.argsort(model.attend(bag)[1])[-witnesses.WITNESSES :])
+        favoured.append(rows)
+        return rows
+
+    monkeypatch.setattr(training, "favoured_rows", recording)
+    bags = Bags(alternating.__getitem__)
+    plain, mining = (trainer("classification", bags, name, epoch_tiles=1000) for name in ("querent", "deltamil"))
+    for fold in (plain, mining):
+        fold._warm_up()
+    assert len(favoured) == TRAINING and mining._witness_rows != plain._witness_rows
+    for index, rows in enumerate(favoured):
+        assert set(mining._witness_rows[index]) == {*plain._witness_rows[index], *rows}
+
+
 def test_without_witnesses_one_epoch_misses_it(alternating):
     fold = trainer("classification", Bags(alternating.__getitem__), witnesses=False)
     fold.run_epoch()

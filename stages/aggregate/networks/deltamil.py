@@ -190,6 +190,7 @@ class DeltaMIL(nn.Module):
     mixer_ends = ("blocks.*.out", "blocks.*.local_out")
     branch_ends = (*mixer_ends, "blocks.*.mlp_out")
     pooling_layers = ("pool",)
+    hard_negatives = True
 
     def __init__(self, in_dim: int, *, dropout: float, local: bool, gated: bool, delta: bool, layers: int) -> None:
         super().__init__()

@@ -26,7 +26,7 @@ from wsi_pipeline.stages.aggregate.training.gradients import accumulate_gradient
 from wsi_pipeline.stages.aggregate.training.lesion_margin import Jitter, with_decoys
 from wsi_pipeline.stages.aggregate.training.optimiser import branch_gains, make_optimiser
 from wsi_pipeline.stages.aggregate.training.sampling import Sampler
-from wsi_pipeline.stages.aggregate.training.witnesses import find_witnesses, small_bag
+from wsi_pipeline.stages.aggregate.training.witnesses import favoured_rows, find_witnesses, small_bag
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
 from wsi_pipeline.stages.common.errors import Diverged
 from wsi_pipeline.stages.common.task import Task
@@ -224,12 +224,22 @@ class FoldTrainer:
             weight.data *= self._held_gain / gain
         self._scale_rate(WARM_UP_RATE)
         for done, others in enumerate(WARM_UP):
-            rows = witnesses.rows if done < BARE_PASSES else witnesses.surroundings
+            if done == BARE_PASSES and self.model.network.hard_negatives:
+                self._add_favoured_tiles()
+            rows = witnesses.rows if done < BARE_PASSES else self._witness_rows
             # Where the search missed the lesion, the network would learn to take a normal tile for one.
             order = [index for index in self._order(rng) if index not in witnesses.missed]
             whole = zip(order, self._at_hand.stream(order), strict=True)
             small = (small_bag(bag, rows[index], others, rng) for index, bag in whole)
             self._learn(order, small, rng, thinned=True)
+
+    def _add_favoured_tiles(self) -> None:
+        """Make witnesses of the tiles that the network attends to most, before its attention saturates.
+
+        A rare normal tile that it takes for a lesion decides a whole bag, and a sample would seldom hold it.
+        """
+        for index, bag in zip(self.training, self._at_hand.stream(self.training), strict=True):
+            self._witness_rows[index] = sorted({*self._witness_rows[index], *favoured_rows(self.model, bag)})
 
     def _training_bags(self, order: list[int], rng: np.random.Generator) -> Iterator[Bag]:
         for index, bag in zip(order, self._at_hand.stream(order), strict=True):

@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from wsi_pipeline.stages.aggregate.bags import Bag, Bags
-from wsi_pipeline.stages.aggregate.model import features_on
+from wsi_pipeline.stages.aggregate.model import Model, features_on
 from wsi_pipeline.stages.aggregate.training.detectors import bag_score, find_detector, refine
 
 FEWEST = 16  # patients of one side in a search
@@ -75,7 +75,14 @@ def find_witnesses(
     return known[key]
 
 
-def small_bag(bag: Bag, witnesses: np.ndarray, others: int, rng: np.random.Generator) -> Bag:
+@torch.no_grad()
+def favoured_rows(model: Model, bag: Bag) -> list[int]:
+    """Return the tiles of a whole bag that get the most attention."""
+    attention = model.eval()(bag).attention
+    return attention.topk(min(WITNESSES, len(attention))).indices.tolist()
+
+
+def small_bag(bag: Bag, witnesses: np.ndarray | list[int], others: int, rng: np.random.Generator) -> Bag:
     """Return the bag's witnesses among so many random tiles."""
     tiles = len(bag.features)
     return bag.take(np.union1d(witnesses, rng.choice(tiles, min(others, tiles), replace=False)))
