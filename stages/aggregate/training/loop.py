@@ -42,7 +42,7 @@ WARMED_RATE = 0.05
 POOLING_RATE = 0.4  # of those, for a pooling that saturates: the input layer must find the lesion first
 BRANCH_SHARE = 0.1  # of `branch_gain`, around witnesses: freer branches give more normal bags a high score
 SOLVED = 0.5  # of the chance loss
-SOLVED_AMONG_DECOYS = 0.8
+SOLVED_AMONG_DECOYS = 0.9
 
 
 class FoldTrainer:
