@@ -10,6 +10,7 @@ from wsi_pipeline.stages.aggregate.bags import Bag, Bags
 from wsi_pipeline.stages.aggregate.grid import square_cells
 from wsi_pipeline.stages.aggregate.networks.settings import NetworkSettings
 from wsi_pipeline.stages.aggregate.settings import TrainSettings
+from wsi_pipeline.stages.aggregate.stopping import Epoch
 from wsi_pipeline.stages.aggregate.training import detectors, lesion_margin, witnesses
 from wsi_pipeline.stages.aggregate.training import loop as training
 from wsi_pipeline.stages.cohort.samples import Cohort, Sample, Split
@@ -230,6 +231,17 @@ def test_around_witnesses_the_mixer_is_held_back_and_the_floor_left_out(alternat
     assert rate_of[block.mixer.local_out.weight] == rate_of[block.mlp_out.weight]
     torch.testing.assert_close(block.mixer.local_out.weight.detach(), before / 500)
     assert not fold.needs_floor
+
+
+@pytest.mark.parametrize(
+    ("aggregator", "share_of_chance", "fine_tunes"),
+    [("deltamil", 0.85, True), ("deltamil", 0.95, False), ("abmil", 0.45, True), ("abmil", 0.85, False)],
+)
+def test_among_decoys_a_higher_first_loss_still_counts_as_solved(alternating, aggregator, share_of_chance, fine_tunes):
+    fold = trainer("classification", Bags(alternating.__getitem__), aggregator)
+    fold.witness_auc = 1.0
+    fold.history = [Epoch(share_of_chance * fold.chance_loss, None, None)]
+    assert fold.needs_floor != fine_tunes
 
 
 def test_converted_bags_are_made_once_while_they_fit():

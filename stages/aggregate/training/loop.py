@@ -41,7 +41,9 @@ WARM_UP_RATE = 0.2
 WARMED_RATE = 0.05
 POOLING_RATE = 0.4  # of those, for a pooling that saturates: the input layer must find the lesion first
 BRANCH_SHARE = 0.1  # of `branch_gain`, around witnesses: freer branches give more normal bags a high score
-SOLVED = 0.5  # of the chance loss
+# Shares of the chance loss that the first epoch must stay under, for the rest to be only fine-tuning. Decoys and hard
+# negatives keep the loss high even where the lesion has been learnt.
+SOLVED = 0.5
 SOLVED_AMONG_DECOYS = 0.9
 
 
