@@ -1,7 +1,7 @@
-"""Bringing a call's slides up to a stage. What is cached is skipped, and one slide's failure stops no other.
+"""Segments, tiles and encodes a command's slides. What is cached is skipped, and one slide's failure stops no other.
 
-`SlideWork` identifies the slides, enters them in their feature sets' records, hands those with work left to the
-workers, and gives each finished store the masks of the call's regions.
+`SlideWork` identifies the slides, lists them in each feature set's `set.json`, and hands those with work left to the
+workers. It then marks which tiles of each slide count, given the regions that the user included or excluded.
 """
 
 import time

@@ -1,4 +1,4 @@
-"""Many targets in one table, corrected for their number."""
+"""A screen's table: each target's score, with its p-value corrected for the number of targets."""
 
 from collections.abc import Mapping
 from typing import Any

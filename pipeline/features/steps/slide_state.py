@@ -1,4 +1,4 @@
-"""How far each slide is: its steps under a job's keys, and the state that their stored results add up to."""
+"""How far each slide has got with a job's settings, worked out from the results that are stored."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

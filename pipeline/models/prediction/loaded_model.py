@@ -1,4 +1,4 @@
-"""A saved model in this process, for bags that are in memory."""
+"""What `load_model` returns: a saved model that predicts from arrays of features, in Python."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,7 @@
-"""Keeps a margin between normal tiles and a small lesion, for a pooling that saturates.
+"""Augments tiles' features in training, so that an unusual normal tile is not taken for a small lesion.
 
-Such a pooling counts one odd tile as much as a lesion. It draws the border just past the normal tiles that it was
-trained on, and a whole new bag nearly always has a tile beyond that.
+A pooling that saturates, as DeltaMIL's and Querent's do, counts one such tile as much as a lesion. It learns to accept
+only the normal tiles that it was trained on, and a new slide nearly always has one that is more unusual.
 """
 
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Decoded stored tiles that a worker's reader processes share, so that one under two rows is decoded once."""
+"""A cache of the file's decoded tiles, shared by a worker's reader processes so that each is decoded once."""
 
 import mmap
 import struct
